@@ -1,0 +1,23 @@
+from __future__ import annotations
+
+import io
+import sys
+
+import click
+
+from torchlint.cli.check import check
+from torchlint.cli.rule import rule
+from torchlint.version import __version__
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, "-V", "--version", prog_name="torchlint", message="%(prog)s %(version)s")
+def main() -> None:
+    """A linter for PyTorch code that follows values to the cause of an error."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # an excerpt may hold characters that the terminal lacks
+            stream.reconfigure(errors="backslashreplace")
+
+
+main.add_command(check)
+main.add_command(rule)

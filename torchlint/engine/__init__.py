@@ -1,0 +1,1 @@
+"""`check`: the one entry for the command line and the API."""

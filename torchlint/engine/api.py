@@ -1,0 +1,77 @@
+"""The functions that `torchlint` exports."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from torchlint.config.options import read_options
+from torchlint.config.settings import Configuration
+from torchlint.engine.files import FileResult, FixMode
+from torchlint.engine.runs import Run, absolute
+from torchlint.findings import Finding
+from torchlint.source.script import encoding_of
+
+StrPath = str | os.PathLike[str]
+
+
+class InternalError(Exception):
+    """torchlint itself failed on a file."""
+
+
+def check(
+    paths: StrPath | Iterable[StrPath],
+    *,
+    select: Sequence[str] | None = None,
+    ignore: Sequence[str] = (),
+    config: StrPath | None = None,
+    jobs: int = 1,
+) -> list[Finding]:
+    """The findings of `torchlint check` for these files and folders. Raises UsageError as the command exits 2."""
+    run = Run(_configuration(select, ignore, config), jobs=jobs)
+    files = run.files([paths] if isinstance(paths, str | os.PathLike) else paths)
+    return [finding for result in run.check(files) for finding in _checked(result).findings]
+
+
+def check_source(
+    source: str,
+    filename: StrPath = "script.py",
+    *,
+    select: Sequence[str] | None = None,
+    ignore: Sequence[str] = (),
+    config: StrPath | None = None,
+) -> list[Finding]:
+    """The findings for text as if it were saved as `filename`, which decides its imports, pins and configuration."""
+    return _check_text(source, filename, _configuration(select, ignore, config), None).findings
+
+
+def fix_source(
+    source: str,
+    filename: StrPath = "script.py",
+    *,
+    unsafe: bool = False,
+    select: Sequence[str] | None = None,
+    ignore: Sequence[str] = (),
+    config: StrPath | None = None,
+) -> str:
+    """The text with its safe fixes applied, and with `unsafe` the others too. No file is written."""
+    result = _check_text(source, filename, _configuration(select, ignore, config), "unsafe" if unsafe else "safe")
+    return source if result.fixed_data is None else result.fixed_data.decode(encoding_of(source))
+
+
+def _check_text(source: str, filename: StrPath, configuration: Configuration, fix: FixMode | None) -> FileResult:
+    return _checked(
+        Run(configuration).check_data(absolute(filename), source.encode(encoding_of(source), "backslashreplace"), fix)
+    )
+
+
+def _configuration(select: Sequence[str] | None, ignore: Sequence[str], config: StrPath | None) -> Configuration:
+    table = {"ignore": ignore} if select is None else {"select": select, "ignore": ignore}
+    return Configuration([read_options(table, Path.cwd(), "")], Path(config) if config else None)
+
+
+def _checked(result: FileResult) -> FileResult:
+    if result.error:
+        raise InternalError(f"{result.path}: {result.error}")
+    return result

@@ -1,0 +1,112 @@
+"""Checks one file, and works out its fixed contents."""
+
+from __future__ import annotations
+
+import traceback
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from torchlint.config.settings import Settings
+from torchlint.engine.presenting import problem_finding, verdict_finding
+from torchlint.engine.suppressions import Suppressions
+from torchlint.engine.verdicts import judge, resolver_for
+from torchlint.findings import Finding
+from torchlint.fixes.applying import apply_fixes
+from torchlint.source.document import Problem, SourceError
+from torchlint.source.parsing import TOO_DEEP, open_document
+from torchlint.source.workspace import Workspace
+
+FixMode = Literal["safe", "unsafe"]
+
+_MAX_FIX_PASSES = 10
+
+
+@dataclass(frozen=True)
+class Task:
+    path: Path
+    settings: Settings
+    data: bytes | None = None  # in place of what is on disk
+    fix: FixMode | None = None
+
+
+@dataclass
+class FileResult:
+    """With fixes, `findings` are those that remain in `fixed_data`."""
+
+    path: Path
+    findings: list[Finding] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+    unresolved_imports: list[str] = field(default_factory=list)
+    depends_on: dict[str, str] = field(default_factory=dict)
+    fixed: list[Finding] = field(default_factory=list)
+    original_data: bytes | None = None
+    fixed_data: bytes | None = None
+    error: str | None = None  # a fault of torchlint's own, or a fix that couldn't be written
+
+
+def check_file(task: Task, workspace: Workspace) -> FileResult:
+    workspace.looked_at = {}
+    try:
+        data = _read(task.path, workspace) if task.data is None else task.data
+        result = _fix(task, data, workspace) if task.fix else _check(task, data, workspace)
+    except SourceError as error:
+        result = FileResult(task.path, _problems(task, [error.problem]))
+    except RecursionError:
+        result = FileResult(task.path, _problems(task, [TOO_DEEP]))
+    except Exception as error:
+        where = traceback.extract_tb(error.__traceback__)[-1]
+        description = f"{type(error).__name__}: {error} ({Path(where.filename).name}:{where.lineno})"
+        result = FileResult(task.path, error=f"internal error, please report it: {description}")
+    result.depends_on = workspace.looked_at
+    return result
+
+
+def _read(path: Path, workspace: Workspace) -> bytes:
+    data = workspace.read(path)
+    if data is not None:
+        return data
+    try:
+        path.stat()
+        reason = "permission denied" if path.is_file() or path.is_dir() else "it is not a regular file"
+    except OSError as error:
+        reason = (error.strerror or str(error)).lower()
+    raise SourceError(Problem("unreadable-file", f"the file can't be read: {reason}"))
+
+
+def _problems(task: Task, problems: list[Problem]) -> list[Finding]:
+    findings = (problem_finding(task.path, problem) for problem in problems)
+    return [finding for finding in findings if finding.code in task.settings.rules]
+
+
+def _check(task: Task, data: bytes, workspace: Workspace) -> FileResult:
+    source = workspace.parse(task.path, data)
+    suppressions = Suppressions(source)
+    findings = [each for each in _problems(task, source.problems) if not suppressions.silences_file(each.code)]
+    findings += [
+        verdict_finding(verdict)
+        for verdict in judge(source, workspace, task.settings)
+        if verdict.rule.code in task.settings.rules and not suppressions.silences(verdict.rule.code, verdict.site)
+    ]
+    findings.sort(key=lambda finding: (finding.cell or 0, finding.location, finding.code))
+    unresolved = resolver_for(source, workspace, task.settings).unresolved()
+    return FileResult(task.path, findings, suppressions.notices, unresolved)
+
+
+def is_fixable(finding: Finding, mode: FixMode | None) -> bool:
+    return finding.fix is not None and mode in (finding.fix.applicability, "unsafe")
+
+
+def _fix(task: Task, original: bytes, workspace: Workspace) -> FileResult:
+    data, result = original, _check(task, original, workspace)
+    fixed: list[Finding] = []
+    for _ in range(_MAX_FIX_PASSES):
+        fixable = [finding for finding in result.findings if is_fixable(finding, task.fix)]
+        data, applied = apply_fixes(open_document(task.path, data), fixable) if fixable else (data, [])
+        if not applied:
+            break
+        fixed += applied
+        result = _check(task, data, workspace)
+    if data != original:
+        result.fixed, result.original_data, result.fixed_data = fixed, original, data
+    return result

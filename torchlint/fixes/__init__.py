@@ -1,0 +1,1 @@
+"""Building edits from the syntax tree, and applying them to files."""

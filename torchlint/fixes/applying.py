@@ -1,0 +1,69 @@
+"""Applies fixes to a document, and writes the result without ever losing the original."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from torchlint.findings import Finding
+from torchlint.source.document import Document, Edit, SourceError
+from torchlint.source.parsing import compiles, open_document, parse
+
+_Placed = tuple[int | None, Edit]
+
+
+def apply_fixes(document: Document, findings: Sequence[Finding]) -> tuple[bytes, list[Finding]]:
+    """The new bytes, and the findings whose fix is in them. A fix that overlaps another waits for the next pass."""
+    chosen: list[Finding] = []
+    for finding in findings:
+        if not any(_overlap(new, old) for new in _edits([finding]) for old in _edits(chosen)):
+            chosen.append(finding)
+    data = _valid_result(document, chosen)
+    if data is None:
+        chosen = next(([each] for each in findings if _valid_result(document, [each]) is not None), [])
+        data = _valid_result(document, chosen)
+    return document.data if data is None else data, chosen
+
+
+def _edits(findings: Sequence[Finding]) -> list[_Placed]:
+    """Two fixes that need the same import add it once."""
+    return list(dict.fromkeys((each.cell, edit) for each in findings if each.fix for edit in each.fix.edits))
+
+
+def _overlap(first: _Placed, second: _Placed) -> bool:
+    (cell, a), (other_cell, b) = first, second
+    is_same_import = a == b and a.content.lstrip().startswith("import ")
+    return cell == other_cell and not is_same_import and a.location <= b.end_location and b.location <= a.end_location
+
+
+def _valid_result(document: Document, findings: Sequence[Finding]) -> bytes | None:
+    cells = {finding.cell for finding in findings}
+    try:
+        edited = open_document(document.path, document.edited(_edits(findings)))
+        if any(problem.cell in cells for problem in parse(edited).problems):
+            return None
+    except (SourceError, UnicodeError):
+        return None
+    return edited.data if all(compiles(edited, cell) or not compiles(document, cell) for cell in cells) else None
+
+
+def write_atomically(path: Path, original: bytes, data: bytes) -> None:
+    """Keeps the file's mode and any symlink to it. Raises OSError, and then the file is as it was."""
+    target = path.resolve()
+    if target.read_bytes() != original:
+        raise OSError("it changed while it was being checked")
+    if not os.access(target, os.W_OK):
+        raise PermissionError("it is read-only")
+    descriptor, name = tempfile.mkstemp(dir=target.parent, prefix=".torchlint-", suffix=".tmp")
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        shutil.copymode(target, name)
+        Path(name).replace(target)
+    finally:
+        Path(name).unlink(missing_ok=True)

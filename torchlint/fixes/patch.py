@@ -1,0 +1,103 @@
+"""Edits in terms of nodes. Rules build a `Patch`; the engine turns it into a finding's `Fix`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from torchlint.findings import Applicability
+from torchlint.flow.events import Site
+from torchlint.source import tree
+from torchlint.source.parsing import Source
+
+
+class Splice(NamedTuple):
+    source: Source
+    start: int
+    end: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Patch:
+    applicability: Applicability
+    message: str
+    splices: Sequence[Splice]
+
+
+def replace(site: Site, text: str) -> Splice:
+    return Splice(site.source, site.node.start, site.node.end, text)
+
+
+def is_atomic(node: tree.Node) -> bool:
+    return isinstance(node, tree.Name | tree.Attribute | tree.Subscript | tree.Call | tree.Constant)
+
+
+def is_repeatable(node: tree.Node) -> bool:
+    """Whether evaluating the expression a second time is harmless."""
+    match node:
+        case tree.Attribute(value):
+            return is_repeatable(value)
+        case tree.Subscript(value, index):
+            return is_repeatable(value) and is_repeatable(index)
+        case tree.Call(tree.Attribute(_, "get" | "getenv") | tree.Name("getattr" | "getenv") as func, arguments):
+            return is_repeatable(func) and all(is_repeatable(each.value) for each in arguments)
+    return isinstance(node, tree.Name | tree.Constant)
+
+
+def append(site: Site, suffix: str) -> list[Splice]:
+    """Adds `.method()` to an expression."""
+    source, node = site
+    if is_atomic(node):
+        return [Splice(source, node.end, node.end, suffix)]
+    return [Splice(source, node.start, node.start, "("), Splice(source, node.end, node.end, ")" + suffix)]
+
+
+def add_argument(site: Site, text: str) -> list[Splice]:
+    """Adds a keyword argument at the end, on a line of its own where the others have theirs."""
+    source, call = site
+    assert isinstance(call, tree.Call)
+    if not call.arguments:
+        return [Splice(source, call.paren + 1, call.paren + 1, text)]
+    last, document = call.arguments[-1], source.document
+    if last.end == call.end:  # a generator, which shares the call's parentheses
+        return []
+    indent = document.text[document.line_start(last.start) : last.start]
+    line_end = document.line_end(last.end)
+    if not indent.strip() and line_end < call.end and document.text[last.end : line_end].startswith(","):
+        return [Splice(source, line_end, line_end, f"\n{indent}{text},")]
+    return [Splice(source, last.end, last.end, f", {text}")]
+
+
+def replace_method(site: Site, text: str) -> Splice:
+    """Replaces the `.method(...)` of a call. Without `text`, the line break before it goes too."""
+    source, call = site
+    assert isinstance(call, tree.Call) and isinstance(call.func, tree.Attribute)
+    has_comment = "#" in source.document.text[call.func.value_end : call.func.dot]
+    return Splice(source, call.func.dot if text or has_comment else call.func.value_end, call.end, text)
+
+
+def indentation(site: Site) -> str | None:
+    """A statement's indentation, if it has its lines to itself."""
+    document, node = site.source.document, site.node
+    before = document.text[document.line_start(node.start) : node.start]
+    after = document.text[node.end : document.line_end(node.end)].lstrip(" \t;")
+    return before if not before.strip() and after[:1] in ("", "#") else None
+
+
+def whole_lines(site: Site) -> tuple[int, int]:
+    """The span of a statement's lines with one line break: the one after it or, at the end of a cell, before."""
+    document, node = site.source.document, site.node
+    start, end, cell = document.line_start(node.start), document.line_end(node.end), document.cell_at(node.start)
+    return (start, end + 1) if end < cell.end else (max(start - 1, cell.start), end)
+
+
+def remove_statement(site: Site) -> Splice:
+    """A comment on its last line stays."""
+    source, statement = site
+    assert isinstance(statement, tree.Stmt)
+    if indentation(site) is None or len(source.block(statement)) == 1:
+        return replace(site, "pass")
+    comment = source.document.text.find("#", statement.end, source.document.line_end(statement.end))
+    return Splice(source, statement.start, comment, "") if comment >= 0 else Splice(source, *whole_lines(site), "")

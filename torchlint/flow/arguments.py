@@ -1,0 +1,47 @@
+"""The evaluated arguments of a call."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from torchlint.flow.events import Site
+from torchlint.flow.values import ABSENT, UNKNOWN, Value
+from torchlint.source import tree
+
+
+@dataclass(slots=True)
+class Call:
+    site: Site
+    positional: list[Value] = field(default_factory=list)
+    keywords: dict[str, Value] = field(default_factory=dict)  # one from `**` may be ABSENT on some paths
+    unseen_positional: list[Value] = field(default_factory=list)  # a `*` of unknown length, and all after it
+    unseen_keywords: list[Value] = field(default_factory=list)  # each `**` with unknown keys
+    spread_from: dict[str, tuple[Value, Site]] = field(default_factory=dict)  # keyword -> the `**` that gave it
+    is_written: bool = True  # false for a call that the library makes on behalf of the one at `site`
+
+    def argument(self, position: int | None, name: str | None = None, default: Value = ABSENT) -> Value:
+        """UNKNOWN where a `*` or `**` may hide the argument."""
+        if position is not None and position < len(self.positional):
+            return self.positional[position]
+        if name in self.keywords:
+            return self.keywords[name]
+        if (position is not None and self.unseen_positional) or (name and self.unseen_keywords):
+            return UNKNOWN
+        return default
+
+    def values(self) -> list[Value]:
+        return [*self.positional, *self.keywords.values(), *self.unseen_positional, *self.unseen_keywords]
+
+    def with_positional(self, positional: list[Value]) -> Call:
+        return Call(self.site, positional, self.keywords, self.unseen_positional, self.unseen_keywords)
+
+    @property
+    def written(self) -> list[tree.Argument]:
+        return self.site.node.arguments if isinstance(self.site.node, tree.Call) and self.is_written else []
+
+    def site_of(self, position: int | None, name: str | None = None) -> Site | None:
+        """Where an argument's expression is written, unless it arrives through `*`, `**` or a partial."""
+        plain = [each for each in self.written if not each.keyword and each.star != "**"]
+        if position is not None and position < len(plain) == len(self.positional):
+            return None if any(each.star for each in plain) else self.site.at(plain[position].value)
+        return next((self.site.at(each.value) for each in self.written if name and each.keyword == name), None)

@@ -1,0 +1,201 @@
+"""Python's builtins, and the few standard functions that only pass values along."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from torchlint.flow.arguments import Call
+from torchlint.flow.classes import Class, Instance, Super
+from torchlint.flow.containers import Container, Dict, Seq, elements_of
+from torchlint.flow.functions import Partial
+from torchlint.flow.library import External
+from torchlint.flow.logic import NEVER, Guard
+from torchlint.flow.text import join
+from torchlint.flow.values import ABSENT, UNKNOWN, Const, Supply, Symbol, Value, absent_key, certainty, is_none
+
+if TYPE_CHECKING:
+    from torchlint.flow.machine import Machine
+
+NAMES = frozenset(vars(builtins)) | {"exit", "quit", "display", "get_ipython"}
+
+
+def _isinstance(m: Machine, call: Call) -> Value:
+    def test(value: Value, kind: Value) -> Guard:
+        if isinstance(kind, Seq):
+            return m.logic.any_of(*(test(value, each) for each in kind.elements(m).items))
+        if isinstance(kind, External):
+            return value.is_instance(m, kind.name)
+        if isinstance(kind, Class) and isinstance(value, Instance) and value.cls:
+            return certainty(kind in value.cls.ancestry(m))
+        if isinstance(kind, Class) and isinstance(value, Symbol):
+            return value.ask(m, "is instance", kind)
+        return NEVER if is_none(value) else m.logic.atom()
+
+    return m.boolean(m.when(call.argument(0), lambda value: test(value, call.argument(1))))
+
+
+def _type(m: Machine, call: Call) -> Value:
+    def of(value: Value) -> Value:
+        if isinstance(value, Instance):
+            return value.cls or UNKNOWN
+        if isinstance(value, Const | Container):
+            return External(f"builtins.{value.kind if isinstance(value, Container) else type(value.value).__name__}")
+        return UNKNOWN
+
+    return m.replace(call.argument(0), of)
+
+
+def _hasattr(m: Machine, call: Call) -> Value:
+    name = m.constant(call.argument(1))
+    if not isinstance(name, str):
+        return UNKNOWN
+    return m.boolean(m.when(call.argument(0), lambda value: value.has_attribute(m, name)))
+
+
+def _getattr(m: Machine, call: Call) -> Value:
+    owner, name, default = call.argument(0), m.constant(call.argument(1)), call.argument(2)
+    if not isinstance(name, str):
+        m.escape(owner)
+        return UNKNOWN
+    if default is ABSENT:
+        return m.attribute(owner, name)
+    if is_none(default):
+        default = absent_key(Const(name), call.site, Supply.OUTSIDE)
+    return m.either(m.when(owner, lambda value: value.has_attribute(m, name)), m.attribute(owner, name), default)
+
+
+def _setattr(m: Machine, call: Call) -> Value:
+    name, value = m.constant(call.argument(1)), call.argument(2, default=UNKNOWN)
+    for guard, owner in m.alternatives(call.argument(0)):
+        with m.assuming(guard):
+            if isinstance(name, str):
+                owner.set_attribute(m, name, m.identified(value))
+            else:
+                m.escape(owner, value)
+    return UNKNOWN
+
+
+def _super(m: Machine, call: Call) -> Value:
+    function = m.frame.function
+    if function is None or function.owner is None or not function.syntax.parameters:
+        return UNKNOWN
+    receiver, after = m.frame.scope.cell(function.syntax.parameters[0].name), call.argument(0)
+    if not isinstance(receiver, Instance | Class):
+        return UNKNOWN
+    return Super(receiver, after if isinstance(after, Class) else function.owner)
+
+
+def _collect(kind: str, keeps_order: bool = True) -> Callable[[Machine, Call], Value]:
+    def collect(m: Machine, call: Call) -> Value:
+        if not call.values():
+            return Seq(m, kind, [])
+        items, exact = elements_of(m, call.argument(0))
+        return Seq(m, kind, items, exact and keeps_order)
+
+    return collect
+
+
+def _filter(m: Machine, call: Call) -> Value:
+    return Seq(m, "iterator", elements_of(m, call.argument(1)).items, exact=False)
+
+
+def _chain(m: Machine, call: Call) -> Value:
+    chained = Seq(m, "iterator", [], exact=not call.unseen_positional)
+    for iterable in call.positional:
+        chained.extend(m, elements_of(m, iterable))
+    return chained
+
+
+def _enumerate(m: Machine, call: Call) -> Value:
+    items, exact = elements_of(m, call.argument(0, "iterable"))
+    return Seq(m, "iterator", [Seq(m, "tuple", [UNKNOWN, item]) for item in items], exact)
+
+
+def _zip(m: Machine, call: Call) -> Value:
+    columns = [elements_of(m, iterable) for iterable in call.positional]
+    if call.unseen_positional:
+        return UNKNOWN.call(m, call)
+    if not all(column.exact for column in columns):
+        m.escape(*(item for column in columns if len(column.items) > 1 for item in column.items))
+        sample = [column.items[0] if len(column.items) == 1 else UNKNOWN for column in columns]
+        return Seq(m, "iterator", [Seq(m, "tuple", sample)], exact=False)
+    return Seq(m, "iterator", [Seq(m, "tuple", row) for row in zip(*(each.items for each in columns), strict=False)])
+
+
+def _next(m: Machine, call: Call) -> Value:
+    items, _ = elements_of(m, call.argument(0))
+    return items[0] if len(items) == 1 else UNKNOWN
+
+
+def _dict(m: Machine, call: Call) -> Value:
+    result = Dict(m)
+    result.call_method(m, "update", call)
+    return result
+
+
+def _str(m: Machine, call: Call) -> Value:
+    return join(m, [(call.argument(0, default=Const("")), call.site_of(0))], call.site)
+
+
+def _int(m: Machine, call: Call) -> Value:
+    def convert(value: Value) -> Value:
+        if isinstance(value, Const) and len(text := str(value.value)) < 10 and text.removeprefix("-").isdecimal():
+            return Const(int(text), value.site, value.supply, value.why)
+        number = Symbol()
+        number.excluded, number.hints["type"] = (None, ""), "builtins.int"
+        return number
+
+    return m.replace(call.argument(0), convert)
+
+
+def _exit(m: Machine, call: Call) -> Value:
+    m.abort()
+    return UNKNOWN
+
+
+def _partial(m: Machine, call: Call) -> Value:
+    return Partial(call.positional[0], call.with_positional(call.positional[1:])) if call.positional else UNKNOWN
+
+
+def _field(m: Machine, call: Call) -> Value:
+    return call.argument(None, "default", default=UNKNOWN)
+
+
+def _namespace(m: Machine, call: Call) -> Value:
+    namespace = Symbol()
+    for name, value in call.keywords.items():
+        namespace.cells[name] = m.replace(value, lambda option: Symbol() if option in (ABSENT, UNKNOWN) else option)
+    return namespace
+
+
+MODELS: dict[str, Callable[[Machine, Call], Value]] = {
+    "builtins.isinstance": _isinstance,
+    "builtins.type": _type,
+    "builtins.hasattr": _hasattr,
+    "builtins.getattr": _getattr,
+    "builtins.setattr": _setattr,
+    "builtins.super": _super,
+    "builtins.list": _collect("list"),
+    "builtins.tuple": _collect("tuple"),
+    "builtins.set": _collect("set", keeps_order=False),
+    "builtins.sorted": _collect("list", keeps_order=False),
+    "builtins.reversed": _collect("iterator", keeps_order=False),
+    **dict.fromkeys(["builtins.iter", "itertools.cycle", "itertools.islice"], _collect("iterator", keeps_order=False)),
+    "builtins.filter": _filter,
+    "builtins.enumerate": _enumerate,
+    "builtins.zip": _zip,
+    "builtins.next": _next,
+    "builtins.dict": _dict,
+    "builtins.str": _str,
+    "builtins.int": _int,
+    "builtins.bool": lambda m, call: m.boolean(m.truth(call.argument(0))),
+    **dict.fromkeys(["builtins.exit", "builtins.quit", "sys.exit", "os._exit"], _exit),
+    "itertools.chain": _chain,
+    "collections.OrderedDict": _dict,
+    "functools.partial": _partial,
+    "dataclasses.field": _field,
+    "typing.cast": lambda m, call: call.argument(1, default=UNKNOWN),
+    **dict.fromkeys(["types.SimpleNamespace", "argparse.Namespace"], _namespace),
+}

@@ -1,0 +1,314 @@
+"""Lists, tuples, sets and dicts."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Sequence
+from enum import Enum, auto
+from typing import TYPE_CHECKING, Any
+
+from torchlint.flow.arguments import Call
+from torchlint.flow.events import Site
+from torchlint.flow.logic import ALWAYS, NEVER, Guard
+from torchlint.flow.values import (
+    ABSENT,
+    NONE,
+    UNKNOWN,
+    Choice,
+    Const,
+    Definite,
+    Elements,
+    Obj,
+    Supply,
+    Symbol,
+    Value,
+    absent_key,
+    certainty,
+    is_none,
+    options,
+)
+
+if TYPE_CHECKING:
+    from torchlint.flow.machine import Machine
+
+MAX_SAMPLES = 12
+
+
+class _Cell(Enum):
+    CONTENTS = auto()
+    REST = auto()
+
+
+class Slice(Definite):
+    __slots__ = ("bounds",)
+
+    def __init__(self, bounds: Sequence[Any]) -> None:
+        self.bounds = bounds
+
+
+class _Contents(Value):
+    __slots__ = ("elements_",)
+
+    def __init__(self, items: Sequence[Value], exact: bool) -> None:
+        self.elements_ = Elements(tuple(items), exact)
+
+    def parts(self) -> Iterable[Value]:
+        return self.elements_.items
+
+
+class Container(Obj):
+    __slots__ = ("kind",)
+
+    def __init__(self, m: Machine, kind: str) -> None:
+        super().__init__(m.path)
+        self.kind = kind
+
+    def compare(self, m: Machine, operator: str, other: Value) -> Guard | None:
+        return NEVER if isinstance(other, Const) else None
+
+    def is_instance(self, m: Machine, name: str) -> Guard:
+        is_abstract = name.startswith(("typing.", "collections."))
+        return m.logic.atom() if is_abstract else certainty(name == f"builtins.{self.kind}")
+
+
+class Seq(Container):
+    __slots__ = ()
+
+    def __init__(self, m: Machine, kind: str, items: Sequence[Value], exact: bool = True) -> None:
+        super().__init__(m, kind)
+        self.cells[_Cell.CONTENTS] = _Contents([m.identified(item) for item in items], exact)
+
+    def elements(self, m: Machine) -> Elements:
+        contents = self.cells[_Cell.CONTENTS]
+        assert isinstance(contents, _Contents)
+        return contents.elements_
+
+    def _hold(self, m: Machine, items: Sequence[Value], exact: bool) -> None:
+        if not exact and len(items) > MAX_SAMPLES:
+            m.escape(*items[MAX_SAMPLES:])
+            items = [*items[: MAX_SAMPLES - 1], UNKNOWN]
+        m.overwrite(self, _Cell.CONTENTS, _Contents(items, exact))
+
+    def extend(self, m: Machine, more: Elements) -> None:
+        items, exact = self.elements(m)
+        if m.logic.implies(m.logic.both(self.born, m.alive), m.path):
+            self._hold(m, [*items, *more.items], exact and more.exact and not m.loop_depth)
+        else:
+            self._hold(m, [*items, *(m.either(m.path, item, UNKNOWN) for item in more.items)], False)
+
+    def forget(self, m: Machine) -> None:
+        items, exact = self.elements(m)
+        if self.kind != "tuple" and (exact or any(map(is_none, items))):
+            self._hold(m, [UNKNOWN if isinstance(item, Const) else item for item in items], False)
+
+    def truth(self, m: Machine) -> Guard:
+        items, exact = self.elements(m)
+        return certainty(items) if exact else m.logic.atom()
+
+    def contains(self, m: Machine, value: Value) -> Guard:
+        from torchlint.flow.conditions import compare
+
+        items, exact = self.elements(m)
+        if not exact or len(items) > MAX_SAMPLES:
+            return m.logic.atom()
+        return m.logic.any_of(*(compare(m, value, "==", item) for item in items))
+
+    def item(self, m: Machine, key: Value, site: Site) -> Value:
+        items, exact = self.elements(m)
+        index = m.constant(key)
+        if exact and isinstance(index, int) and -len(items) <= index < len(items):
+            return items[index]
+        if exact and isinstance(key, Slice) and all(isinstance(bound, int | None) for bound in key.bounds):
+            return UNKNOWN if key.bounds[2] == 0 else Seq(m, self.kind, items[slice(*key.bounds)])
+        m.escape(*items)
+        return UNKNOWN
+
+    def set_item(self, m: Machine, key: Value, value: Value) -> None:
+        items, exact = self.elements(m)
+        index = m.constant(key)
+        if exact and isinstance(index, int) and -len(items) <= index < len(items):
+            changed = list(items)
+            changed[index] = m.either(m.path, value, items[index])
+            self._hold(m, changed, True)
+        else:
+            m.escape(value, *items)
+            self._hold(m, [UNKNOWN], False)
+
+    def operate(self, m: Machine, operator: str, other: Value, site: Site, reflected: bool) -> Value | None:
+        own = self.elements(m)
+        if operator == "*" and isinstance(other, Const | Symbol):
+            return Seq(m, self.kind, own.items, exact=False)
+        if operator != "+" or not isinstance(other, Seq | Symbol):
+            return None
+        first, second = (other.elements(m), own) if reflected else (own, other.elements(m))
+        items = [*first.items, *second.items]
+        return Seq(m, self.kind, items, first.exact and second.exact) if len(items) <= 4 * MAX_SAMPLES else UNKNOWN
+
+    def call_method(self, m: Machine, name: str, call: Call) -> Value:
+        if name in ("append", "add"):
+            self.extend(m, Elements([m.identified(call.argument(0, default=UNKNOWN))], exact=name == "append"))
+        elif name == "extend":
+            self.extend(m, elements_of(m, call.argument(0, default=UNKNOWN)))
+        elif name == "copy":
+            return Seq(m, self.kind, *self.elements(m))
+        elif name not in ("index", "count"):
+            self.set_item(m, UNKNOWN, Seq(m, "tuple", call.values()))
+        return UNKNOWN
+
+
+class Dict(Container):
+    """Its cells are its constant keys. An open dict may have other keys too, which a symbol stands for."""
+
+    __slots__ = ()
+
+    def __init__(self, m: Machine, entries: dict[str, Value] | None = None, is_open: bool = False) -> None:
+        super().__init__(m, "dict")
+        self.cells.update((key, m.identified(value)) for key, value in (entries or {}).items())
+        if is_open:
+            self.cells[_Cell.REST] = Symbol()
+
+    @property
+    def is_open(self) -> bool:
+        return _Cell.REST in self.cells
+
+    @property
+    def entries(self) -> dict[Hashable, Value]:
+        return {key: value for key, value in self.cells.items() if key is not _Cell.REST}
+
+    def lookup(self, m: Machine, key: Const) -> Value:
+        """The entry, which is ABSENT on the paths where there is none."""
+        stored, rest = m.narrow(self.cell(key.value)), self.cells.get(_Cell.REST)
+        if not isinstance(rest, Symbol) or ABSENT not in options(stored):
+            return stored
+        unseen = m.either(rest.contains(m, key), rest.cell(("item", key.value)), ABSENT)
+        return m.replace(stored, lambda option: unseen if option is ABSENT else option)
+
+    def _open(self, m: Machine) -> None:
+        if not self.is_open:
+            m.overwrite(self, _Cell.REST, Symbol())
+
+    def _overwritten_anywhere(self, m: Machine) -> None:
+        m.escape(*self.entries.values())
+        for key, value in self.entries.items():
+            if not isinstance(value, Symbol):
+                m.write(self, key, Symbol())
+        self._open(m)
+
+    def forget(self, m: Machine) -> None:
+        self.forget_placeholders(m)
+        self._open(m)
+
+    def update(self, m: Machine, source: Value) -> None:
+        if isinstance(source, Choice):
+            for guard, option in m.alternatives(source):
+                with m.assuming(guard):
+                    self.update(m, option)
+        elif isinstance(source, Dict):
+            if source.is_open:
+                self._overwritten_anywhere(m)
+            for key, value in source.entries.items():
+                m.write(self, key, or_else(m, value, self.cell(key)))
+        elif source is not ABSENT:
+            m.escape(source)
+            self._overwritten_anywhere(m)
+
+    def copy(self, m: Machine) -> Dict:
+        copy = Dict(m)
+        copy.cells.update(self.cells)
+        return copy
+
+    def truth(self, m: Machine) -> Guard:
+        known = m.logic.any_of(*(is_present(m, value) for value in self.entries.values()))
+        return m.logic.either(known, self.cells[_Cell.REST].truth(m)) if self.is_open else known
+
+    def contains(self, m: Machine, value: Value) -> Guard:
+        return is_present(m, self.lookup(m, value)) if isinstance(value, Const) else m.logic.atom()
+
+    def item(self, m: Machine, key: Value, site: Site) -> Value:
+        return m.each(key, lambda option: self._get(m, option, None))
+
+    def _get(self, m: Machine, key: Value, default: Value | None) -> Value:
+        if not isinstance(key, Const):
+            m.escape(*self.entries.values())
+            return UNKNOWN
+        found = self.lookup(m, key)
+        if default is None:  # a missing key raises
+            return m.choose(each for each in m.alternatives(found) if each[1] is not ABSENT)
+        return or_else(m, found, default)
+
+    def set_item(self, m: Machine, key: Value, value: Value) -> None:
+        key = m.narrow(key)
+        if isinstance(key, Const):
+            m.write(self, key.value, m.identified(value))
+        else:
+            m.escape(value)
+            self._overwritten_anywhere(m)
+
+    def elements(self, m: Machine) -> Elements:
+        return self._view(m, "keys").elements(m)
+
+    def _view(self, m: Machine, kind: str) -> Seq:
+        items: list[Value] = []
+        exact = not self.is_open
+        for key, stored in self.entries.items():
+            exact = exact and is_present(m, stored) == ALWAYS
+            pair = [Const(key), or_else(m, stored, UNKNOWN)]
+            items.append(Seq(m, "tuple", pair) if kind == "items" else pair[kind == "values"])
+        return Seq(m, "tuple", [*items, UNKNOWN] if self.is_open else items, exact)
+
+    def operate(self, m: Machine, operator: str, other: Value, site: Site, reflected: bool) -> Value | None:
+        if operator != "|" or reflected:
+            return None
+        merged = self.copy(m)
+        merged.update(m, other)
+        return merged
+
+    def call_method(self, m: Machine, name: str, call: Call) -> Value:
+        key = m.narrow(call.argument(0))
+        if name in ("items", "keys", "values"):
+            return self._view(m, name)
+        if name == "copy":
+            return self.copy(m)
+        if name == "update":
+            self.update(m, key)
+            self.update(m, Dict(m, call.keywords, bool(call.unseen_keywords)))
+            return NONE
+        if name in ("get", "pop", "setdefault") and isinstance(key, Const):
+            missing = absent_key(key, call.site, Supply.OUTSIDE if self.is_open else Supply.DEFAULT)
+            default = call.argument(1, default=ABSENT if name == "pop" else missing)
+            found = self._get(m, key, None if default is ABSENT else default)
+            if name != "get":
+                m.write(self, key.value, found if name == "setdefault" else ABSENT)
+            return found
+        if name == "get":
+            return self._get(m, key, None)
+        m.escape(*call.values())
+        self._overwritten_anywhere(m)
+        return UNKNOWN
+
+
+def or_else(m: Machine, value: Value, default: Value) -> Value:
+    if ABSENT not in options(value):
+        return value
+    return m.replace(value, lambda option: default if option is ABSENT else option)
+
+
+def is_present(m: Machine, value: Value) -> Guard:
+    return m.when(value, lambda option: certainty(option is not ABSENT))
+
+
+def elements_of(m: Machine, value: Value) -> Elements:
+    """Alternatives of one length are merged position by position."""
+    value = m.narrow(value)
+    if not isinstance(value, Choice):
+        return value.elements(m)
+    found = [(guard, option.elements(m)) for guard, option in value.alternatives]
+    lengths = {len(elements.items) for _, elements in found if elements.exact}
+    if len(lengths) == 1 and all(elements.exact for _, elements in found):
+        merged = [m.choose((guard, elements.items[i]) for guard, elements in found) for i in range(lengths.pop())]
+        return Elements(merged, exact=True)
+    longest = max(len(elements.items) for _, elements in found)
+    samples = [
+        m.choose((guard, elements.items[i] if i < len(elements.items) else UNKNOWN) for guard, elements in found)
+        for i in range(longest)
+    ]
+    return Elements(samples, exact=False)

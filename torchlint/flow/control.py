@@ -1,0 +1,187 @@
+"""Executes the statements that branch, loop and jump. Every branch runs, each on its own path."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any
+
+from torchlint.flow.conditions import compare
+from torchlint.flow.expressions import condition
+from torchlint.flow.logic import ALWAYS, NEVER, Atom, Guard
+from torchlint.flow.scopes import Loop
+from torchlint.flow.targets import assign, iterate, repetitions, run_loop
+from torchlint.flow.values import NONE, UNKNOWN
+from torchlint.source import tree
+
+if TYPE_CHECKING:
+    from torchlint.flow.machine import Machine
+
+_EXPECTS_AN_ERROR = ("raises", "assertRaises", "assertRaisesRegex")
+
+
+def _branch(m: Machine, body: Sequence[tree.Stmt], before: Guard, guard: Guard) -> Guard:
+    """Runs a block where `guard` holds, and returns the path that reaches its end."""
+    m.path = m.logic.both(before, guard)
+    if m.path != NEVER:
+        m.visited.update(body[:1])
+        m.execute(body)
+    elif body and body[0] not in m.visited and m.frame.caller is None and m.frame.scope.source is m.source:
+        _dead_code(m, body)
+    return m.path
+
+
+def _dead_code(m: Machine, body: Sequence[tree.Stmt]) -> None:
+    """A branch behind `RESUME = False` is a setting that people edit, so it is read, though it leaves no trace."""
+    m.visited.add(body[0])
+    frame, mark = m.frame, len(m.journal)
+    saved = m.alive, m.in_dead_code, frame.returns, frame.loops
+    m.path, m.alive, m.in_dead_code, frame.returns, frame.loops = m.logic.atom(), ALWAYS, True, [], [Loop()]
+    try:
+        m.execute(body)
+    finally:
+        m.undo(mark)
+        m.alive, m.in_dead_code, frame.returns, frame.loops = saved
+        m.path = NEVER
+
+
+def _if(m: Machine, node: tree.If) -> None:
+    test = condition(m, node.test)
+    before = m.path
+    m.path = m.logic.either(_branch(m, node.body, before, test), _branch(m, node.orelse, before, -test))
+
+
+def _match(m: Machine, node: tree.Match) -> None:
+    subject = m.identified(m.evaluate(node.subject))
+    unmatched, after = m.path, NEVER
+    for case in node.cases:
+        m.path = unmatched
+        if case.literals is not None:
+            matches = m.logic.any_of(*(compare(m, subject, "==", m.evaluate(each)) for each in case.literals))
+        else:
+            matches = ALWAYS if case.matches_anything else m.logic.atom()
+        for name in case.names:
+            m.escape(subject)
+            if name.id in m.frame.scope.cells or not m.frame.scope.owner_of(name.id):
+                m.bind(name.id, UNKNOWN)
+        if case.guard:
+            matches = m.logic.both(matches, condition(m, case.guard))
+        after = m.logic.either(after, _branch(m, case.body, unmatched, matches))
+        unmatched = m.logic.both(unmatched, -matches)
+    m.path = m.logic.either(after, unmatched)
+
+
+def _leave_loop(m: Machine, loop: Loop, orelse: Sequence[tree.Stmt]) -> None:
+    m.execute(orelse)
+    m.path = m.logic.either(m.path, loop.broken)
+
+
+def _for(m: Machine, node: tree.For) -> None:
+    def body() -> None:
+        m.visited.add(node.body[0])
+        m.execute(node.body)
+
+    iterable = m.evaluate(node.iterable)
+    before, alive = m.path, m.alive
+    loop = iterate(m, node.target, iterable, body)
+    if node.body[0] not in m.visited:
+        _branch(m, node.body, before, NEVER)
+        m.path = before
+    if m.path == loop.broken == NEVER and m.alive == alive:
+        m.path = m.logic.both(before, m.logic.atom())  # the body always returns, so the rest is for an empty iterable
+    _leave_loop(m, loop, node.orelse)
+
+
+def _while(m: Machine, node: tree.While) -> None:
+    ended = NEVER
+
+    def iteration() -> None:
+        nonlocal ended
+        earlier_atoms = m.logic.atom_count
+        test = condition(m, node.test)
+        if m.logic.is_new(test, earlier_atoms):  # nothing is known about it: like a `for`, it is taken to run
+            test = ALWAYS
+        ended = m.logic.either(ended, m.logic.both(m.path, -test))
+        _branch(m, node.body, m.path, test)
+
+    loop = run_loop(m, [iteration] * repetitions(m, 2), exact=False)
+    is_endless = isinstance(node.test, tree.Constant) and bool(node.test.value) and loop.broken != NEVER
+    m.path = NEVER if is_endless else m.logic.either(m.path, ended)
+    _leave_loop(m, loop, node.orelse)
+
+
+def _jump(m: Machine, node: tree.Jump) -> None:
+    if m.frame.loops:
+        loop = m.frame.loops[-1]
+        if node.keyword == "break":
+            loop.broken = m.logic.either(loop.broken, m.path)
+        else:
+            loop.continued = m.logic.either(loop.continued, m.path)
+        m.path = NEVER
+
+
+def _return(m: Machine, node: tree.Return) -> None:
+    value = m.evaluate(node.value) if node.value else NONE
+    if m.path != NEVER:
+        m.frame.returns.append((m.path, value))
+    m.path = NEVER
+
+
+def _raise(m: Machine, node: tree.Raise) -> None:
+    m.abort()
+
+
+def _assert(m: Machine, node: tree.Assert) -> None:
+    passes = condition(m, node.test)
+    with m.assuming(-passes):
+        m.abort()
+    m.path = m.logic.both(m.path, passes)
+
+
+def _with(m: Machine, node: tree.With) -> None:
+    handlers = m.handlers
+    with ExitStack() as contexts:
+        for item in node.items:
+            value = contexts.enter_context(m.evaluate(item.manager).enter(m, m.site(item)))
+            if item.target:
+                assign(m, item.target, value)
+            match item.manager:
+                case tree.Call(tree.Attribute(_, name) | tree.Name(name)) if name in _EXPECTS_AN_ERROR:
+                    m.handlers = (*m.handlers, m.site(item))
+        m.execute(node.body)
+    m.handlers = handlers
+
+
+def _try(m: Machine, node: tree.Try) -> None:
+    """The body runs to its end, or else a handler runs in its place."""
+    logic, before, alive, handlers = m.logic, m.path, m.alive, m.handlers
+    succeeds = logic.atom(Atom.USUAL) if node.handlers else ALWAYS
+    m.handlers = (*handlers, *map(m.site, node.handlers))
+    _branch(m, node.body, before, succeeds)
+    m.handlers = handlers
+    failed = logic.both(before, logic.either(-succeeds, logic.both(alive, -m.alive)))
+    m.alive = alive if node.handlers else m.alive
+    m.execute(node.orelse)
+    after = m.path
+    for handler in node.handlers:
+        caught = ALWAYS if handler is node.handlers[-1] else logic.atom(Atom.USUAL)
+        m.path = logic.both(failed, caught)
+        if handler.target:
+            assign(m, handler.target, UNKNOWN)
+        after = logic.either(after, _branch(m, handler.body, failed, caught))
+        failed = logic.both(failed, -caught)
+    m.path = logic.both(after, _branch(m, node.finalbody, before, ALWAYS))
+
+
+EXECUTORS: dict[type, Callable[[Machine, Any], None]] = {
+    tree.If: _if,
+    tree.Match: _match,
+    tree.For: _for,
+    tree.While: _while,
+    tree.Jump: _jump,
+    tree.Return: _return,
+    tree.Raise: _raise,
+    tree.Assert: _assert,
+    tree.With: _with,
+    tree.Try: _try,
+}

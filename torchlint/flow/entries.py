@@ -1,0 +1,200 @@
+"""Runs a file: its top level as `__main__`, then every function and method as an entry point of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from enum import Enum
+
+from torchlint.flow.arguments import Call
+from torchlint.flow.attributes import forget_unsettled_attributes, lazily_set_attributes
+from torchlint.flow.classes import Class, Instance
+from torchlint.flow.containers import Container
+from torchlint.flow.events import Analysis, Event, Site
+from torchlint.flow.expressions import EVALUATORS
+from torchlint.flow.functions import Function
+from torchlint.flow.imports import Importer, forget_rebound_globals, is_code
+from torchlint.flow.library import Library
+from torchlint.flow.logic import ALWAYS, NEVER, Guard, TooComplex
+from torchlint.flow.machine import Machine
+from torchlint.flow.parameters import unknown_arguments
+from torchlint.flow.resolution import Resolver
+from torchlint.flow.scopes import Scope
+from torchlint.flow.statements import EXECUTORS
+from torchlint.flow.values import UNKNOWN, Const, Obj, Symbol, Value, serials
+from torchlint.source import tree
+from torchlint.source.parsing import Source
+
+TOP_LEVEL_STEPS = 60_000
+ENTRY_STEPS = 3_000
+LOGIC_OPERATIONS = 400_000
+
+
+@dataclass
+class _Run:
+    """One run of an entry point, whose writes to older objects were taken back."""
+
+    function: Function
+    instance: Instance | None
+    events: list[Event] = field(default_factory=list)
+    changed: list[tuple[Obj, Hashable]] = field(default_factory=list)
+
+
+def explore(source: Source, library: Library, resolver: Resolver) -> Analysis:
+    m = Machine(source, library, Importer(resolver), EVALUATORS, EXECUTORS)
+    _Explorer(m).explore()
+    m.logic.allow(None)
+    return Analysis(m.events, m.project_calls)
+
+
+class _Explorer:
+    def __init__(self, m: Machine) -> None:
+        self.m = m
+        self.top = m.frame
+        self.explored: set[tree.Stmt] = set()
+
+    def explore(self) -> None:
+        m, scope = self.m, self.top.scope
+        self._top_level()
+        m.importer.in_entry_points = True
+        for each in (scope, *m.importer.scopes):
+            forget_rebound_globals(m, each)
+        definitions, m.definitions = m.definitions, []
+        # What the top level has called saw the globals as they were then, not as they are now.
+        called = [each for each in definitions if _was_called(each)]
+        self._group([each for each in definitions if each not in called])
+        _forget_data(m, scope)
+        self._group(called)
+
+    def _top_level(self) -> None:
+        m = self.m
+        self.top.scope.cells["__name__"] = Const("__main__")
+        for statement in m.source.module.body:
+            path, alive = m.path, m.alive
+            self.top.step_limit = m.steps + max(ENTRY_STEPS, (TOP_LEVEL_STEPS - m.steps) // 2)
+            self._limited(lambda: m.execute([statement]))  # noqa: B023
+            if m.path == NEVER:  # `sys.exit(main())`, or a notebook cell that raises
+                m.path, m.alive = path, alive
+        m.journal.clear()
+
+    def _limited(self, action: Callable[[], object]) -> None:
+        """Gives up on code whose conditions outgrow their allowance, and keeps what was found until then."""
+        m = self.m
+        state = m.frame, m.frame.scope, m.handlers, m.path, m.alive
+        m.logic.allow(LOGIC_OPERATIONS)
+        try:
+            action()
+        except TooComplex:
+            m.logic.allow(None)
+            m.frame, m.frame.scope, m.handlers, m.path, m.alive = state
+            m.loop_depth = 0
+            _forget_data(m, m.frame.scope)
+
+    def _group(self, definitions: Sequence[Function | Class]) -> None:
+        fresh = [each for each in definitions if each.syntax not in self.explored]
+        self.explored.update(each.syntax for each in fresh)
+        self._together([self._run(each, None) for each in fresh if isinstance(each, Function)])
+        for cls in fresh:
+            if isinstance(cls, Class):
+                self._class(cls)
+
+    def _together(self, runs: Sequence[_Run]) -> None:
+        """Entry points that share objects may be called in any order, so each runs without what the others change."""
+        m = self.m
+        for run in runs:
+            changed = [change for other in runs if other is not run for change in other.changed] if run.events else []
+            if changed:
+                mark = len(m.journal)
+                for owner, key in dict.fromkeys(changed):
+                    if isinstance(key, Enum) or isinstance(owner, Container | Symbol):
+                        owner.forget(m)
+                        if isinstance(owner, Container | Symbol) and not isinstance(key, Enum):
+                            m.overwrite(owner, key, Symbol())
+                run = self._run(run.function, run.instance)
+                m.undo(mark)
+            m.events += run.events
+
+    def _class(self, cls: Class) -> None:
+        m = self.m
+        mark, state = len(m.journal), (m.path, m.alive)
+        instance = self._construct(cls)
+        methods = [each for each in cls.scope.cells.values() if isinstance(each, Function) and each.owner is cls]
+        lazy = lazily_set_attributes(m, instance)
+        forget_unsettled_attributes(m, instance)
+        m.library.begin_entry(m, [instance])
+        methods.sort(key=lambda method: method.syntax not in lazy)
+        others = [method for method in methods if method.syntax.name != "__init__"]
+        self._together([self._run(method, instance, lazy.get(method.syntax, ())) for method in others])
+        m.undo(mark)
+        m.path, m.alive = state
+
+    def _construct(self, cls: Class) -> Instance:
+        m = self.m
+        site = Site(m.source, cls.syntax)
+        instance = m.library.instantiate(m, cls, Call(site, unseen_keywords=[UNKNOWN]))
+        initializer = cls.find(m, "__init__")
+        path, alive, events, mark = m.path, m.alive, len(m.events), len(m.definitions)
+        if isinstance(initializer, Function):
+            self._limited(lambda: self._enter(initializer, instance))
+            if initializer.owner is not cls:
+                del m.events[events:]  # they belong to the class that defines it
+        if m.path == NEVER:
+            m.path, m.alive = path, alive
+        self._nested(mark)
+        return instance
+
+    def _run(self, function: Function, instance: Instance | None, provides: Sequence[str] = ()) -> _Run:
+        """`provides` names the attributes that only this method sets. They stay, for the methods that use them."""
+        m = self.m
+        run = _Run(function, instance)
+        mark, serial, definitions = len(m.journal), next(serials), len(m.definitions)
+        outer, m.events = (m.events, m.path, m.alive), run.events
+        self._limited(lambda: self._enter(function, instance))
+        provided = {name: instance.cell(name) for name in provides if instance}
+        m.path, m.alive = outer[1:]
+        self._nested(definitions)
+        run.changed = m.undo(mark, older_than=serial)
+        m.events = outer[0]
+        for name, value in provided.items():
+            assert instance is not None
+            m.overwrite(instance, name, m.replace(value, lambda each: each if isinstance(each, Instance) else Symbol()))
+        return run
+
+    def _enter(self, function: Function, instance: Instance | None) -> None:
+        m = self.m
+        m.path = _narrowed(m, function.path)
+        m.library.begin_entry(m, [])
+        result = function.run(m, unknown_arguments(m, function, instance), None, ENTRY_STEPS)
+        m.library.end_entry(m, [result, instance] if instance else [result], function.site)
+
+    def _nested(self, mark: int) -> None:
+        """Runs what an entry point defined and never called. Callbacks may run at any time, so state is forgotten."""
+        m = self.m
+        defined, m.definitions[mark:] = m.definitions[mark:], []
+        is_inner = [each for each in defined if isinstance(each, Class) or not each.was_called]
+        pending = [each for each in is_inner if each.syntax not in self.explored]
+        if pending:
+            journal = len(m.journal)
+            with suppress(TooComplex):
+                for scope in {each.outer if isinstance(each, Class) else each.scope: None for each in pending}:
+                    m.escape(*scope.cells.values())
+                    scope.forget_placeholders(m)
+                self._group(pending)
+            m.undo(journal)
+
+
+def _narrowed(m: Machine, guard: Guard) -> Guard:
+    narrower = m.logic.both(m.path, guard)
+    return narrower if narrower != NEVER else guard if guard != NEVER else ALWAYS
+
+
+def _was_called(definition: Function | Class) -> bool:
+    members: list[Value] = list(definition.scope.cells.values()) if isinstance(definition, Class) else [definition]
+    return any(isinstance(member, Function) and member.was_called for member in members)
+
+
+def _forget_data(m: Machine, scope: Scope) -> None:
+    for name, value in list(scope.cells.items()):
+        if not is_code(value) and name != "__name__":
+            m.overwrite(scope, name, Symbol())

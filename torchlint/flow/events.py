@@ -1,0 +1,116 @@
+"""Places, the notes that traces are made of, and the circumstances of an event."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, TypeVar
+
+from torchlint.flow.logic import NEVER, Atom, Guard, Logic
+from torchlint.source import tree
+from torchlint.source.parsing import Source
+
+
+class Site(NamedTuple):
+    source: Source
+    node: tree.Node
+
+    @property
+    def text(self) -> str:
+        return self.source.text(self.node)
+
+    def at(self, node: tree.Node) -> Site:
+        return Site(self.source, node)
+
+
+class Note(NamedTuple):
+    site: Site
+    message: str
+
+
+Trace = tuple[Note, ...]
+
+
+@dataclass(frozen=True)
+class Scene:
+    """Where an event happened, and under which conditions."""
+
+    site: Site
+    callers: tuple[Site, ...]  # the calls that were followed to get here, outermost first
+    logic: Logic
+    path: Guard
+    alive: Guard  # no earlier `raise` or failed `assert` has ended the program
+    handlers: tuple[Site, ...]  # `except` clauses around it, and `with` items that expect an error
+    is_dead_code: bool
+
+    def possible(self, *facts: Guard) -> bool:
+        return not self.is_dead_code and self.logic.all_of(self.path, *facts) != NEVER
+
+    def plausible(self, *facts: Guard) -> bool:
+        """Whether the facts can meet here without two opaque conditions having to agree."""
+        if not self.possible(*facts):
+            return False
+        logic = self.logic
+        everything = logic.all_of(self.path, *facts)
+        return any(
+            logic.forces(logic.both(fact, self.alive), everything, Atom.HARDWARE, Atom.USUAL)
+            for fact in (self.path, *facts)
+        )
+
+    def certain(self, fact: Guard, given: Guard) -> bool:
+        """Whether `fact` holds whenever `given` does, on some machine, with no more overrides than the two need."""
+        if not self.plausible(fact, given):
+            return False
+        logic = self.logic
+        premise = logic.both(self.path, given)
+        usual = logic.usual(logic.both(premise, fact))
+        return logic.forces(logic.both(premise, usual), fact, Atom.HARDWARE)
+
+    def by_default(self, *facts: Guard) -> bool:
+        """Whether the facts can meet here when nobody overrides a default."""
+        return self.logic.by_default(self.logic.all_of(self.path, *facts)) != NEVER
+
+    def always(self, fact: Guard) -> bool:
+        return self.logic.implies(self.path, fact)
+
+    @property
+    def error_is_expected(self) -> bool:
+        """Whether the code anticipates that this very statement fails."""
+        for handler in self.handlers:
+            guarded = handler.source.parents[handler.node]
+            if isinstance(guarded, tree.With):
+                return True
+            assert isinstance(guarded, tree.Try) and isinstance(handler.node, tree.Handler)
+            is_alone = handler.source is self.site.source and guarded.body == [handler.source.statement(self.site.node)]
+            if is_alone and not isinstance(handler.node.body[-1], tree.Raise):
+                return True
+        return False
+
+
+@dataclass(frozen=True)
+class Event:
+    """Something that happened to library values. It is a snapshot: rules read it after the analysis has ended."""
+
+    scene: Scene
+
+
+E = TypeVar("E", bound=Event)
+
+
+@dataclass
+class Analysis:
+    """All that happened in one file and in the calls that it makes."""
+
+    events: list[Event]
+    project_calls: set[tree.Node]  # the calls that reached one of the project's own functions
+
+    @cached_property
+    def _by_node(self) -> dict[tree.Node, list[Event]]:
+        grouped: dict[tree.Node, list[Event]] = {}
+        for event in self.events:
+            grouped.setdefault(event.scene.site.node, []).append(event)
+        return grouped
+
+    def events_at(self, node: tree.Node, kind: type[E]) -> list[E]:
+        """What happened at one place, for every caller and path."""
+        return [event for event in self._by_node.get(node, ()) if isinstance(event, kind)]

@@ -1,0 +1,185 @@
+"""The project's own functions: binding arguments to them, and following a call within a budget of steps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from torchlint.flow.arguments import Call
+from torchlint.flow.containers import Dict, Seq, or_else
+from torchlint.flow.events import Site
+from torchlint.flow.library import External
+from torchlint.flow.logic import NEVER
+from torchlint.flow.scopes import Frame, Scope
+from torchlint.flow.values import UNKNOWN, Const, Definite, Supply, Value
+from torchlint.source import tree
+
+if TYPE_CHECKING:
+    from torchlint.flow.classes import Class
+    from torchlint.flow.machine import Machine
+
+MAX_CALL_DEPTH = 12
+
+_KINDS = {
+    "builtins.staticmethod": "static",
+    "builtins.classmethod": "class",
+    "builtins.property": "property",
+    "functools.cached_property": "property",
+}
+
+
+class Function(Definite):
+    """Decorators and defaults are evaluated on first use, so that defining a function reads no other file."""
+
+    __slots__ = ("_decorators", "_defaults", "owner", "path", "scope", "syntax", "was_called")
+
+    def __init__(self, m: Machine, syntax: tree.FunctionDef) -> None:
+        self.syntax = syntax
+        self.scope = m.frame.scope
+        self.path = m.path
+        self.owner: Class | None = None
+        self.was_called = False
+        self._decorators: list[str | None] | None = None
+        self._defaults: dict[str, Value] | None = None
+
+    @property
+    def site(self) -> Site:
+        return Site(self.scope.source, self.syntax)
+
+    def decorators(self, m: Machine) -> list[str | None]:
+        if self._decorators is None:
+            self._decorators = []
+            self._decorators = decorator_names(m, self.scope, self.syntax.decorators)
+        return self._decorators
+
+    def kind(self, m: Machine) -> str:
+        return next((_KINDS[name] for name in self.decorators(m) if name in _KINDS), "plain")
+
+    def keeps_signature(self, m: Machine) -> bool:
+        return all(name and (name in _KINDS or m.library.keeps_signature(name)) for name in self.decorators(m))
+
+    def defaults(self, m: Machine) -> dict[str, Value]:
+        if self._defaults is None:
+            self._defaults = {}
+            with m.detached(self.scope):
+                self._defaults = self.evaluate_defaults(m)
+        return self._defaults
+
+    def evaluate_defaults(self, m: Machine) -> dict[str, Value]:
+        self._defaults = {
+            each.name: as_default(m, m.evaluate(each.default), each.name, m.site(each))
+            for each in self.syntax.parameters
+            if each.default
+        }
+        return self._defaults
+
+    def can_follow(self, m: Machine) -> bool:
+        return (
+            m.steps < m.frame.step_limit
+            and len(m.callers) < MAX_CALL_DEPTH
+            and not self.syntax.is_generator
+            and all(not frame.function or frame.function.syntax is not self.syntax for frame in (*m.callers, m.frame))
+            and self.keeps_signature(m)
+        )
+
+    def call(self, m: Machine, call: Call) -> Value:
+        m.project_calls.add(call.site.node)
+        if not self.can_follow(m):
+            self.was_called = self.was_called or self.scope.parent is None or self.owner is not None
+            return super().call(m, call)
+        self.was_called = True
+        # Half of what is left, so that building a deep model leaves steps for the code that trains it.
+        return self.run(m, self._bind(m, call), call.site, (m.frame.step_limit - m.steps) // 2)
+
+    def run(self, m: Machine, arguments: dict[str, Value], caller: Site | None, budget: int) -> Value:
+        scope = Scope(self.scope.source, self.scope.closure, m.path)
+        scope.cells.update((name, m.identified(value)) for name, value in arguments.items())
+        frame = Frame(scope, m.steps + budget, self, caller)
+        m.callers.append(m.frame)
+        m.frame = frame
+        try:
+            m.execute(self.syntax.body)
+        finally:
+            m.frame = m.callers.pop()
+        if m.path != NEVER:
+            frame.returns.append((m.path, Const(None, self.site, why="this function can end without a `return`")))
+        if not frame.returns:
+            # It only raises: a stub that a subclass overrides, as often as a real exit.
+            m.path, m.alive = scope.born, m.logic.either(m.alive, scope.born)
+            return UNKNOWN
+        m.path = m.logic.any_of(*(guard for guard, _ in frame.returns))
+        return m.choose(frame.returns)
+
+    def _bind(self, m: Machine, call: Call) -> dict[str, Value]:
+        bound: dict[str, Value] = {}
+        defaults = self.defaults(m)
+        position = 0
+        for parameter in self.syntax.parameters:
+            name = parameter.name
+            if parameter.kind == "*":
+                rest = [*call.positional[position:], *(UNKNOWN for _ in call.unseen_positional[:1])]
+                bound[name] = Seq(m, "tuple", rest, exact=not call.unseen_positional)
+            elif parameter.kind == "**":
+                others = {key: value for key, value in call.keywords.items() if key not in bound}
+                bound[name] = Dict(m, others, is_open=bool(call.unseen_keywords))
+            else:
+                is_positional = parameter.kind == "positional"
+                given = call.argument(position if is_positional else None, name)
+                bound[name] = or_else(m, given, defaults.get(name, UNKNOWN))
+                position += is_positional
+        m.escape(*call.unseen_positional, *call.unseen_keywords)
+        return bound
+
+
+class BoundMethod(Definite):
+    __slots__ = ("function", "receiver")
+
+    def __init__(self, function: Value, receiver: Value) -> None:
+        self.function = function
+        self.receiver = receiver
+
+    def parts(self) -> Iterable[Value]:
+        return (self.receiver,)
+
+    def call(self, m: Machine, call: Call) -> Value:
+        return self.function.call(m, call.with_positional([self.receiver, *call.positional]))
+
+
+class Partial(Definite):
+    __slots__ = ("earlier", "function")
+
+    def __init__(self, function: Value, earlier: Call) -> None:
+        self.function = function
+        self.earlier = earlier
+
+    def parts(self) -> Iterable[Value]:
+        return (self.function, *self.earlier.values())
+
+    def call(self, m: Machine, call: Call) -> Value:
+        earlier = self.earlier
+        merged = Call(
+            call.site,
+            earlier.positional + call.positional,
+            earlier.keywords | call.keywords,
+            earlier.unseen_positional + call.unseen_positional,
+            earlier.unseen_keywords + call.unseen_keywords,
+        )
+        return m.call(self.function, merged)
+
+
+def as_default(m: Machine, value: Value, name: str, site: Site) -> Value:
+    def mark(option: Value) -> Value:
+        if not isinstance(option, Const):
+            return option
+        return option.supplied(Supply.DEFAULT, f"`{name}` defaults to {option.value!r}", site)
+
+    return m.replace(value, mark)
+
+
+def decorator_names(m: Machine, scope: Scope, decorators: list[tree.Expr]) -> list[str | None]:
+    """The dotted name of each decorator from outside the project, and None for any other."""
+    if not decorators:
+        return []
+    with m.detached(scope):
+        values = [m.evaluate(each.func if isinstance(each, tree.Call) else each) for each in decorators]
+    return [value.name if isinstance(value, External) else None for value in values]

@@ -1,0 +1,121 @@
+"""Values under guards. There is one heap for all branches: a write on a narrower path makes a `Choice`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+
+from torchlint.flow.logic import ALWAYS, NEVER, Guard, Logic
+from torchlint.flow.values import FALSE, TRUE, UNKNOWN, Choice, Obj, Symbol, Value
+
+MAX_ALTERNATIVES = 8
+
+
+class Heap:
+    def __init__(self) -> None:
+        self.logic = Logic()
+        self.path: Guard = ALWAYS
+        self.alive: Guard = ALWAYS  # not ended by an exception
+        self.journal: list[tuple[Obj, Hashable, Value | None]] = []
+
+    def alternatives(self, value: Value) -> Sequence[tuple[Guard, Value]]:
+        """The alternatives that are possible on the current path."""
+        if not isinstance(value, Choice):
+            return ((ALWAYS, value),)
+        both, path = self.logic.both, self.path
+        return [each for each in value.alternatives if both(each[0], path) != NEVER]
+
+    def narrow(self, value: Value) -> Value:
+        if not isinstance(value, Choice):
+            return value
+        possible = self.alternatives(value)
+        if len(possible) == len(value.alternatives):
+            return value
+        return Choice(possible) if len(possible) > 1 else possible[0][1] if possible else UNKNOWN
+
+    def choose(self, alternatives: Iterable[tuple[Guard, Value]]) -> Value:
+        """One value for all the alternatives. Past the cap, the last ones become unknown."""
+        logic = self.logic
+        merged: dict[Hashable, tuple[Guard, Value]] = {}
+        for outer, value in alternatives:
+            for inner, option in value.alternatives if isinstance(value, Choice) else ((ALWAYS, value),):
+                guard = logic.both(outer, inner)
+                if guard == NEVER:
+                    continue
+                if len(merged) >= MAX_ALTERNATIVES and option.identity() not in merged:
+                    option = UNKNOWN
+                key = option.identity()
+                known = merged.get(key)
+                merged[key] = (logic.either(known[0], guard), known[1]) if known else (guard, option)
+        if len(merged) > 1:
+            return Choice(list(merged.values()))
+        return merged.popitem()[1][1] if merged else UNKNOWN
+
+    def either(self, guard: Guard, if_true: Value, if_false: Value) -> Value:
+        return self.choose(((guard, if_true), (-guard, if_false)))
+
+    def boolean(self, guard: Guard) -> Value:
+        return self.either(guard, TRUE, FALSE)
+
+    def replace(self, value: Value, function: Callable[[Value], Value]) -> Value:
+        """Maps every alternative through a function that has no effects."""
+        if not isinstance(value, Choice):
+            return function(value)
+        return self.choose((guard, function(option)) for guard, option in value.alternatives)
+
+    def each(self, value: Value, action: Callable[[Value], Value]) -> Value:
+        """Runs `action` for each possible alternative, on the path where that one holds."""
+        if not isinstance(value, Choice):
+            return action(value)
+        logic, before, after = self.logic, self.path, NEVER
+        results = []
+        for guard, option in value.alternatives:
+            self.path = logic.both(before, guard)
+            if self.path != NEVER:
+                results.append((guard, action(option)))
+                after = logic.either(after, self.path)
+        self.path = after if results else before
+        return self.choose(results)
+
+    def when(self, value: Value, test: Callable[[Value], Guard]) -> Guard:
+        """The guard under which the value passes a test."""
+        if not isinstance(value, Choice):
+            return test(value)
+        logic, result = self.logic, NEVER
+        for guard, option in self.alternatives(value):
+            result = logic.either(result, logic.both(guard, test(option)))
+        return result
+
+    def write(self, owner: Obj, key: Hashable, value: Value) -> None:
+        if self.path == NEVER:
+            return
+        if self.path != owner.born:
+            elsewhere = self.logic.both(self.logic.both(owner.born, -self.path), self.alive)
+            if elsewhere != NEVER:
+                value = self.choose(((self.path, value), (elsewhere, owner.cell(key))))
+        self.overwrite(owner, key, value)
+
+    def overwrite(self, owner: Obj, key: Hashable, value: Value) -> None:
+        """Writes on every path."""
+        self.journal.append((owner, key, owner.cells.get(key)))
+        owner.cells[key] = value
+
+    def undo(self, mark: int, older_than: float = float("inf")) -> list[tuple[Obj, Hashable]]:
+        """Takes back the writes since the journal was `mark` long, to objects made before a serial. Returns them."""
+        undone = []
+        for owner, key, old in reversed(self.journal[mark:]):
+            if owner.serial < older_than:
+                undone.append((owner, key))
+                if old is None:
+                    owner.cells.pop(key, None)
+                else:
+                    owner.cells[key] = old
+        del self.journal[mark:]
+        return undone
+
+    def identified(self, value: Value) -> Value:
+        """The value with an identity, so that later tests of it agree with each other."""
+        if value is UNKNOWN:
+            return Symbol()
+        if isinstance(value, Choice) and any(option is UNKNOWN for _, option in value.alternatives):
+            return Choice([(guard, Symbol() if option is UNKNOWN else option) for guard, option in value.alternatives])
+        return value

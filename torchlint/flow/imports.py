@@ -1,0 +1,138 @@
+"""Imports as values. A project module's top level runs the first time that one of its names is used."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from torchlint.flow.classes import Class
+from torchlint.flow.functions import Function
+from torchlint.flow.library import External
+from torchlint.flow.logic import ALWAYS, Guard
+from torchlint.flow.resolution import Resolver
+from torchlint.flow.scopes import Deferred, Scope
+from torchlint.flow.values import UNKNOWN, Const, Definite, Supply, Symbol, Value, is_none, options
+from torchlint.source.parsing import Source
+
+if TYPE_CHECKING:
+    from torchlint.flow.machine import Machine
+
+
+class Imported(Deferred):
+    __slots__ = ("_is_loading", "_module", "level", "member", "name", "source")
+
+    def __init__(self, source: Source, level: int, name: str, member: str | None = None) -> None:
+        self.source = source
+        self.level = level
+        self.name = name
+        self.member = member
+        self._module: Value | None = None
+        self._is_loading = False
+
+    def load(self, m: Machine) -> Value:
+        if self._module is None:
+            self._module = m.importer.find(m, self.source, self.level, self.name)
+        if self.member is None:
+            return self._module
+        if self._is_loading:  # `from . import x` in a package's own __init__.py, or a cycle
+            return self._module.submodule(m, self.member) if isinstance(self._module, ProjectModule) else UNKNOWN
+        self._is_loading = True
+        try:
+            return self._module.attribute(m, self.member)
+        finally:
+            self._is_loading = False
+
+
+class ProjectModule(Definite):
+    """`location` is a file, or a package's folder."""
+
+    __slots__ = ("_scope", "location")
+
+    def __init__(self, location: Path) -> None:
+        self.location = location
+        self._scope: Scope | None = None
+
+    def scope(self, m: Machine) -> Scope | None:
+        if self._scope is None and (source := m.importer.resolver.source(self.location)):
+            self._scope = Scope(source, None, ALWAYS)
+            self._scope.cells["__name__"] = Const(self.location.stem)
+            with m.detached(self._scope):
+                m.execute(source.module.body)
+            m.importer.scopes.append(self._scope)
+            if m.importer.in_entry_points:
+                forget_rebound_globals(m, self._scope)
+        return self._scope
+
+    def submodule(self, m: Machine, name: str) -> Value:
+        location = m.importer.resolver.child(self.location, name)
+        return m.importer.module(location) if location else m.external_symbol(f"{self.location}:{name}")
+
+    def defined(self, m: Machine, name: str) -> Value | None:
+        scope = self.scope(m)
+        if scope is None:
+            return None
+        return m.loaded(scope.cells[name]) if name in scope.cells else m.importer.from_stars(m, scope, name)
+
+    def attribute(self, m: Machine, name: str) -> Value:
+        return self.defined(m, name) or self.submodule(m, name)
+
+    def set_attribute(self, m: Machine, name: str, value: Value) -> None:
+        if scope := self.scope(m):
+            m.write(scope, name, value)
+
+    def has_attribute(self, m: Machine, name: str) -> Guard:
+        return ALWAYS if self.defined(m, name) else m.logic.atom()
+
+
+class Importer:
+    """The modules of one analysis."""
+
+    def __init__(self, resolver: Resolver) -> None:
+        self.resolver = resolver
+        self.scopes: list[Scope] = []
+        self.in_entry_points = False
+        self._modules: dict[Path, ProjectModule] = {}
+        self._searching: set[tuple[Scope, str]] = set()
+
+    def module(self, location: Path) -> ProjectModule:
+        if location not in self._modules:
+            self._modules[location] = ProjectModule(location)
+        return self._modules[location]
+
+    def find(self, m: Machine, source: Source, level: int, name: str) -> Value:
+        if location := self.resolver.locate(source, level, name):
+            return self.module(location)
+        return Symbol() if level else m.library.resolve(m, name)
+
+    def from_stars(self, m: Machine, scope: Scope, name: str) -> Value | None:
+        """What a `from ... import *` in this module binds to `name`."""
+        if not scope.stars or name.startswith("_") or (scope, name) in self._searching:
+            return None
+        self._searching.add((scope, name))
+        try:
+            for star in reversed(scope.stars):
+                module = star.load(m)
+                if isinstance(module, ProjectModule) and (found := module.defined(m, name)):
+                    return found
+                if isinstance(module, External) and m.library.exports(module.name, name):
+                    return module.attribute(m, name)
+            return None
+        finally:
+            self._searching.remove((scope, name))
+
+
+def is_code(value: Value) -> bool:
+    """Whether a name stands for an import or a definition, and not for data."""
+    return any(isinstance(each, Deferred | Function | Class | External | ProjectModule) for each in options(value))
+
+
+def is_placeholder(value: Value) -> bool:
+    """A literal None, which stands where other code will put something."""
+    return any(is_none(each) and isinstance(each, Const) and each.supply is Supply.LITERAL for each in options(value))
+
+
+def forget_rebound_globals(m: Machine, scope: Scope) -> None:
+    """When a function is called from outside, any function may have run before it."""
+    for name, value in list(scope.cells.items()):
+        if name in scope.source.module.declared_global or (is_placeholder(value) and not is_code(value)):
+            scope.cells[name] = Symbol()

@@ -1,0 +1,83 @@
+"""What the interpreter asks about code that it can't read. `torchlint.library` has the answers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Protocol
+
+from torchlint.flow.events import Site
+from torchlint.flow.values import Definite, Symbol, Value, certainty
+
+if TYPE_CHECKING:
+    from torchlint.flow.arguments import Call
+    from torchlint.flow.classes import Class, Instance
+    from torchlint.flow.logic import Guard
+    from torchlint.flow.machine import Machine
+
+
+class Library(Protocol):
+    packages: frozenset[str]
+
+    def resolve(self, m: Machine, name: str) -> Value:
+        """The value of a dotted name: an `External` under its usual spelling, or something better known."""
+
+    def exports(self, package: str, name: str) -> bool:
+        """Whether `from package import *` is known to bind `name`."""
+
+    def call_external(self, m: Machine, name: str, call: Call) -> Value: ...
+
+    def unknown_context(self, m: Machine, manager: Value) -> AbstractContextManager[Value]: ...
+
+    def keeps_signature(self, decorator: str) -> bool:
+        """Whether a function with this decorator is still called with its caller's arguments."""
+
+    def instantiate(self, m: Machine, cls: Class, call: Call) -> Instance: ...
+
+    def inherited_class_method(self, m: Machine, cls: Class, name: str, call: Call) -> Value | None: ...
+
+    def annotated(self, m: Machine, symbol: Symbol, types: Sequence[str]) -> Value:
+        """What a parameter is, given the dotted names in its annotation."""
+
+    def unknown_attribute(self, m: Machine, symbol: Symbol, name: str) -> Value: ...
+
+    def unknown_method(self, m: Machine, symbol: Symbol, name: str, call: Call) -> Value | None:
+        """A distinctive method is evidence on any receiver."""
+
+    def unknown_changed(self, m: Machine, symbol: Symbol, attribute: str | None) -> None:
+        """An attribute of the symbol was assigned or, with None, unseen code got hold of it."""
+
+    def begin_entry(self, m: Machine, shared: Sequence[Value]) -> None:
+        """An entry point starts, from a state in which unseen callers held `shared`."""
+
+    def end_entry(self, m: Machine, outliving: Sequence[Value], site: Site) -> None:
+        """An entry point ends, and its caller goes on to use `outliving`."""
+
+
+class External(Definite):
+    """A dotted name from outside the project."""
+
+    __slots__ = ("name",)
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def identity(self) -> str:
+        return self.name
+
+    def attribute(self, m: Machine, name: str) -> Value:
+        return m.library.resolve(m, f"{self.name}.{name}")
+
+    def call(self, m: Machine, call: Call) -> Value:
+        return m.library.call_external(m, self.name, call)
+
+    def truth(self, m: Machine) -> Guard:
+        return m.external_symbol(self.name).truth(m)
+
+    def has_attribute(self, m: Machine, name: str) -> Guard:
+        return m.external_symbol(self.name).has_attribute(m, name)
+
+    def compare(self, m: Machine, operator: str, other: Value) -> Guard | None:
+        if isinstance(other, External) and other.name == self.name:
+            return certainty(operator in ("is", "=="))
+        return m.external_symbol(self.name).compare(m, operator, other)

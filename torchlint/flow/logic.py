@@ -1,0 +1,145 @@
+"""Guards: conditions over yes-or-no atoms, as binary decision diagrams.
+
+A guard is an int, `-guard` is its negation, and equivalent guards are equal.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from enum import Enum, auto
+
+Guard = int
+ALWAYS: Guard = 1
+NEVER: Guard = -1
+
+
+class Atom(Enum):
+    HARDWARE = auto()  # the code is meant for machines of both kinds
+    USUAL = auto()  # true unless someone overrides a default, or an exception is raised
+    OPAQUE = auto()  # not understood, so it may be correlated with any other opaque atom
+
+
+class TooComplex(Exception):
+    """The conditions of one entry point outgrew their allowance."""
+
+
+class Logic:
+    def __init__(self) -> None:
+        self._kinds: list[Atom] = []
+        # Each node is (atom, guard if true, guard if false), with newer atoms nearer the root.
+        self._nodes: list[tuple[int, Guard, Guard]] = [(-1, 0, 0), (-1, 0, 0)]
+        self._unique: dict[tuple[int, Guard, Guard], Guard] = {}
+        self._conjunctions: dict[tuple[Guard, Guard], Guard] = {}
+        self._allowance: int | None = None
+
+    def allow(self, operations: int | None) -> None:
+        """Starts a new allowance, past which `both` raises TooComplex."""
+        self._conjunctions.clear()
+        self._allowance = operations
+
+    def atom(self, kind: Atom = Atom.OPAQUE) -> Guard:
+        self._kinds.append(kind)
+        return self._node(len(self._kinds) - 1, ALWAYS, NEVER)
+
+    @property
+    def atom_count(self) -> int:
+        return len(self._kinds)
+
+    def is_new(self, guard: Guard, earlier_atoms: int) -> bool:
+        """Whether the guard is undecided, and made only of atoms that came after the first `earlier_atoms`."""
+        return min(self._atoms(guard), default=-1) >= earlier_atoms
+
+    def both(self, a: Guard, b: Guard) -> Guard:
+        if a == ALWAYS or a == b:  # noqa: SIM109 (the hot path)
+            return b
+        if b == ALWAYS:
+            return a
+        if a == NEVER or b == NEVER or a == -b:
+            return NEVER
+        key = (a, b) if a < b else (b, a)
+        result = self._conjunctions.get(key)
+        if result is None:
+            if self._allowance is not None and len(self._conjunctions) > self._allowance:
+                raise TooComplex
+            atom = max(self._nodes[abs(a)][0], self._nodes[abs(b)][0])
+            (a_true, a_false), (b_true, b_false) = self._branches(a, atom), self._branches(b, atom)
+            result = self._conjunctions[key] = self._node(atom, self.both(a_true, b_true), self.both(a_false, b_false))
+        return result
+
+    def either(self, a: Guard, b: Guard) -> Guard:
+        return -self.both(-a, -b)
+
+    def all_of(self, *guards: Guard) -> Guard:
+        result = ALWAYS
+        for guard in guards:
+            result = self.both(result, guard)
+        return result
+
+    def any_of(self, *guards: Guard) -> Guard:
+        return -self.all_of(*(-guard for guard in guards))
+
+    def implies(self, a: Guard, b: Guard) -> bool:
+        return self.both(a, -b) == NEVER
+
+    def without(self, guard: Guard, *kinds: Atom) -> Guard:
+        """Where `guard` holds for some value of the atoms of these kinds."""
+        return self._eliminate(guard, lambda atom, yes, no: self.either(yes, no) if self._kinds[atom] in kinds else 0)
+
+    def forces(self, premise: Guard, fact: Guard, *free: Atom) -> bool:
+        """Whether, for some value of the `free` kinds of atom, `premise` can hold and then always brings `fact`."""
+        bound = [kind for kind in Atom if kind not in free]
+        return not self.implies(self.without(premise, *bound), self.without(self.both(premise, -fact), *bound))
+
+    def usual(self, guard: Guard) -> Guard:
+        """The `USUAL` atoms in `guard` that it allows to be true together, oldest first."""
+        chosen = ALWAYS
+        for atom in sorted(self._atoms(guard)):
+            if self._kinds[atom] is Atom.USUAL:
+                candidate = self.both(chosen, self._node(atom, ALWAYS, NEVER))
+                if self.both(candidate, guard) != NEVER:
+                    chosen = candidate
+        return chosen
+
+    def by_default(self, guard: Guard) -> Guard:
+        """What is left of `guard` when no default is overridden."""
+        return self._eliminate(guard, lambda atom, yes, _: yes if self._kinds[atom] is Atom.USUAL else 0)
+
+    def _eliminate(self, guard: Guard, merge: Callable[[int, Guard, Guard], Guard]) -> Guard:
+        """Rebuilds `guard` bottom up. `merge` returns what replaces a node, or 0 to keep its atom."""
+        done = {ALWAYS: ALWAYS, NEVER: NEVER}
+
+        def rebuild(node: Guard) -> Guard:
+            if node not in done:
+                atom = self._nodes[abs(node)][0]
+                yes, no = (rebuild(branch) for branch in self._branches(node, atom))
+                done[node] = merge(atom, yes, no) or self._node(atom, yes, no)
+            return done[node]
+
+        return rebuild(guard)
+
+    def _atoms(self, guard: Guard) -> set[int]:
+        seen, pending = {ALWAYS}, [abs(guard)]
+        while pending:
+            node = pending.pop()
+            if node not in seen:
+                seen.add(node)
+                pending += map(abs, self._nodes[node][1:])
+        return {self._nodes[node][0] for node in seen - {ALWAYS}}
+
+    def _branches(self, guard: Guard, atom: int) -> tuple[Guard, Guard]:
+        own, yes, no = self._nodes[abs(guard)]
+        if own != atom:
+            return guard, guard
+        return (yes, no) if guard > 0 else (-yes, -no)
+
+    def _node(self, atom: int, yes: Guard, no: Guard) -> Guard:
+        if yes == no:
+            return yes
+        if yes < 0:
+            return -self._node(atom, -yes, -no)
+        key = (atom, yes, no)
+        node = self._unique.get(key)
+        if node is None:
+            node = self._unique[key] = len(self._nodes)
+            self._nodes.append(key)
+        return node

@@ -1,0 +1,70 @@
+"""The arguments of an entry point: unknown, with their defaults and annotations as evidence."""
+
+from __future__ import annotations
+
+from torchlint.flow.classes import Instance
+from torchlint.flow.containers import Dict, Seq
+from torchlint.flow.functions import Function
+from torchlint.flow.library import External
+from torchlint.flow.logic import Atom
+from torchlint.flow.machine import Machine
+from torchlint.flow.values import UNKNOWN, Const, Symbol, Value
+from torchlint.source import tree
+
+
+def unknown_arguments(m: Machine, function: Function, instance: Instance | None) -> dict[str, Value]:
+    # A decorator such as click's may supply the arguments, and then the defaults never apply.
+    defaults = function.defaults(m) if function.keeps_signature(m) else {}
+    arguments: dict[str, Value] = {}
+    for parameter in function.syntax.parameters:
+        if parameter.kind == "*":
+            value: Value = Seq(m, "tuple", [UNKNOWN], exact=False)
+        elif parameter.kind == "**":
+            value = Dict(m, is_open=True)
+        elif instance and not arguments and function.kind(m) != "static":
+            value = instance.cls or UNKNOWN if function.kind(m) == "class" else instance
+        else:
+            symbol = Symbol()
+            value = m.library.annotated(m, symbol, _annotated_types(m, function, parameter.annotation))
+            if parameter.name in defaults:
+                value = overridable(m, defaults[parameter.name], symbol, value)
+        arguments[parameter.name] = value
+    return arguments
+
+
+def overridable(m: Machine, default: Value, symbol: Symbol, override: Value) -> Value:
+    """A setting: its default, or else `override`, which stands for `symbol`."""
+    if isinstance(default, Const):
+        if isinstance(default.value, bool):
+            override = Const(not default.value, default.site)
+        symbol.excluded += (default.value,)
+    return m.either(m.logic.atom(Atom.USUAL), default, override)
+
+
+def _annotated_types(m: Machine, function: Function, annotation: tree.Expr | None) -> list[str]:
+    match annotation:
+        case tree.Binary(left, "|", right):
+            return _annotated_types(m, function, left) + _annotated_types(m, function, right)
+        case tree.Subscript(tree.Name("Optional" | "Union") | tree.Attribute(_, "Optional" | "Union"), index):
+            members = index.items if isinstance(index, tree.Display) else [index]
+            return [name for member in members for name in _annotated_types(m, function, member)]
+        case None | tree.Constant(None):
+            return []
+        case tree.Name() | tree.Attribute() if _starts_outside_the_project(m, function, annotation):
+            with m.detached(function.scope):
+                value = m.evaluate(annotation)
+            return [value.name if isinstance(value, External) else "?"]
+    return ["?"]
+
+
+def _starts_outside_the_project(m: Machine, function: Function, node: tree.Expr) -> bool:
+    """Checked first, since reading a project file for the sake of an annotation would be wasted."""
+    from torchlint.flow.imports import Imported
+
+    while isinstance(node, tree.Attribute):
+        node = node.value
+    if not isinstance(node, tree.Name):
+        return False
+    owner = function.scope.owner_of(node.id)
+    bound = owner and owner.cells[node.id]
+    return bound is None or (isinstance(bound, Imported) and bound.name.partition(".")[0] in m.library.packages)

@@ -1,0 +1,90 @@
+"""Finds the project's file for an import, starting from the importing file and never the working directory."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from torchlint.flow.search_path import search_path_edits
+from torchlint.source import tree
+from torchlint.source.parsing import Source
+from torchlint.source.workspace import Workspace
+
+
+class Resolver:
+    """Serves one analysis of `target`. A location is a module's file, or a package's folder."""
+
+    def __init__(self, workspace: Workspace, target: Source, roots: Sequence[Path], installed: Iterable[str]) -> None:
+        self._workspace = workspace
+        self._target = target
+        self._roots = roots
+        self._installed = sys.stdlib_module_names | frozenset(installed)
+        self._folders: dict[Source, list[Path]] = {}
+
+    def source(self, location: Path) -> Source | None:
+        file = location if location.suffix == ".py" else location / "__init__.py"
+        return self._workspace.source(file)
+
+    def child(self, folder: Path, name: str, allow_namespace: bool = True) -> Path | None:
+        workspace = self._workspace
+        if workspace.is_file(folder / name / "__init__.py"):
+            return folder / name
+        if workspace.is_file(folder / f"{name}.py"):
+            return folder / f"{name}.py"
+        return folder / name if allow_namespace and workspace.is_folder(folder / name) else None
+
+    def locate(self, importer: Source, level: int, name: str) -> Path | None:
+        parts = name.split(".") if name else []
+        if level:
+            parents = importer.path.parents
+            return self._descend(parents[level - 1], parts) if level <= len(parents) else None
+        if parts[0] in self._installed:
+            # Only a script's own folder comes before the standard library and the installed packages.
+            folder = importer.path.parent
+            found = None if self._is_package(folder) else self.child(folder, parts[0], allow_namespace=False)
+            return self._descend(found, parts[1:]) if found and found != importer.path else None
+        for allow_namespace in (False, True):
+            for folder in self._search_folders(importer):
+                top = self.child(folder, parts[0], allow_namespace)
+                if top and top != importer.path and (found := self._descend(top, parts[1:])):
+                    return found
+        return None
+
+    def unresolved(self) -> list[str]:
+        """The target's imports that are neither in the project, nor in the standard library or a known package."""
+        wanted: list[tuple[int, str]] = []
+        for node in sorted(self._target.module.walk(), key=lambda node: node.start):
+            if isinstance(node, tree.Import):
+                wanted += [(0, alias.name) for alias in node.aliases]
+            elif isinstance(node, tree.ImportFrom):
+                wanted.append((node.level, node.module))
+        return [
+            "." * level + name
+            for level, name in dict.fromkeys(wanted)
+            if (level or name.partition(".")[0] not in self._installed) and not self.locate(self._target, level, name)
+        ]
+
+    def _descend(self, location: Path, parts: Sequence[str]) -> Path | None:
+        if not parts:
+            return location
+        child = self.child(location, parts[0])
+        return child and self._descend(child, parts[1:])
+
+    def _is_package(self, folder: Path) -> bool:
+        return self._workspace.is_file(folder / "__init__.py")
+
+    def _search_folders(self, importer: Source) -> list[Path]:
+        if importer not in self._folders:
+            # The analyzed file sets the search path for all that it imports.
+            folders = [*self._folders_of(importer), *self._folders_of(self._target)]
+            self._folders[importer] = list(dict.fromkeys(folders))
+        return self._folders[importer]
+
+    def _folders_of(self, source: Source) -> Iterator[Path]:
+        yield source.path.parent
+        yield next((folder for folder in source.path.parents if not self._is_package(folder)), source.path.parent)
+        yield from search_path_edits(source)
+        yield from self._roots
+        for folder in self._workspace.project_folders(source.path):
+            yield from (folder, folder / "src")

@@ -1,0 +1,75 @@
+"""Scopes, and the frames that run in them."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from torchlint.flow.events import Site
+from torchlint.flow.logic import NEVER, Guard
+from torchlint.flow.values import UNKNOWN, Obj, Value
+from torchlint.source import tree
+from torchlint.source.parsing import Source
+
+if TYPE_CHECKING:
+    from torchlint.flow.functions import Function
+    from torchlint.flow.machine import Machine
+
+
+class Deferred(Value):
+    """An import. Its file is read only if the name is used."""
+
+    __slots__ = ()
+
+    def load(self, m: Machine) -> Value:
+        raise NotImplementedError
+
+
+class Scope(Obj):
+    __slots__ = ("is_class", "parent", "redirected", "source", "stars")
+
+    def __init__(self, source: Source, parent: Scope | None, born: Guard, is_class: bool = False) -> None:
+        super().__init__(born)
+        self.source = source
+        self.parent = parent
+        self.is_class = is_class
+        self.stars: list[Deferred] = []
+        self.redirected: dict[str, Scope] = {}  # by `global` and `nonlocal`
+
+    def unset(self, key: Hashable) -> Value:
+        return UNKNOWN
+
+    @property
+    def module(self) -> Scope:
+        return self.parent.module if self.parent else self
+
+    @property
+    def closure(self) -> Scope:
+        """What a function that is defined here sees: a class's names are hidden from its methods."""
+        return self.parent.closure if self.is_class and self.parent else self
+
+    def owner_of(self, name: str) -> Scope | None:
+        scope: Scope | None = self.redirected.get(name, self)
+        while scope is not None and name not in scope.cells:
+            scope = scope.parent
+        return scope
+
+
+@dataclass(slots=True)
+class Loop:
+    broken: Guard = NEVER
+    continued: Guard = NEVER
+
+
+@dataclass(slots=True)
+class Frame:
+    scope: Scope
+    step_limit: int  # calls from this frame are followed until the machine has taken this many steps
+    function: Function | None = None
+    caller: Site | None = None
+    returns: list[tuple[Guard, Value]] = field(default_factory=list)
+    loops: list[Loop] = field(default_factory=list)
+
+    def site(self, node: tree.Node) -> Site:
+        return Site(self.scope.source, node)

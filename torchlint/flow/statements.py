@@ -1,0 +1,113 @@
+"""Executes the statements that bind names."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from torchlint.flow import control
+from torchlint.flow.classes import Class
+from torchlint.flow.containers import Seq, elements_of
+from torchlint.flow.expressions import define_function, operate
+from torchlint.flow.functions import Function
+from torchlint.flow.imports import Imported, is_code
+from torchlint.flow.scopes import Scope
+from torchlint.flow.targets import assign
+from torchlint.flow.values import ABSENT, UNKNOWN, Symbol
+from torchlint.source import tree
+
+if TYPE_CHECKING:
+    from torchlint.flow.machine import Machine
+
+
+def _expression(m: Machine, node: tree.ExprStmt) -> None:
+    m.evaluate(node.value)
+
+
+def _assign(m: Machine, node: tree.Assign) -> None:
+    if node.value is not None:
+        value = m.identified(m.evaluate(node.value))
+        for target in node.targets:
+            assign(m, target, value)
+
+
+def _augmented_assign(m: Machine, node: tree.AugAssign) -> None:
+    old, value = m.evaluate(node.target), m.evaluate(node.value)
+    if isinstance(old, Seq) and old.kind == "list" and node.operator == "+":
+        old.extend(m, elements_of(m, value))
+    else:
+        assign(m, node.target, operate(m, old, node.operator, value, m.site(node)))
+
+
+def _delete(m: Machine, node: tree.Delete) -> None:
+    for target in node.target.items if isinstance(node.target, tree.Display) else [node.target]:
+        assign(m, target, ABSENT if isinstance(target, tree.Subscript) else UNKNOWN)
+
+
+def _global(m: Machine, node: tree.Global) -> None:
+    scope = m.frame.scope
+    for name in node.names:
+        owner = scope.parent and scope.parent.owner_of(name) if node.is_nonlocal else scope.module
+        if owner:
+            scope.redirected[name] = owner
+
+
+def _import(m: Machine, node: tree.Import) -> None:
+    for alias in node.aliases:
+        m.bind(alias.bound, Imported(m.frame.scope.source, 0, alias.name if alias.asname else alias.bound))
+
+
+def _import_from(m: Machine, node: tree.ImportFrom) -> None:
+    source = m.frame.scope.source
+    if not node.aliases:
+        m.frame.scope.module.stars.append(Imported(source, node.level, node.module))
+    for alias in node.aliases:
+        m.bind(alias.bound, Imported(source, node.level, node.module, alias.name))
+
+
+def _function(m: Machine, node: tree.FunctionDef) -> None:
+    function = define_function(m, node)
+    is_accessor = any(
+        isinstance(each, tree.Attribute) and each.name in ("setter", "deleter") for each in node.decorators
+    )
+    m.bind(f"{node.name}.setter" if is_accessor else node.name, function)
+
+
+def _class(m: Machine, node: tree.ClassDef) -> None:
+    outer = m.frame.scope
+    cls = Class(node, outer, Scope(outer.source, outer.closure, m.path, is_class=True))
+    if outer.source is m.source:
+        cls.ancestry(m)
+        m.definitions.append(cls)
+    m.frame.scope = cls.scope
+    try:
+        m.execute(node.body)
+    finally:
+        m.frame.scope = outer
+    for member in cls.scope.cells.values():
+        if isinstance(member, Function) and member.scope is cls.scope:
+            member.owner = cls
+    m.bind(node.name, cls)
+
+
+def _unreadable(m: Machine, node: tree.Unreadable) -> None:
+    scope = m.frame.scope
+    for name, value in list(scope.cells.items()):
+        if not is_code(value) and name != "__name__":
+            m.overwrite(scope, name, Symbol())
+
+
+EXECUTORS: dict[type, Callable[[Machine, Any], None]] = {
+    tree.ExprStmt: _expression,
+    tree.Assign: _assign,
+    tree.AugAssign: _augmented_assign,
+    tree.Delete: _delete,
+    tree.Pass: lambda m, node: None,
+    tree.Global: _global,
+    tree.Import: _import,
+    tree.ImportFrom: _import_from,
+    tree.FunctionDef: _function,
+    tree.ClassDef: _class,
+    tree.Unreadable: _unreadable,
+    **control.EXECUTORS,
+}

@@ -1,0 +1,89 @@
+"""Assigns to targets, once or for each element of an iterable."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from torchlint.flow.containers import MAX_SAMPLES, Seq, elements_of
+from torchlint.flow.logic import NEVER
+from torchlint.flow.scopes import Loop
+from torchlint.flow.values import UNKNOWN, Const, Value
+from torchlint.source import tree
+
+if TYPE_CHECKING:
+    from torchlint.flow.machine import Machine
+
+_MAX_REPEATED_DEPTH = 2
+_MAX_UNROLLED_CONSTANTS = 4
+
+
+def assign(m: Machine, target: tree.Expr, value: Value) -> None:
+    if isinstance(target, tree.Name):
+        m.bind(target.id, value)
+    elif isinstance(target, tree.Display):
+        _unpack(m, target.items, value)
+    elif isinstance(target, tree.Attribute | tree.Subscript):
+        owners, value = m.evaluate(target.value), m.identified(value)
+        key = m.evaluate(target.index) if isinstance(target, tree.Subscript) else UNKNOWN
+        for guard, owner in m.alternatives(owners):
+            with m.assuming(guard):
+                if isinstance(target, tree.Attribute):
+                    owner.set_attribute(m, target.name, value)
+                else:
+                    owner.set_item(m, key, value)
+
+
+def _unpack(m: Machine, targets: list[tree.Expr], value: Value) -> None:
+    items, exact = elements_of(m, value)
+    items = list(items)
+    star = next((i for i, target in enumerate(targets) if isinstance(target, tree.Starred)), None)
+    if exact and star is not None and len(items) >= len(targets) - 1:
+        end = len(items) - (len(targets) - star - 1)
+        items[star:end] = [Seq(m, "list", items[star:end])]
+    if not exact or len(items) != len(targets):
+        m.escape(*items)
+        items = [UNKNOWN] * len(targets)
+    for target, item in zip(targets, items, strict=True):
+        assign(m, target.value if isinstance(target, tree.Starred) else target, item)
+
+
+def iterate(m: Machine, target: tree.Expr, iterable: Value, body: Callable[[], None], passes: int = 2) -> Loop:
+    """Unrolls a short literal sequence. Any other is taken to run, once for each of its sample elements."""
+    items, exact = elements_of(m, iterable)
+    only_constants = all(isinstance(item, Const) for item in items)
+    has_budget = m.steps < m.frame.step_limit
+    if len(items) > (1 if not has_budget else _MAX_UNROLLED_CONSTANTS if only_constants else MAX_SAMPLES):
+        m.escape(*items)
+        items, exact = [], False
+    if not exact and len(items) < 2:
+        items = (list(items) or [UNKNOWN]) * repetitions(m, passes)
+
+    def step(item: Value) -> Callable[[], None]:
+        def run() -> None:
+            assign(m, target, item)
+            body()
+
+        return run
+
+    return run_loop(m, [step(item) for item in items], exact)
+
+
+def repetitions(m: Machine, passes: int) -> int:
+    """A second pass shows what one iteration leaves for the next."""
+    return passes if m.loop_depth < _MAX_REPEATED_DEPTH and m.steps < m.frame.step_limit else 1
+
+
+def run_loop(m: Machine, iterations: list[Callable[[], None]], exact: bool) -> Loop:
+    """Leaves the path on which the loop ran out. The paths that broke out of it are in the result."""
+    loop = Loop()
+    m.frame.loops.append(loop)
+    m.loop_depth += not exact
+    for iteration in iterations:
+        if m.path == NEVER:
+            break
+        iteration()
+        m.path, loop.continued = m.logic.either(m.path, loop.continued), NEVER
+    m.loop_depth -= not exact
+    m.frame.loops.pop()
+    return loop

@@ -1,0 +1,1 @@
+"""What calls into torch, transformers, accelerate, peft and argparse do. All knowledge of PyTorch is here."""

@@ -1,0 +1,87 @@
+"""Reads the arguments of `.to()`, `.cuda()`, `.half()` and their kin, which modules and tensors share."""
+
+from __future__ import annotations
+
+from torchlint.flow.arguments import Call
+from torchlint.flow.events import Site
+from torchlint.flow.machine import Machine
+from torchlint.flow.values import ABSENT, NONE, Const, Obj, Symbol, Value, is_none, options
+from torchlint.library.devices import DTYPES, Device, DType, as_device, device_of
+from torchlint.library.events import Conversion
+from torchlint.library.places import CPU, Place, facts, placement_of
+from torchlint.library.world import State
+from torchlint.source import tree
+
+MOVES = frozenset(["to", "cuda", "cpu", "xpu"])
+CASTS = frozenset(["half", "float", "double", "bfloat16"])
+CAST_METHODS = {DTYPES[method]: method for method in CASTS}
+_BOTH = MOVES | CASTS
+
+
+def is_conversion(method: str) -> bool:
+    return method in _BOTH
+
+
+def read_conversion(m: Machine, method: str, call: Call) -> tuple[Value, Conversion]:
+    """The target, as `as_device` gives it, and the request as rules see it."""
+    device: Value = NONE
+    dtype = device_site = dtype_site = None
+    if method in CASTS:
+        dtype = DTYPES[method]
+    elif method == "cpu":
+        device = Device(CPU)
+    elif method != "to":
+        device_site, device = call.site_of(0, "device"), _indexed(m, method, call)
+    else:
+        first = call.argument(0)
+        if _is_dtype(first):
+            dtype, dtype_site = _dtype_name(m, first), call.site_of(0)
+        else:
+            device_site, device = call.site_of(0, "device"), _target(m, call)
+            second = call.argument(1 if len(call.positional) > 1 else None, "dtype")
+            if second is not ABSENT and not call.unseen_keywords and not isinstance(m.narrow(second), Const):
+                dtype, dtype_site = _dtype_name(m, second), call.site_of(1, "dtype")
+    targets = [(guard, each.place) for guard, each in facts(m, device, Device)]
+    return device, Conversion(method, targets, dtype, _argument(call, device_site), _argument(call, dtype_site))
+
+
+def _indexed(m: Machine, kind: str, call: Call) -> Value:
+    device = as_device(m, call.argument(0, "device"), f".{kind}", call)
+    return m.replace(
+        device, lambda each: each if isinstance(each, Device) and each.place.kind == kind else Device(Place(kind))
+    )
+
+
+def _target(m: Machine, call: Call) -> Value:
+    value = m.narrow(call.argument(0, "device"))
+    if any(isinstance(each, Obj) and State.PLACEMENT in each.cells for each in options(value)):
+        return as_device(m, device_of(m, placement_of(m, value)), ".to", call)  # `.to(other_tensor)`
+    names_a_device = any(isinstance(each, Device | Const) and not is_none(each) for each in options(value))
+    is_certain = names_a_device or "device" in call.keywords or "dtype" in call.keywords or len(call.positional) > 1
+    return as_device(m, value, ".to", call, is_certain)
+
+
+def _is_dtype(value: Value) -> bool:
+    return any(
+        isinstance(each, DType) or (isinstance(each, Symbol) and each.hints.get("type") == "torch.dtype")
+        for each in options(value)
+    )
+
+
+def _dtype_name(m: Machine, value: Value) -> str:
+    value = m.narrow(value)
+    return value.name if isinstance(value, DType) else "?"
+
+
+def _argument(call: Call, site: Site | None) -> tree.Argument | None:
+    return next((each for each in call.written if site and each.value is site.node), None)
+
+
+def is_first_gpu_literal(call: tree.Node, conversion: Conversion) -> bool:
+    """Whether the target is written out as the first GPU, where a model that fits one device already is."""
+    if conversion.device_argument is None:
+        return conversion.method == "cuda" and isinstance(call, tree.Call) and not call.arguments
+    match conversion.device_argument.value:
+        case tree.Constant(name) | tree.Call(tree.Attribute(_, "device"), [tree.Argument(tree.Constant(name))]):
+            return name in ("cuda", "cuda:0", 0)
+    return False

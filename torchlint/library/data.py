@@ -1,0 +1,115 @@
+"""Datasets and loaders, as far as they decide where a batch is."""
+
+from __future__ import annotations
+
+from torchlint.flow.arguments import Call
+from torchlint.flow.classes import Instance
+from torchlint.flow.containers import Dict, Seq, elements_of
+from torchlint.flow.events import Note, Site
+from torchlint.flow.machine import Machine
+from torchlint.flow.values import ABSENT, UNKNOWN, Elements, Symbol, Value, is_none
+from torchlint.library.places import CPU, Placement
+from torchlint.library.tensors import Tensor
+from torchlint.library.world import models
+
+_IMAGE_DATASETS = ("MNIST", "FashionMNIST", "KMNIST", "CIFAR10", "CIFAR100", "SVHN", "STL10", "ImageFolder", "ImageNet")
+
+
+class _Dataset(Symbol):
+    __slots__ = ("sample",)
+
+    def __init__(self, sample: Value) -> None:
+        super().__init__()
+        self.sample = sample
+        self.excluded = (None,)
+
+
+class _Loader(Symbol):
+    __slots__ = ("dataset", "site")
+
+    def __init__(self, dataset: Value, site: Site) -> None:
+        super().__init__()
+        self.dataset = dataset
+        self.site = site
+        self.excluded = (None,)
+
+    def elements(self, m: Machine) -> Elements:
+        return Elements([m.each(self.dataset, lambda dataset: _collate(m, _sample(m, dataset, self.site), 2))], False)
+
+
+def _sample(m: Machine, dataset: Value, site: Site) -> Value:
+    if isinstance(dataset, Instance) and dataset.cls and dataset.cls.find(m, "__getitem__"):
+        return dataset.item(m, UNKNOWN, site)
+    return dataset.sample if isinstance(dataset, _Dataset) else UNKNOWN
+
+
+def _collate(m: Machine, sample: Value, depth: int) -> Value:
+    def stack(value: Value) -> Value:
+        if isinstance(value, Tensor):
+            return Tensor(m, value.placement, 1)
+        if depth and isinstance(value, Seq) and value.elements(m).exact:
+            return Seq(m, "list", [_collate(m, item, depth - 1) for item in value.elements(m).items])
+        if depth and isinstance(value, Dict):
+            entries = {key: _collate(m, item, depth - 1) for key, item in value.entries.items() if isinstance(key, str)}
+            return Dict(m, entries, is_open=True)
+        return UNKNOWN
+
+    return m.replace(sample, stack)
+
+
+@models("torch.utils.data.DataLoader")
+def _loader(m: Machine, call: Call) -> Value:
+    collate = m.narrow(call.keywords.get("collate_fn", ABSENT))
+    is_default = (collate is ABSENT or is_none(collate)) and len(call.positional) < 7
+    return _Loader(call.argument(0, "dataset") if is_default else UNKNOWN, call.site)
+
+
+@models("torch.utils.data.TensorDataset")
+def _tensor_dataset(m: Machine, call: Call) -> Value:
+    return _Dataset(Seq(m, "tuple", call.positional, exact=not call.unseen_positional))
+
+
+@models(*(f"torchvision.datasets.{name}" for name in _IMAGE_DATASETS))
+def _image_dataset(m: Machine, call: Call) -> Value:
+    transforms = [value for name, value in call.keywords.items() if name.endswith("transform")]
+    if not transforms or not all(isinstance(each, _Transform) for each in transforms):
+        return _Dataset(UNKNOWN)  # a transform of the project's own could move the image
+    on_cpu = Placement(CPU, (Note(call.site, "this dataset's batches are on the CPU"),))
+    return _Dataset(Seq(m, "tuple", [Tensor(m, on_cpu), Tensor(m, on_cpu)]))
+
+
+class _Transform(Symbol):
+    """One that is made only of torchvision's own."""
+
+    __slots__ = ()
+
+
+def transform(m: Machine, name: str, call: Call) -> Value:
+    steps = elements_of(m, call.argument(0, "transforms")).items if name.endswith(".Compose") else ()
+    return _Transform() if not name.endswith(".Lambda") and all(isinstance(s, _Transform) for s in steps) else UNKNOWN
+
+
+@models("torch.utils.data.Subset")
+def _subset(m: Machine, call: Call) -> Value:
+    return call.argument(0, "dataset", default=UNKNOWN)
+
+
+class _Progress(Symbol):
+    __slots__ = ("iterable",)
+
+    def __init__(self, iterable: Value) -> None:
+        super().__init__()
+        self.iterable = iterable
+
+    def elements(self, m: Machine) -> Elements:
+        return elements_of(m, self.iterable)
+
+    def call_method(self, m: Machine, name: str, call: Call) -> Value:
+        return UNKNOWN
+
+
+@models("tqdm.tqdm")
+def _progress(m: Machine, call: Call) -> Value:
+    progress = _Progress(call.argument(0, "iterable", default=UNKNOWN))
+    progress.hints["made by"] = "tqdm.tqdm"
+    return progress

@@ -1,0 +1,127 @@
+"""What rules subscribe to. Each fact comes with the guard under which it holds."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from torchlint.flow.events import Event, Site, Trace
+from torchlint.flow.logic import Guard
+from torchlint.flow.values import Const, Symbol
+from torchlint.library.places import Dispatch, Place, Placement, Quantization
+from torchlint.source import tree
+
+
+@dataclass(frozen=True)
+class NoneUsedAsDevice(Event):
+    guard: Guard
+    none: Const
+    expression: Site | None  # the one that is None
+    api: str
+    text: str | None  # the device string that None was put into
+
+
+class Operand(NamedTuple):
+    site: Site | None
+    guard: Guard
+    placement: Placement
+    is_model: bool
+
+
+@dataclass(frozen=True)
+class DevicesMet(Event):
+    """An operation got one operand on the CPU and one elsewhere, and needs them together."""
+
+    on_cpu: Operand
+    elsewhere: Operand
+    inner: Site | None  # the operation, when the event is at the call of a model that contains it
+    is_generation: bool
+    is_pretrained: bool
+
+
+class Conversion(NamedTuple):
+    """The arguments of `.to()`, or what `.cuda()` or `.half()` stands for."""
+
+    method: str
+    targets: Sequence[tuple[Guard, Place]]
+    dtype: str | None  # a name in torch, or "?"
+    device_argument: tree.Argument | None
+    dtype_argument: tree.Argument | None
+
+
+class Mapped(NamedTuple):
+    guard: Guard
+    dispatch: Dispatch
+    relation: Literal["itself", "wrapper", "parent"]
+    link: Trace  # how the receiver came to hold the mapped model
+
+
+class FirstPlacement(NamedTuple):
+    guard: Guard
+    optimizer: Site
+
+
+@dataclass(frozen=True)
+class ModelConverted(Event):
+    """A module was moved or cast."""
+
+    conversion: Conversion
+    mapped: Sequence[Mapped]
+    map_was_checked: bool
+    quantized: Sequence[tuple[Guard, Quantization]]
+    empty: Sequence[tuple[Guard, Placement]]
+    first_placements: Sequence[FirstPlacement]
+
+
+@dataclass(frozen=True)
+class EmptyModelRun(Event):
+    guard: Guard
+    placement: Placement
+    input_guard: Guard
+
+
+@dataclass(frozen=True)
+class StateRestored(Event):
+    """`load_state_dict` was called on something other than a method of the project."""
+
+    assigns: Guard
+    has_optimizer: bool = False
+    receiver: Symbol | None = None  # where it isn't known to be a module or an optimizer
+    empty: Sequence[tuple[Guard, Placement]] = ()
+    mapped: Sequence[Mapped] = ()
+
+
+@dataclass(frozen=True)
+class CheckpointLoaded(Event):
+    unmapped: Guard
+    has_gpu: Guard
+    literal_none: Site | None  # `map_location=None`
+
+
+@dataclass(frozen=True)
+class StateLeftBehind(Event):
+    """An optimizer may step while its state and its parameters are apart. The scene is that of the move."""
+
+    state_guard: Guard
+    apart_guard: Guard
+    state: Trace
+    optimizer: Site
+    state_place: Place
+    model_place: Place
+    step: Trace
+    made_by_step: bool
+
+
+@dataclass(frozen=True)
+class TrainingPrepared(Event):
+    """A model was handed to a Trainer or to `Accelerator.prepare`."""
+
+    mapped: Sequence[Mapped]
+    quantized: Sequence[tuple[Guard, Quantization]]
+
+
+@dataclass(frozen=True)
+class OptionDeclared(Event):
+    flags: Sequence[str]
+    may_stay_none: bool

@@ -1,0 +1,114 @@
+"""What moving or casting a module does to its members."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from torchlint.flow.arguments import Call
+from torchlint.flow.logic import Guard
+from torchlint.flow.machine import Machine
+from torchlint.flow.values import NONE, UNKNOWN, Value, certainty
+from torchlint.library.conversions import read_conversion
+from torchlint.library.devices import as_device, placed
+from torchlint.library.events import Conversion, FirstPlacement, Mapped, ModelConverted
+from torchlint.library.modules import Member, Module
+from torchlint.library.optimizers import Optimizer
+from torchlint.library.places import Dispatch, Moved, Placement, Quantization, facts, off_the_cpu
+from torchlint.library.world import State
+
+
+def convert(m: Machine, module: Module, method: str, call: Call) -> None:
+    device, conversion = read_conversion(m, method, call)
+    members, scene = module.members(m), m.scene(call.site)
+    m.emit(
+        ModelConverted(
+            scene,
+            conversion,
+            mapped_members(m, members),
+            any(_map_was_checked(m, member) for member in members),
+            facts(m, module.cell(State.QUANTIZATION), Quantization),
+            empty_members(m, members),
+            _first_placements(m, members, conversion),
+        )
+    )
+    if device is NONE:
+        return
+    target = placed(m, device, call.site, "the model moves to {}", NONE)
+    target = m.replace(
+        target, lambda each: Moved(each.place, each.trace, True, scene) if isinstance(each, Placement) else each
+    )
+    is_custom = module.cls is not None and module.cls.find(m, "_apply") is not None
+    if is_custom:  # it moves more than what is registered
+        for name, value in list(module.cells.items()):
+            if isinstance(name, str) and not isinstance(value, Module):
+                m.write(module, name, UNKNOWN)
+    for guard, member, _ in members:
+        old = member.cells[State.PLACEMENT]
+        with m.assuming(guard):
+            m.write(member, State.PLACEMENT, m.replace(old, lambda before: _after_move(m, before, target)))
+
+
+def _after_move(m: Machine, before: Value, target: Value) -> Value:
+    if isinstance(before, Placement) and before.place.kind in ("meta", "dispatched"):
+        return UNKNOWN  # the move is the fault; what follows from it isn't reported again
+    return m.replace(target, lambda each: before if each is NONE else each)
+
+
+def materialize(m: Machine, module: Module, call: Call) -> None:
+    target = placed(
+        m, as_device(m, call.argument(None, "device"), ".to_empty", call), call.site, "given storage on {}", UNKNOWN
+    )
+    for guard, member, _ in module.members(m):
+        with m.assuming(guard):
+            m.write(member, State.PLACEMENT, target)
+
+
+def mapped_members(m: Machine, members: Sequence[Member]) -> list[Mapped]:
+    return [
+        Mapped(
+            m.logic.both(guard, mapped_guard),
+            dispatch,
+            "itself" if not through else "wrapper" if all(each.wrapped for each in through) else "parent",
+            tuple(note for each in reversed(through) for note in each.link()),
+        )
+        for guard, member, through in members
+        for mapped_guard, dispatch in facts(m, member.cell(State.DISPATCH), Dispatch)
+    ]
+
+
+def empty_members(m: Machine, members: Sequence[Member]) -> list[tuple[Guard, Placement]]:
+    return [
+        (m.logic.both(guard, placed_guard), placement)
+        for guard, member, _ in members
+        if not isinstance(member, Module) or member.has_weights
+        for placed_guard, placement in facts(m, member.cells[State.PLACEMENT], Placement)
+        if placement.place.kind == "meta"
+    ]
+
+
+@dataclass(slots=True, eq=False)
+class Inspection(Value):
+    """The code looked at a model's `hf_device_map`, on this path."""
+
+    path: Guard
+
+
+def _map_was_checked(m: Machine, member: Member) -> bool:
+    inspections = facts(m, member.value.cell(State.MAP_INSPECTED), Inspection)
+    return any(not m.logic.implies(m.logic.both(each.path, m.alive), m.path) for _, each in inspections)
+
+
+def _first_placements(m: Machine, members: Sequence[Member], conversion: Conversion) -> list[FirstPlacement]:
+    found: dict[FirstPlacement, None] = {}
+    for guard, member, _ in members:
+        for optimizer_guard, optimizer in facts(m, member.cell(State.OPTIMIZER), Optimizer):
+            unplaced = m.when(member.cells[State.PLACEMENT], _was_never_placed)
+            leaves = m.logic.any_of(*(m.logic.both(when, off_the_cpu(m, place)) for when, place in conversion.targets))
+            everything = m.logic.all_of(guard, optimizer_guard, unplaced, leaves, -optimizer.has_stepped(m))
+            found[FirstPlacement(everything, optimizer.site)] = None
+    return list(found)
+
+
+def _was_never_placed(value: Value) -> Guard:
+    return certainty(isinstance(value, Placement) and not value.chosen and value.place.kind in ("cpu", "unseen"))

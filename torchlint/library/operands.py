@@ -1,0 +1,134 @@
+"""Where operands must share a device, notices a CPU operand that meets one from elsewhere."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from torchlint.flow.arguments import Call
+from torchlint.flow.containers import Dict
+from torchlint.flow.events import Scene, Site
+from torchlint.flow.logic import NEVER, Guard
+from torchlint.flow.machine import Machine
+from torchlint.flow.values import UNKNOWN, Value, options
+from torchlint.library.events import DevicesMet, EmptyModelRun, Operand
+from torchlint.library.places import Placement, facts, off_the_cpu, placement_of
+from torchlint.library.world import world
+from torchlint.source import tree
+
+
+class Input(NamedTuple):
+    placement: Value
+    site: Site | None
+    may_stay_on_cpu: bool = False  # it may be 0-dim, or it is an index
+    is_model: bool = False
+
+
+@dataclass(frozen=True)
+class _ModelCall:
+    scene: Scene
+    arguments: Sequence[Input]
+
+
+def argument(m: Machine, call: Call, position: int | None, name: str | None = None) -> Input:
+    site = call.site_of(position, name)
+    if site is None and name and (mapping := call.spread_from.get(name)) and is_movable_mapping(m, mapping[0]):
+        site = mapping[1]
+    return Input(placement_of(m, call.argument(position, name)), site)
+
+
+def is_movable_mapping(m: Machine, mapping: Value) -> bool:
+    """A plain dict has no `.to()`; a tokenizer's output has."""
+    return all(isinstance(each, Dict) and type(each) is not Dict for _, each in m.alternatives(mapping))
+
+
+def receiver_site(call: Call) -> Site | None:
+    match call.site.node:
+        case tree.Call(tree.Attribute(value)):
+            return call.site.at(value)
+    return None
+
+
+@contextmanager
+def running_model(m: Machine, call: Call) -> Iterator[None]:
+    """While a model's own code runs, an input that doesn't match its layers is the fault of this call."""
+    inputs = [argument(m, call, i) for i in range(len(call.positional))]
+    inputs += [argument(m, call, None, name) for name in call.keywords]
+    calls = world(m).model_calls
+    calls.append(_ModelCall(m.scene(call.site), inputs))
+    try:
+        yield
+    finally:
+        calls.pop()
+
+
+def meet(m: Machine, inputs: Sequence[Input], site: Site, generates: bool = False, pretrained: bool = False) -> Value:
+    """Emits an event for each mismatch, and returns where the result is."""
+    known = [(each, guard, placement) for each in inputs for guard, placement in facts(m, each.placement, Placement)]
+    on_cpu = [entry for entry in known if entry[2].place.kind == "cpu" and not entry[0].may_stay_on_cpu]
+    for cpu, cpu_guard, cpu_placement in on_cpu:
+        for other, guard, placement in known:
+            if other is cpu:
+                continue
+            if placement.place.kind == "meta" and other.is_model:
+                m.emit(EmptyModelRun(_scene_of(m, cpu_placement, site)[0], guard, placement, cpu_guard))
+                continue
+            elsewhere = m.logic.both(guard, _away(m, placement))
+            if m.logic.all_of(m.path, cpu_guard, elsewhere) != NEVER:
+                first = Operand(cpu.site, cpu_guard, cpu_placement, cpu.is_model)
+                second = Operand(other.site, elsewhere, placement, other.is_model)
+                m.emit(_blame(m, DevicesMet(m.scene(site), first, second, None, generates, pretrained)))
+    return _result(m, inputs)
+
+
+def _away(m: Machine, placement: Placement) -> Guard:
+    return world(m).has(m, "cuda") if placement.place.kind == "dispatched" else off_the_cpu(m, placement.place)
+
+
+def _result(m: Machine, inputs: Sequence[Input]) -> Value:
+    """An operation that doesn't fail gives its result on the accelerator, if any operand is there."""
+
+    def merge(first: Value, second: Value) -> Value:
+        kinds = [each.place.kind if isinstance(each, Placement) else "unseen" for each in (first, second)]
+        if kinds[0] == kinds[1] == "cpu":
+            return first
+        away = (each for each, kind in zip((first, second), kinds, strict=True) if kind not in _NOT_AN_ACCELERATOR)
+        return next(away, UNKNOWN)
+
+    result = inputs[0].placement
+    for each in inputs[1:]:
+        result = m.choose(
+            (m.logic.both(one, other), merge(first, second))
+            for one, first in m.alternatives(result)
+            for other, second in m.alternatives(each.placement)
+        )
+    return m.narrow(result)
+
+
+_NOT_AN_ACCELERATOR = ("cpu", "meta", "unseen", "dispatched")
+
+
+def _scene_of(m: Machine, placement: Placement, site: Site) -> tuple[Scene, Input | None]:
+    """The outermost model call that was given data with this placement, else the operation itself."""
+    scene = m.scene(site)
+    for call in world(m).model_calls:
+        assert isinstance(call, _ModelCall)
+        for given in call.arguments:
+            if placement in options(given.placement):
+                return replace(scene, site=call.scene.site, callers=call.scene.callers), given
+    return scene, None
+
+
+def _blame(m: Machine, event: DevicesMet) -> DevicesMet:
+    if event.on_cpu.is_model == event.elsewhere.is_model:
+        return event
+    data, model = (event.elsewhere, event.on_cpu) if event.on_cpu.is_model else (event.on_cpu, event.elsewhere)
+    scene, given = _scene_of(m, data.placement, event.scene.site)
+    if given is None or not isinstance(scene.site.node, tree.Call):
+        return event
+    data, model = data._replace(site=given.site), model._replace(site=scene.site.at(scene.site.node.func))
+    on_cpu, elsewhere = (model, data) if event.on_cpu.is_model else (data, model)
+    inner = event.scene.site if event.scene.site != scene.site else None
+    return replace(event, scene=scene, on_cpu=on_cpu, elsewhere=elsewhere, inner=inner)

@@ -1,0 +1,130 @@
+"""Where data is, and the facts that a model carries about how it was loaded."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+from torchlint.flow.events import Note, Scene, Site, Trace
+from torchlint.flow.logic import NEVER, Guard
+from torchlint.flow.machine import Machine
+from torchlint.flow.values import ABSENT, UNKNOWN, Const, Obj, Symbol, Value
+from torchlint.library.world import State, world
+
+ACCELERATORS = ("cuda", "mps", "xpu")
+V = TypeVar("V", bound=Value)
+
+
+class Place(NamedTuple):
+    """`kind` is a device type, or one of:
+
+    - "symbolic": whatever `symbol` names
+    - "dispatched": spread by a device map
+    - "unseen": wherever a model was when the analysis first met it
+    """
+
+    kind: str
+    gpu: int | None = None
+    symbol: Symbol | None = None
+
+    @property
+    def is_assumed(self) -> bool:
+        return self.kind not in ("cpu", "meta", *ACCELERATORS)
+
+    @property
+    def is_device(self) -> bool:
+        """The argument of `.to(x)` may be a dtype, unless some use of `x`, even a later one, shows that it isn't."""
+        hints = self.symbol.hints if self.symbol else {"is device": True}
+        return "is device" in hints or hints.get("type") in ("builtins.str", "builtins.int", "torch.device")
+
+    def __str__(self) -> str:
+        if self.kind == "cuda":
+            return "the GPU" if self.gpu is None else f"GPU {self.gpu}"
+        return {"cpu": "the CPU", "meta": "the meta device"}.get(self.kind) or (
+            "another device" if self.is_assumed else self.kind.upper()
+        )
+
+
+CPU, META, DISPATCHED, UNSEEN = Place("cpu"), Place("meta"), Place("dispatched"), Place("unseen")
+
+
+@dataclass(slots=True, eq=False)
+class Placement(Value):
+    """A place, with how the data got there. `chosen` is false for what has stayed where it was made."""
+
+    place: Place
+    trace: Trace
+    chosen: bool = False
+
+    def identity(self) -> Hashable:
+        return self.place, self.chosen, self.trace[-1:]
+
+
+@dataclass(slots=True, eq=False)
+class Moved(Placement):
+    """The placement of a module's member after a move."""
+
+    scene: Scene | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Dispatch(Value):
+    """A `device_map`."""
+
+    trace: Trace
+    description: str
+    may_spread: bool = False
+    may_offload: bool = False
+    lacks_index: bool = False
+    written: Site | None = None  # the argument, where it is a literal
+
+
+@dataclass(slots=True, eq=False)
+class Quantization(Value):
+    trace: Trace
+    bits: int | None  # of bitsandbytes; None for GPTQ
+
+
+def facts(m: Machine, value: Value, kind: type[V]) -> list[tuple[Guard, V]]:
+    """The alternatives of one kind that are possible on the current path."""
+    return [(guard, option) for guard, option in m.alternatives(value) if isinstance(option, kind)]
+
+
+def placement_of(m: Machine, value: Value) -> Value:
+    return m.narrow(
+        m.replace(value, lambda each: each.cells.get(State.PLACEMENT, UNKNOWN) if isinstance(each, Obj) else UNKNOWN)
+    )
+
+
+def off_the_cpu(m: Machine, place: Place) -> Guard:
+    """When this place is an accelerator."""
+    if place.kind in ACCELERATORS:
+        return world(m).has(m, place.kind)
+    if place.symbol is None:
+        return NEVER
+    kind = place.symbol.cell("type")
+    is_cpu = [each.compare(m, "==", Const("cpu")) or NEVER for each in (place.symbol, kind)]
+    return m.logic.all_of(
+        world(m).has(m, "cuda"), *(-guard for guard in is_cpu), kind.compare(m, "==", Const("cuda")) or 1
+    )
+
+
+def apart(m: Machine, first: Place, second: Place) -> Guard:
+    """When two places are known to be different devices."""
+    if "cpu" in (first.kind, second.kind):
+        return off_the_cpu(m, second if first.kind == "cpu" else first)
+    if first.kind == second.kind == "cuda" and None not in (first.gpu, second.gpu) and first.gpu != second.gpu:
+        return world(m).has(m, "cuda")
+    return NEVER
+
+
+def default_placement(m: Machine, site: Site, message: str) -> Value:
+    """Where something that is made without a device ends up."""
+    on_cpu = Placement(CPU, (Note(site, message),))
+    return m.replace(world(m).cell(State.DEFAULT_DEVICE), lambda each: on_cpu if each is ABSENT else each)
+
+
+def parameter_placement(m: Machine, placement: Value) -> Value:
+    """Under `init_empty_weights`, a parameter goes to the meta device wherever it was meant to be."""
+    return m.replace(world(m).cell(State.EMPTY_WEIGHTS), lambda each: placement if each is ABSENT else each)

@@ -1,0 +1,74 @@
+"""Tokenizers, whose tensors are always made on the CPU."""
+
+from __future__ import annotations
+
+from torchlint.flow.arguments import Call
+from torchlint.flow.containers import Dict
+from torchlint.flow.logic import Guard
+from torchlint.flow.machine import Machine
+from torchlint.flow.values import UNKNOWN, Const, Symbol, Value
+from torchlint.library.places import default_placement
+from torchlint.library.tensors import Tensor
+
+_RETURN_AN_ENCODING = ("__call__", "encode_plus", "batch_encode_plus", "pad")
+
+
+class Encoding(Dict):
+    """A `BatchEncoding`. Unlike a tensor, it is moved in place."""
+
+    __slots__ = ()
+
+    def attribute(self, m: Machine, name: str) -> Value:
+        if name == "data":
+            return self
+        return self.item(m, Const(name), m.site(m.frame.scope.source.module))
+
+    def set_attribute(self, m: Machine, name: str, value: Value) -> None:
+        self.set_item(m, Const(name) if name != "data" else UNKNOWN, value)
+
+    def is_instance(self, m: Machine, name: str) -> Guard:
+        return m.logic.atom()
+
+    def forget(self, m: Machine) -> None:
+        for key in self.entries:
+            m.write(self, key, Symbol())
+
+    def call_method(self, m: Machine, name: str, call: Call) -> Value:
+        if name != "to":
+            return super().call_method(m, name, call)
+        for key, value in self.entries.items():
+            m.write(
+                self,
+                key,
+                m.each(value, lambda each: each.call_method(m, "to", call) if isinstance(each, Tensor) else each),
+            )
+        return self
+
+
+class Tokenizer(Symbol):
+    """`key` is the first tensor that it gives."""
+
+    __slots__ = ("key",)
+
+    def __init__(self, key: str) -> None:
+        super().__init__()
+        self.key = key
+        self.excluded = (None,)
+
+    def call(self, m: Machine, call: Call) -> Value:
+        return self.call_method(m, "__call__", call)
+
+    def call_method(self, m: Machine, name: str, call: Call) -> Value:
+        if m.constant(call.argument(None, "return_tensors")) != "pt" or "device" in call.keywords:
+            return UNKNOWN
+        tensor = Tensor(m, default_placement(m, call.site, "these tensors are made on the CPU"), 1)
+        returns_dict = m.constant(call.keywords.get("return_dict", UNKNOWN)) is True
+        if name in _RETURN_AN_ENCODING or (name == "apply_chat_template" and returns_dict):
+            return Encoding(m, {self.key: tensor}, is_open=True)
+        return tensor if name == "encode" else UNKNOWN
+
+
+def preprocessor(class_name: str) -> Value:
+    if "Tokenizer" in class_name:
+        return Tokenizer("input_ids")
+    return Tokenizer("pixel_values") if "ImageProcessor" in class_name else UNKNOWN

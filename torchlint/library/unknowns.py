@@ -1,0 +1,148 @@
+"""What a distinctive method shows about a value that is otherwise unknown."""
+
+from __future__ import annotations
+
+from torchlint.flow.arguments import Call
+from torchlint.flow.events import Site
+from torchlint.flow.logic import ALWAYS
+from torchlint.flow.machine import Machine
+from torchlint.flow.values import NONE, UNKNOWN, Const, Symbol, Value, options
+from torchlint.library import tables
+from torchlint.library.conversions import CASTS, MOVES, read_conversion
+from torchlint.library.devices import DType, device_of, placed
+from torchlint.library.events import StateRestored
+from torchlint.library.modules import Module, owner_of
+from torchlint.library.moves import convert, empty_members, mapped_members
+from torchlint.library.places import UNSEEN, Placement
+from torchlint.library.pretrained import STRATEGIES, from_pretrained
+from torchlint.library.settings import declare_option
+from torchlint.library.tensors import Tensor
+from torchlint.library.weights import assigns
+from torchlint.library.world import State
+
+_SETTINGS_OF_A_LAYER = ("requires_grad", "grad", "training")
+
+
+class Converted(Symbol):
+    """What `.to()` gave on an unknown value: that same module, or a tensor with this placement."""
+
+    __slots__ = ()
+
+    def _as_tensor(self, m: Machine) -> Tensor:
+        return Tensor(m, self.cells[State.PLACEMENT])
+
+    def attribute(self, m: Machine, name: str) -> Value:
+        return self._as_tensor(m).attribute(m, name) if name == "is_cuda" else super().attribute(m, name)
+
+    def item(self, m: Machine, key: Value, site: Site) -> Value:
+        is_named = isinstance(key, Const) and isinstance(key.value, str)
+        return super().item(m, key, site) if is_named else self._as_tensor(m).item(m, key, site)
+
+    def operate(self, m: Machine, operator: str, other: Value, site: Site, reflected: bool) -> Value | None:
+        return self._as_tensor(m).operate(m, operator, other, site, reflected)
+
+    def call_method(self, m: Machine, name: str, call: Call) -> Value:
+        is_shared = name in MOVES or name in CASTS or name in tables.RETURNS_THE_MODULE
+        result = UNKNOWN if is_shared else self._as_tensor(m).call_method(m, name, call)
+        return super().call_method(m, name, call) if result is UNKNOWN else result
+
+
+def as_module(m: Machine, symbol: Symbol, site: Site) -> Module:
+    """What the symbol is, if it is a module."""
+    module = symbol.cells.get(State.AS_MODULE)
+    if not isinstance(module, Module):
+        module = symbol.cells[State.AS_MODULE] = Module(m, None, site, Placement(UNSEEN, ()))
+        module.born = ALWAYS
+    return module
+
+
+def attribute(m: Machine, symbol: Symbol, name: str) -> Value:
+    if name == "dtype":
+        return DType()
+    if name == "device" and symbol.hints.get("is parameter") and (owner := owner_of(symbol)):
+        return device_of(m, m.narrow(owner.holders(m)[0].value.cells[State.PLACEMENT]), owner)
+    value = symbol.cell(name)
+    if name == "device" and isinstance(value, Symbol):
+        value.hints["is device"] = True
+    return value
+
+
+def method(m: Machine, symbol: Symbol, name: str, call: Call) -> Value | None:
+    if name == "add_argument":
+        declare_option(m, call)
+        return UNKNOWN
+    if name == "from_pretrained":
+        return mapped_by_strategy(m, call)
+    if name == "load_state_dict":
+        return _restore(m, symbol, call)
+    if owner := owner_of(symbol):
+        return _method_of_a_part(m, owner, name, call)
+    if name in MOVES or name in CASTS:
+        return _converted(m, symbol, name, call)
+    if name in ("parameters", "named_parameters"):
+        symbol.hints["is module"] = True
+        return as_module(m, symbol, call.site).iterator(m, name)
+    if name in ("train", "eval") and len(call.values()) <= 1:
+        symbol.hints["is module"] = True
+        return symbol
+    if name in ("__call__", "state_dict", "zero_grad") and State.AS_MODULE in symbol.cells:
+        m.escape(*call.values())
+        return UNKNOWN
+    return None
+
+
+def mapped_by_strategy(m: Machine, call: Call) -> Value | None:
+    """`from_pretrained(device_map="auto")` is evidence on any class."""
+    device_map = call.keywords.get("device_map", NONE)
+    if not any(isinstance(each, Const) and each.value in STRATEGIES for each in options(device_map)):
+        return None
+    model = from_pretrained(m, None, call)
+    model.forget_placement(m)
+    model.cells[State.QUANTIZATION] = UNKNOWN
+    return model
+
+
+def _converted(m: Machine, symbol: Symbol, name: str, call: Call) -> Value:
+    module = as_module(m, symbol, call.site)
+    convert(m, module, name, call)
+    device, _ = read_conversion(m, name, call)
+    placement = placed(m, device, call.site, "moved to {}", symbol.cell(State.PLACEMENT))
+    if symbol.hints.get("type") == "torch.Tensor":
+        return Tensor(m, placement)
+    if State.PLACEMENT in symbol.cells and device is not NONE:
+        m.write(symbol, State.PLACEMENT, UNKNOWN)  # some batch objects move in place
+    result = Converted()
+    result.hints, result.excluded = symbol.hints, (None,)
+    result.cells.update({State.AS_MODULE: module, State.PLACEMENT: placement})
+    return result
+
+
+def _method_of_a_part(m: Machine, owner: Module, name: str, call: Call) -> Value:
+    if name.removeprefix("named_") in ("parameters", "modules", "children"):
+        return owner.iterator(m, name)
+    if name in MOVES or name in ("to_empty", "register_parameter", "type"):
+        owner.forget_placements(m)
+    return UNKNOWN
+
+
+def _restore(m: Machine, symbol: Symbol, call: Call) -> Value:
+    module = owner_of(symbol) or symbol.cells.get(State.AS_MODULE)
+    members = module.members(m) if isinstance(module, Module) else []
+    # A part of a model is as empty as the whole, but needn't be among its offloaded layers.
+    mapped = [] if owner_of(symbol) else mapped_members(m, members)
+    empty = empty_members(m, members[:1])
+    m.emit(StateRestored(m.scene(call.site), assigns(m, call), False, symbol, empty, mapped))
+    if isinstance(module, Module) and (empty_members(m, members) or "assign" in call.keywords):
+        module.forget_placements(m)
+    return UNKNOWN
+
+
+def changed(m: Machine, symbol: Symbol, name: str | None) -> None:
+    if name not in _SETTINGS_OF_A_LAYER and (owner := owner_of(symbol)):
+        owner.forget_placements(m)
+    if name is None and isinstance(symbol, Converted):
+        m.write(symbol, State.PLACEMENT, m.replace(symbol.cells[State.PLACEMENT], _unless_on_the_cpu))
+
+
+def _unless_on_the_cpu(placement: Value) -> Value:
+    return UNKNOWN if isinstance(placement, Placement) and placement.place.kind == "cpu" else placement

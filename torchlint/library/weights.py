@@ -1,0 +1,46 @@
+"""Loading checkpoints, and restoring a module's weights from one."""
+
+from __future__ import annotations
+
+from torchlint.flow.arguments import Call
+from torchlint.flow.logic import NEVER, Guard
+from torchlint.flow.machine import Machine
+from torchlint.flow.values import ABSENT, FALSE, UNKNOWN, Value, certainty
+from torchlint.library.devices import as_device
+from torchlint.library.events import CheckpointLoaded, StateRestored
+from torchlint.library.modules import Module
+from torchlint.library.moves import empty_members, mapped_members
+from torchlint.library.world import State, models, world
+from torchlint.source import tree
+
+
+@models("torch.load")
+def _load(m: Machine, call: Call) -> Value:
+    location, written = call.argument(1, "map_location"), call.site_of(1, "map_location")
+    as_device(m, location, "torch.load", call)
+    # A None that arrives in a variable is a choice left to the caller; a literal one is the same as no argument.
+    is_literal_none = written is not None and isinstance(written.node, tree.Constant) and written.node.value is None
+    unmapped = m.when(location, lambda value: certainty(value is ABSENT or is_literal_none))
+    if unmapped != NEVER:
+        m.emit(
+            CheckpointLoaded(
+                m.scene(call.site), unmapped, world(m).has(m, "cuda"), written if is_literal_none else None
+            )
+        )
+    return UNKNOWN
+
+
+def assigns(m: Machine, call: Call) -> Guard:
+    """When a `load_state_dict` takes over the given tensors, where it would otherwise copy them."""
+    return m.truth(call.argument(2, "assign", default=FALSE))
+
+
+def restore(m: Machine, module: Module, call: Call) -> Value:
+    members, assigning = module.members(m), assigns(m, call)
+    empty = empty_members(m, members)
+    has_optimizer = any(State.OPTIMIZER in member.value.cells for member in members)
+    m.emit(StateRestored(m.scene(call.site), assigning, has_optimizer, None, empty, mapped_members(m, members)))
+    # After a load that did nothing, the load is the fault; what follows from it isn't reported again.
+    with m.assuming(m.logic.any_of(assigning, *(guard for guard, _ in empty))):
+        module.forget_placements(m)
+    return UNKNOWN

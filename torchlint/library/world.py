@@ -1,0 +1,72 @@
+"""What is true of the whole process, and the registry of library functions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from enum import Enum, auto
+from typing import TypeVar
+
+from torchlint.flow.arguments import Call
+from torchlint.flow.logic import Atom, Guard
+from torchlint.flow.machine import Machine
+from torchlint.flow.values import UNKNOWN, Obj, Symbol, Value
+
+Model = Callable[[Machine, Call], Value]
+F = TypeVar("F", bound=Model)
+
+MODELS: dict[str, Model] = {}
+
+
+class State(Enum):
+    """The cells that the library keeps on objects, beside their attributes."""
+
+    PLACEMENT = auto()
+    DISPATCH = auto()
+    QUANTIZATION = auto()
+    MAP_INSPECTED = auto()
+    CHILDREN = auto()
+    OPTIMIZER = auto()
+    AS_MODULE = auto()
+    DEFAULT_DEVICE = auto()
+    EMPTY_WEIGHTS = auto()
+
+
+class World(Obj):
+    def __init__(self) -> None:
+        super().__init__()
+        self._hardware: dict[str, Guard] = {}
+        self.environment: dict[str, tuple[Guard, Symbol]] = {}
+        self.model_calls: list[object] = []
+        self.sets_default_device: bool | None = None
+        self.has_optimizers = False
+
+    def has(self, m: Machine, hardware: str) -> Guard:
+        """When the machine has this kind of device, or with "several" more than one GPU."""
+        if hardware not in self._hardware:
+            self._hardware[hardware] = m.logic.atom(Atom.HARDWARE)
+        return self._hardware[hardware]
+
+    @contextmanager
+    def setting(self, m: Machine, key: State, value: Value) -> Iterator[Value]:
+        before = self.cell(key)
+        m.overwrite(self, key, value)
+        try:
+            yield UNKNOWN
+        finally:
+            m.overwrite(self, key, before)
+
+
+def world(m: Machine) -> World:
+    assert isinstance(m.library, World)
+    return m.library
+
+
+def models(*names: str) -> Callable[[F], F]:
+    """Registers what calling the library functions with these dotted names does."""
+
+    def register(model: F) -> F:
+        MODELS.update(dict.fromkeys(names, model))
+        return model
+
+    return register

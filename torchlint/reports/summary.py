@@ -1,0 +1,38 @@
+"""Counts: the closing lines of a run, and `--statistics`."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+
+from torchlint.engine.files import FileResult
+from torchlint.findings import Finding
+from torchlint.reports.text import plural
+
+
+def summary(results: Sequence[FileResult]) -> str:
+    findings = [finding for result in results for finding in result.findings]
+    severities = Counter(finding.severity for finding in findings)
+    counts = [plural(severities[severity], severity) for severity in ("error", "warning") if severities[severity]]
+    fixed = sum(len(result.fixed) for result in results)
+    outcome = ", ".join(counts) or "no findings"
+    lines = [f"Checked {plural(len(results), 'file')}: {f'fixed {fixed}, {outcome} left' if fixed else outcome}."]
+    fixes = Counter(finding.fix.applicability for finding in findings if finding.fix)
+    offers = [f"{fixes['safe']} with --fix"] * bool(fixes["safe"])
+    offers += [f"{fixes['unsafe']} with --fix --unsafe-fixes"] * bool(fixes["unsafe"])
+    if offers:
+        lines.append(f"Fixable: {', '.join(offers)}.")
+    return "\n".join(lines)
+
+
+def statistics(findings: Sequence[Finding], as_json: bool) -> str:
+    fixable = Counter(finding.code for finding in findings if finding.fix)
+    counts = Counter((finding.code, finding.name) for finding in findings)
+    rows = [
+        {"code": code, "name": name, "count": count, "fixable": fixable[code]}
+        for (code, name), count in sorted(counts.items(), key=lambda item: (-item[1], item[0]))
+    ]
+    if as_json:
+        return json.dumps(rows, indent=2) + "\n"
+    return "".join(f"{row['count']:>5}  {row['code']}  {row['name']}\n" for row in rows)

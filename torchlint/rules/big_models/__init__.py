@@ -1,0 +1,1 @@
+"""TL2xx: device maps, quantization and meta tensors."""

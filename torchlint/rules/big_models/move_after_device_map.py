@@ -1,0 +1,76 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from torchlint.fixes.conversions import convert_only_if, drop_conversion, subject
+from torchlint.fixes.patch import Patch, replace_method
+from torchlint.library.conversions import CAST_METHODS, is_first_gpu_literal
+from torchlint.library.events import Mapped, ModelConverted
+from torchlint.rules.rule import Context, Report, rule
+
+_RELATIONS = {
+    "itself": "is placed",
+    "wrapper": "wraps a model that is placed",
+    "parent": "holds a model that is placed",
+}
+
+
+@rule("TL201", "move-after-device-map", "A model is moved after `device_map` placed it", on=ModelConverted)
+def check(event: ModelConverted, context: Context) -> Iterator[Report]:
+    scene, conversion = event.scene, event.conversion
+    if event.map_was_checked or scene.error_is_expected:
+        return
+    for mapped in event.mapped:
+        dispatch = mapped.dispatch
+        if dispatch.may_spread and any(scene.plausible(mapped.guard, guard) for guard, _ in conversion.targets):
+            verb, advice = "moved", _advice(mapped)
+        elif _is_refused_cast(event, mapped):
+            verb, advice = "cast with `.to()`", "give the dtype to `from_pretrained`, or cast with `.half()`"
+        else:
+            continue
+        yield Report(
+            "error",
+            f"{subject(scene.site)} {_RELATIONS[mapped.relation]} by {dispatch.description} and can't be {verb}",
+            label="fails once a layer is offloaded" if dispatch.may_offload else "the next forward pass fails",
+            help=advice,
+            trace=dispatch.trace + mapped.link,
+            fix=lambda: _fix(event, context),
+        )
+
+
+def _is_refused_cast(event: ModelConverted, mapped: Mapped) -> bool:
+    """accelerate guards the model's own `to`, whatever its arguments. A quantized model refuses first."""
+    unquantized = event.scene.logic.all_of(mapped.guard, *(-guard for guard, _ in event.quantized))
+    is_guarded = mapped.dispatch.may_offload and mapped.relation == "itself" and event.conversion.method == "to"
+    return is_guarded and event.conversion.dtype is not None and event.scene.plausible(unquantized)
+
+
+def _advice(mapped: Mapped) -> str:
+    if mapped.relation == "parent":
+        return "move only the other layers of this module, one by one"
+    return "drop the move, and send the inputs to `model.device`"
+
+
+def _fix(event: ModelConverted, context: Context) -> Patch | None:
+    site, conversion = event.scene.site, event.conversion
+    everywhere = context.analysis.events_at(site.node, ModelConverted)
+    relations = {mapped.relation for each in everywhere for mapped in each.mapped}
+    if "parent" in relations:  # its other layers still need the move
+        return None
+    cast = CAST_METHODS.get(conversion.dtype or "")
+    if conversion.dtype and not cast:
+        return None
+    if not conversion.targets:
+        return Patch("unsafe", f"Cast with `.{cast}()`", [replace_method(site, f".{cast}()")])
+    if not all(map(_is_always_mapped, everywhere)):
+        splices = [] if cast else convert_only_if(site, 'not hasattr({}, "hf_device_map")')
+        return Patch("unsafe", "Move the model only if it has no device map", splices) if splices else None
+    is_safe = relations == {"itself"} and is_first_gpu_literal(site.node, conversion)
+    splice = replace_method(site, f".{cast}()") if cast else drop_conversion(site)
+    return Patch("safe" if is_safe else "unsafe", "Drop the move" + (", and keep the cast" if cast else ""), [splice])
+
+
+def _is_always_mapped(event: ModelConverted) -> bool:
+    return event.scene.always(
+        event.scene.logic.any_of(*(each.guard for each in event.mapped if each.dispatch.may_spread))
+    )

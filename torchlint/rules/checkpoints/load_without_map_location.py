@@ -1,0 +1,48 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from torchlint.fixes.imports import module_name
+from torchlint.fixes.patch import Patch, add_argument, replace
+from torchlint.library.checkpoint_uses import device_is_irrelevant, has_mapped_fallback
+from torchlint.library.events import CheckpointLoaded
+from torchlint.rules.rule import Context, Report, rule
+from torchlint.source import tree
+
+
+@rule("TL301", "load-without-map-location", "`torch.load` has no `map_location`", on=CheckpointLoaded, is_local=True)
+def check(event: CheckpointLoaded, context: Context) -> Iterator[Report]:
+    scene = event.scene
+    is_only_on_a_gpu = scene.logic.implies(scene.logic.both(scene.path, event.unmapped), event.has_gpu)
+    if not is_only_on_a_gpu and not has_mapped_fallback(scene):
+        yield Report(
+            "warning",
+            "`torch.load` without `map_location` fails if the checkpoint was saved on a device that this machine lacks",
+            label="puts every tensor back on the device that it was saved from",
+            help='pass `map_location="cpu"`, or the device that you will use',
+            fix=lambda: _fix(event, context),
+        )
+
+
+def _fix(event: CheckpointLoaded, context: Context) -> Patch | None:
+    site = event.scene.site
+    assert isinstance(site.node, tree.Call)
+    if any(each.star for each in site.node.arguments):  # it may bring the argument on another path
+        return None
+    is_safe = device_is_irrelevant(site, context.analysis)
+    torch = None if is_safe else module_name(site, "torch")
+    if is_safe:
+        location, message = '"cpu"', "Load onto the CPU"
+    elif torch:
+        location, message = (
+            f'None if {torch.name}.cuda.is_available() else "cpu"',
+            "Load onto the CPU if there is no GPU",
+        )
+    else:
+        return None
+    splices = (
+        [replace(event.literal_none, location)]
+        if event.literal_none
+        else add_argument(site, f"map_location={location}")
+    )
+    return Patch("safe" if is_safe else "unsafe", message, [*(torch.splices if torch else ()), *splices])

@@ -1,0 +1,63 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from torchlint.fixes.conversions import receiver
+from torchlint.fixes.patch import Patch, append, is_repeatable
+from torchlint.flow.events import Note
+from torchlint.library.events import DevicesMet, Operand
+from torchlint.library.versions import GENERATE_LEAVES_INPUTS, Share
+from torchlint.rules.rule import Context, Report, rule
+from torchlint.source import tree
+
+
+@rule("TL102", "device-mismatch", "Something on the CPU meets something that was moved", on=DevicesMet)
+def check(event: DevicesMet, context: Context) -> Iterator[Report]:
+    scene, on_cpu, elsewhere = event.scene, event.on_cpu, event.elsewhere
+    place = elsewhere.placement.place
+    share = context.versions.share(GENERATE_LEAVES_INPUTS) if event.is_generation else Share.ALL
+    if share is Share.NONE or not place.is_device or scene.error_is_expected:
+        return
+    if not scene.certain(on_cpu.guard, given=elsewhere.guard):
+        return
+    if place.kind == "dispatched":
+        where, label = "is placed by a device map", "fails when the whole model fits on one GPU"
+    else:
+        where, label = f"is on {place}", "raises RuntimeError" + (" unless that is the CPU" if place.is_assumed else "")
+    releases = f" (`generate` fails with {GENERATE_LEAVES_INPUTS})" if share is Share.SOME else ""
+    yield Report(
+        "warning" if place.is_assumed or share is Share.SOME else "error",
+        f"{_name(on_cpu, 'a tensor')} is on the CPU, but {_name(elsewhere, 'the other operand')} {where}{releases}",
+        label,
+        help="move the model too" if on_cpu.is_model else "move the tensor, or make it on that device",
+        trace=on_cpu.placement.trace
+        + elsewhere.placement.trace
+        + ((Note(event.inner, "they meet here"),) if event.inner else ()),
+        fix=lambda: _fix(event),
+    )
+
+
+def _name(operand: Operand, otherwise: str) -> str:
+    site = operand.site
+    if site and operand.is_model and site.text.endswith(".generate"):
+        return "the model"
+    if site and len(site.text) <= 40 and site.text.isprintable():
+        return f"`{site.text}`"
+    return "the model" if operand.is_model else otherwise
+
+
+def _fix(event: DevicesMet) -> Patch | None:
+    tensor, other = event.on_cpu.site, event.elsewhere.site
+    if event.on_cpu.is_model or tensor is None or other is None:
+        return None
+    other = receiver(event.scene.site) if event.is_generation else other
+    parent = tensor.source.parents[tensor.node]
+    if (
+        other is None
+        or not is_repeatable(other.node)
+        or (isinstance(parent, tree.AugAssign) and parent.target is tensor.node)
+    ):
+        return None
+    is_plain_module = event.elsewhere.is_model and not event.is_pretrained
+    device = f"next({other.text}.parameters()).device" if is_plain_module else f"{other.text}.device"
+    return Patch("unsafe", f"Move it to `{device}`", append(tensor, f".to({device})"))

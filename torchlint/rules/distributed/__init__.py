@@ -1,0 +1,1 @@
+"""TL7xx: distributed training and data."""

@@ -1,0 +1,1 @@
+"""TL4xx: optimizers and training loops."""

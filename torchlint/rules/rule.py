@@ -1,0 +1,49 @@
+"""What a rule is: a function from one kind of event to reports."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from torchlint.findings import Severity
+from torchlint.fixes.patch import Patch
+from torchlint.flow.events import Analysis, Event, Trace
+from torchlint.library.versions import Versions
+
+E = TypeVar("E", bound=Event)
+
+
+@dataclass(frozen=True)
+class Context:
+    analysis: Analysis
+    versions: Versions
+
+
+@dataclass(frozen=True)
+class Report:
+    """A finding at the event's place. The engine keeps one for each place, and only then builds its `fix`."""
+
+    severity: Severity
+    message: str
+    label: str
+    help: str
+    trace: Trace = ()
+    fix: Callable[[], Patch | None] | None = None
+
+
+@dataclass(frozen=True)
+class Rule:
+    code: str
+    name: str
+    summary: str
+    event: type[Event] | None = None
+    check: Callable[[Any, Context], Iterable[Report]] | None = None
+    supersedes: tuple[str, ...] = ()  # rules that would report the same cause in the same statement
+    is_local: bool = False  # no caller is ever to blame, so it is reported only in the file where it happens
+
+
+def rule(
+    code: str, name: str, summary: str, *, on: type[E], supersedes: tuple[str, ...] = (), is_local: bool = False
+) -> Callable[[Callable[[E, Context], Iterable[Report]]], Rule]:
+    return lambda check: Rule(code, name, summary, on, check, supersedes, is_local)

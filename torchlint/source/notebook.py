@@ -1,0 +1,115 @@
+"""A Jupyter notebook as a document: its code cells in order. Edits touch only the JSON of the edited lines."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from torchlint.source.document import (
+    NEWLINE,
+    Cell,
+    Document,
+    Edit,
+    Location,
+    Problem,
+    SourceError,
+    splices,
+    split_lines,
+)
+from torchlint.source.script import undecodable
+
+_SEPARATORS = re.compile(r"[\s,:]*")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class Notebook(Document):
+    def __init__(self, path: Path, data: bytes) -> None:
+        try:
+            self._json = data.decode()
+            self._sources = _python_sources(json.loads(self._json.removeprefix("\ufeff")))
+        except UnicodeDecodeError as error:
+            raise SourceError(undecodable(error, "a notebook must be saved as UTF-8")) from error
+        except json.JSONDecodeError as error:
+            raise _invalid(f"it is not valid JSON ({error.msg})", Location(error.lineno, error.colno)) from error
+        text, cells = "", []
+        for number, source in self._sources.items():
+            code = _SURROGATE.sub("\ufffd", NEWLINE.sub("\n", source))
+            cells.append(Cell(number, len(text), len(text) + len(code)))
+            text += code + "\n"
+        super().__init__(path, data, text, cells)
+
+    def edited(self, edits: Sequence[tuple[int | None, Edit]]) -> bytes:
+        raw = self._json
+        cells = _member(raw, raw.index("{"), "cells")
+        for number, (cell, _) in reversed(list(enumerate(_elements(raw, cells[0]), start=1))):
+            own = [edit for edited_cell, edit in edits if edited_cell == number]
+            if own:
+                source = self._sources[number]
+                for start, end, content in splices(source, own):
+                    source = source[:start] + content + source[end:]
+                start, end = _member(raw, cell, "source")
+                raw = raw[:start] + _respelled(raw[start:end], source, ascii_only=raw.isascii()) + raw[end:]
+        return raw.encode()
+
+
+def _invalid(reason: str, location: Location | None = None) -> SourceError:
+    return SourceError(Problem("invalid-notebook", f"not a usable notebook: {reason}", location or Location(1, 1)))
+
+
+def _python_sources(notebook: Any) -> dict[int, str]:
+    if not isinstance(notebook, dict) or not isinstance(notebook.get("cells"), list):
+        is_old = isinstance(notebook, dict) and "worksheets" in notebook
+        raise _invalid("it is in format 3; save it again in Jupyter" if is_old else "it has no list of `cells`")
+    if not _language(notebook).lower().startswith(("python", "ipython")):
+        return {}
+    sources = {}
+    for number, cell in enumerate(notebook["cells"], start=1):
+        match cell:
+            case {"cell_type": "code", "source": str(source)}:
+                sources[number] = source
+            case {"cell_type": "code", "source": list(lines)} if all(isinstance(line, str) for line in lines):
+                sources[number] = "".join(lines)
+            case {"cell_type": str(kind)} if kind != "code":
+                pass
+            case _:
+                raise _invalid(f"cell {number} needs a `cell_type`, and text as its `source`")
+    return sources
+
+
+def _language(notebook: dict[str, Any]) -> str:
+    match notebook.get("metadata"):
+        case {"kernelspec": {"language": str(name)}} | {"language_info": {"name": str(name)}} if name:
+            return name
+    return "python"
+
+
+def _elements(raw: str, start: int) -> Iterator[tuple[int, int]]:
+    """The spans of the items of the JSON array at `start`, or of an object's keys and values in turn."""
+    decoder, end = json.JSONDecoder(), start + 1
+    while (gap := _SEPARATORS.match(raw, end)) and raw[gap.end()] not in "]}":
+        _, end = decoder.raw_decode(raw, gap.end())
+        yield gap.end(), end
+
+
+def _member(raw: str, start: int, key: str) -> tuple[int, int]:
+    spans = list(_elements(raw, start))
+    return {json.loads(raw[slice(*name)]): value for name, value in zip(spans[::2], spans[1::2], strict=True)}[key]
+
+
+def _respelled(old: str, source: str, ascii_only: bool) -> str:
+    """`source` as JSON, laid out like `old` and with its spelling of every unchanged line."""
+    if not old.startswith("["):
+        return _string(source, ascii_only)
+    spans = list(_elements(old, 0))
+    spelled = {json.loads(old[start:end]): old[start:end] for start, end in spans}
+    opening, closing = old[: spans[0][0]], old[spans[-1][1] :]
+    separator = old[spans[0][1] : spans[1][0]] if len(spans) > 1 else "," + opening[1:]
+    lines = [spelled.get(line) or _string(line, ascii_only) for line in split_lines(source)]
+    return opening + separator.join(lines) + closing
+
+
+def _string(text: str, ascii_only: bool) -> str:
+    return json.dumps(text, ensure_ascii=ascii_only or bool(_SURROGATE.search(text)))

@@ -1,0 +1,163 @@
+"""Parses a document cell by cell. libcst is imported late, since a run answered from the cache never needs it."""
+
+from __future__ import annotations
+
+import ast
+import re
+import warnings
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from torchlint.source import tree
+from torchlint.source.document import Cell, Document, Location, Problem, SourceError
+from torchlint.source.magics import mask_magics, runs_unseen_code
+from torchlint.source.notebook import Notebook
+from torchlint.source.script import Script
+
+if TYPE_CHECKING:
+    from torchlint.source.lower_statements import Lowering
+
+MAX_SOURCE_CHARACTERS = 2_000_000
+TOO_DEEP = Problem("too-complex", "the code is nested too deeply to analyze")
+
+_INDENTED = re.compile(r"(?:[ \t]*(?:#[^\n]*)?\n)*[ \t]+[^\s#]")
+_PYTHON_2 = re.compile(r"\s*(?:.*:\s*)?(print|exec)\s+[^\s(=]|.*(`.+`|<>|\bur['\"]|\b\d+L\b)|\s*raise \w+\s*,")
+
+
+@dataclass(eq=False)
+class Source:
+    """A parsed document. A cell that doesn't parse is an `Unreadable` statement and an entry in `problems`."""
+
+    document: Document
+    module: tree.Module
+    problems: list[Problem]
+
+    @property
+    def path(self) -> Path:
+        return self.document.path
+
+    def text(self, node: tree.Node) -> str:
+        return self.document.text[node.start : node.end]
+
+    @cached_property
+    def parents(self) -> dict[tree.Node, tree.Node]:
+        return {child: node for node in self.module.walk() for child in node.children()}
+
+    def ancestors(self, node: tree.Node) -> list[tree.Node]:
+        """The node itself, then all that enclose it, outwards."""
+        chain = [node]
+        while parent := self.parents.get(chain[-1]):
+            chain.append(parent)
+        return chain
+
+    def statement(self, node: tree.Node) -> tree.Stmt:
+        """The innermost statement that is written as one: a lambda's body doesn't count."""
+        chain = self.ancestors(node)
+        outermost_lambda = max((i for i, each in enumerate(chain) if isinstance(each, tree.Lambda)), default=0)
+        return next(each for each in chain[outermost_lambda:] if isinstance(each, tree.Stmt))
+
+    def block(self, statement: tree.Stmt) -> list[tree.Stmt]:
+        parent = self.parents[statement]
+        blocks = (getattr(parent, name, []) for name in ("body", "orelse", "finalbody"))
+        return next(block for block in blocks if statement in block)
+
+    def scope(self, node: tree.Node) -> tree.Node:
+        enclosing = self.ancestors(node)[1:]
+        return next(each for each in enclosing if isinstance(each, tree.FunctionDef | tree.ClassDef | tree.Module))
+
+
+def open_document(path: Path, data: bytes) -> Document:
+    """Raises SourceError for bytes that hold no source."""
+    return Notebook(path, data) if path.suffix == ".ipynb" else Script(path, data)
+
+
+def parse(document: Document) -> Source:
+    from torchlint.source.lower_statements import Lowering
+
+    if len(document.text) > MAX_SOURCE_CHARACTERS:
+        raise SourceError(Problem("too-complex", f"the file has over {MAX_SOURCE_CHARACTERS:,} characters of source"))
+    lowering = Lowering(_python_code(document))
+    problems = []
+    for cell in document.cells:
+        if runs_unseen_code(document.text[cell.start : cell.end]) and document.is_notebook:
+            lowering.module.body.append(_unreadable(cell))
+        try:
+            lowering.module.body += _lower_cell(lowering, document, cell)
+        except SourceError as error:
+            problems.append(error.problem)
+            lowering.module.body.append(_unreadable(cell))
+    return Source(document, lowering.module, problems)
+
+
+def compiles(document: Document, number: int | None) -> bool:
+    """Whether this interpreter accepts the cell or script. libcst accepts more than Python does."""
+    code = document.source(number)
+    if document.is_notebook:
+        code = _wrapper(mask_magics(code)) + mask_magics(code)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            compile(code, "<fixed>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return False
+    return True
+
+
+def _python_code(document: Document) -> str:
+    if not document.is_notebook:
+        return document.text
+    return "".join(mask_magics(document.text[cell.start : cell.end]) + "\n" for cell in document.cells)
+
+
+def _wrapper(cell: str) -> str:
+    """IPython accepts a cell that is indented as a whole."""
+    return "if 1:\n" if _INDENTED.match(cell) else ""
+
+
+def _unreadable(cell: Cell) -> tree.Stmt:
+    statement = tree.Unreadable()
+    statement.start = statement.end = cell.start
+    return statement
+
+
+def _lower_cell(lowering: Lowering, document: Document, cell: Cell) -> list[tree.Stmt]:
+    import libcst as cst
+
+    from torchlint.source.lower_expressions import InvalidSyntax
+
+    def syntax_error(message: str, location: Location) -> SourceError:
+        return SourceError(Problem("syntax-error", message, location, cell.number))
+
+    scanner = lowering.scanner
+    code = scanner.code[cell.start : cell.end]
+    if "\0" in code:
+        raise syntax_error("the source holds a NUL byte", document.locate(cell.start + code.index("\0")))
+    wrapper = _wrapper(code) if document.is_notebook else ""
+    try:
+        body = list(cst.parse_module(wrapper + code).body)
+    except cst.ParserSyntaxError as error:
+        lines = code.split("\n")
+        row = min(max(error.raw_line - bool(wrapper), 1), len(lines))
+        location = Location(row, min(error.raw_column, len(lines[row - 1])) + 1)
+        raise syntax_error(_explain(error.message, lines[row - 1]), location) from error
+    except cst.CSTValidationError as error:
+        raise syntax_error(_explain(str(error), ""), Location(1, 1)) from error
+    if wrapper and isinstance(body[0], cst.If):
+        body[:1] = body[0].body.body  # type: ignore[assignment]
+    scanner.position = max(scanner.position, cell.start)
+    lowering.function = None
+    try:
+        statements = lowering.statements(body)
+    except InvalidSyntax as error:
+        raise syntax_error(str(error), document.locate(error.offset)) from error
+    scanner.next_token()
+    return statements
+
+
+def _explain(message: str, line: str) -> str:
+    if _PYTHON_2.match(line):
+        return "this is Python 2 syntax; convert the file to Python 3"
+    reason = re.sub(r"^\w+ error: | at byte range \d+\.\.\d+$", "", message.strip().partition("\n")[0])
+    return reason[:1].lower() + reason[1:]

@@ -1,0 +1,53 @@
+"""A Python file, decoded as Python decodes it."""
+
+from __future__ import annotations
+
+import codecs
+import io
+import tokenize
+from collections.abc import Sequence
+from pathlib import Path
+
+from torchlint.source.document import NEWLINE, Cell, Document, Edit, Location, Problem, SourceError, splices
+
+
+class Script(Document):
+    def __init__(self, path: Path, data: bytes) -> None:
+        self._body = data.removeprefix(codecs.BOM_UTF8)
+        try:
+            self._encoding = _declared_encoding(data)
+            self._decoded = self._body.decode(self._encoding)
+        except UnicodeDecodeError as error:
+            raise SourceError(undecodable(error, "save it as UTF-8, or declare its encoding")) from error
+        except (SyntaxError, LookupError, UnicodeError) as error:
+            raise SourceError(Problem("unreadable-file", f"the coding declaration is wrong: {error}")) from error
+        text = NEWLINE.sub("\n", self._decoded)
+        super().__init__(path, data, text, [Cell(None, 0, len(text))])
+
+    def edited(self, edits: Sequence[tuple[int | None, Edit]]) -> bytes:
+        # Splicing bytes, not text, keeps the characters that an encoding can spell in two ways.
+        body = self._body
+        for start, end, content in splices(self._decoded, [edit for _, edit in edits]):
+            before, after = (len(self._decoded[:offset].encode(self._encoding)) for offset in (start, end))
+            body = body[:before] + content.encode(self._encoding) + body[after:]
+        return self.data[: len(self.data) - len(self._body)] + body
+
+
+def _declared_encoding(data: bytes) -> str:
+    # `detect_encoding` rejects a bad byte in the first two lines without saying where it is; `decode` says.
+    head = b"\n".join(data[:2000].splitlines()[:2]).decode(errors="replace").encode()
+    return tokenize.detect_encoding(io.BytesIO(head).readline)[0].removesuffix("-sig")
+
+
+def encoding_of(text: str) -> str:
+    """The encoding in which this text, saved, reads back the same."""
+    try:
+        return _declared_encoding(text.encode(errors="replace"))
+    except SyntaxError:  # `Script` reports it
+        return "utf-8"
+
+
+def undecodable(error: UnicodeDecodeError, remedy: str) -> Problem:
+    lines = NEWLINE.split(error.object[: error.start].decode(errors="replace"))
+    message = f"byte 0x{error.object[error.start]:02x} is not valid {error.encoding.upper()}: {remedy}"
+    return Problem("unreadable-file", message, Location(len(lines), len(lines[-1]) + 1))

@@ -1,0 +1,353 @@
+"""The syntax tree that the analysis runs: libcst's tree without trivia, with offsets into the document's code."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    """As in `ast`, an expression's span leaves out its own parentheses, unless it is a tuple or a generator."""
+
+    start: int = field(default=0, init=False)
+    end: int = field(default=0, init=False)
+
+    def children(self) -> Iterator[Node]:
+        fields: tuple[str, ...] = self.__match_args__
+        for name in fields:
+            value = getattr(self, name)
+            if isinstance(value, Node):
+                yield value
+            elif isinstance(value, list):
+                yield from (item for item in value if isinstance(item, Node))
+
+    def walk(self) -> Iterator[Node]:
+        pending = [self]
+        while pending:
+            node = pending.pop()
+            yield node
+            pending.extend(node.children())
+
+
+class Expr(Node):
+    __slots__ = ()
+
+
+class Stmt(Node):
+    __slots__ = ()
+
+
+@dataclass(slots=True, eq=False)
+class Name(Expr):
+    id: str
+
+
+@dataclass(slots=True, eq=False)
+class Constant(Expr):
+    value: object
+
+
+@dataclass(slots=True, eq=False)
+class FString(Expr):
+    parts: list[str | Expr]
+
+
+@dataclass(slots=True, eq=False)
+class Attribute(Expr):
+    value: Expr
+    name: str
+    value_end: int  # past the receiver's parentheses
+    dot: int
+
+
+@dataclass(slots=True, eq=False)
+class Subscript(Expr):
+    value: Expr
+    index: Expr
+
+
+@dataclass(slots=True, eq=False)
+class Slice(Expr):
+    lower: Expr | None
+    upper: Expr | None
+    step: Expr | None
+
+
+@dataclass(slots=True, eq=False)
+class Argument(Node):
+    value: Expr
+    keyword: str | None
+    star: str
+
+
+@dataclass(slots=True, eq=False)
+class Call(Expr):
+    func: Expr
+    arguments: list[Argument]
+    paren: int
+
+
+@dataclass(slots=True, eq=False)
+class Binary(Expr):
+    left: Expr
+    operator: str
+    right: Expr
+
+
+@dataclass(slots=True, eq=False)
+class Unary(Expr):
+    operator: str  # also `not` and `await`
+    operand: Expr
+
+
+@dataclass(slots=True, eq=False)
+class BoolOp(Expr):
+    left: Expr
+    operator: str
+    right: Expr
+
+
+@dataclass(slots=True, eq=False)
+class Compare(Expr):
+    operands: list[Expr]
+    operators: list[str]
+
+
+@dataclass(slots=True, eq=False)
+class IfExp(Expr):
+    body: Expr
+    test: Expr
+    orelse: Expr
+
+
+@dataclass(slots=True, eq=False)
+class Starred(Expr):
+    value: Expr
+
+
+@dataclass(slots=True, eq=False)
+class Display(Expr):
+    kind: Literal["list", "tuple", "set"]
+    items: list[Expr]
+
+
+@dataclass(slots=True, eq=False)
+class DictDisplay(Expr):
+    keys: list[Expr | None]  # None for `**mapping`
+    values: list[Expr]
+
+
+@dataclass(slots=True, eq=False)
+class Clause(Node):
+    target: Expr
+    iterable: Expr
+    conditions: list[Expr]
+
+
+@dataclass(slots=True, eq=False)
+class Comprehension(Expr):
+    kind: Literal["list", "set", "generator", "dict"]
+    results: list[Expr]
+    clauses: list[Clause]
+
+
+@dataclass(slots=True, eq=False)
+class Walrus(Expr):
+    target: Expr
+    value: Expr
+
+
+@dataclass(slots=True, eq=False)
+class Opaque(Expr):
+    """An expression whose value isn't followed (`yield`, a template, a format spec), though its parts still run."""
+
+    parts: list[Expr]
+
+
+@dataclass(slots=True, eq=False)
+class Parameter(Node):
+    name: str
+    kind: Literal["positional", "keyword", "*", "**"]
+    annotation: Expr | None
+    default: Expr | None
+
+
+@dataclass(slots=True, eq=False)
+class FunctionDef(Stmt):
+    name: str
+    decorators: list[Expr]
+    parameters: list[Parameter]
+    body: list[Stmt]
+    is_generator: bool
+
+
+@dataclass(slots=True, eq=False)
+class Lambda(Expr):
+    function: FunctionDef
+
+
+@dataclass(slots=True, eq=False)
+class ClassDef(Stmt):
+    name: str
+    decorators: list[Expr]
+    arguments: list[Argument]
+    body: list[Stmt]
+
+
+@dataclass(slots=True, eq=False)
+class ExprStmt(Stmt):
+    value: Expr
+
+
+@dataclass(slots=True, eq=False)
+class Assign(Stmt):
+    targets: list[Expr]
+    annotation: Expr | None
+    value: Expr | None
+
+
+@dataclass(slots=True, eq=False)
+class AugAssign(Stmt):
+    target: Expr
+    operator: str
+    value: Expr
+
+
+@dataclass(slots=True, eq=False)
+class Return(Stmt):
+    value: Expr | None
+
+
+@dataclass(slots=True, eq=False)
+class Raise(Stmt):
+    parts: list[Expr]
+
+
+@dataclass(slots=True, eq=False)
+class Assert(Stmt):
+    test: Expr
+    message: Expr | None
+
+
+@dataclass(slots=True, eq=False)
+class Delete(Stmt):
+    target: Expr
+
+
+@dataclass(slots=True, eq=False)
+class Jump(Stmt):
+    keyword: Literal["break", "continue"]
+
+
+@dataclass(slots=True, eq=False)
+class Pass(Stmt):
+    """Any statement with no effect on values."""
+
+
+@dataclass(slots=True, eq=False)
+class Global(Stmt):
+    names: list[str]
+    is_nonlocal: bool
+
+
+@dataclass(slots=True, eq=False)
+class Alias(Node):
+    name: str
+    asname: str | None
+    is_member: bool  # it is in a `from` import
+
+    @property
+    def bound(self) -> str:
+        return self.asname or self.name.partition(".")[0]
+
+
+@dataclass(slots=True, eq=False)
+class Import(Stmt):
+    aliases: list[Alias]
+
+
+@dataclass(slots=True, eq=False)
+class ImportFrom(Stmt):
+    level: int
+    module: str
+    aliases: list[Alias]  # empty for `*`
+
+
+@dataclass(slots=True, eq=False)
+class If(Stmt):
+    test: Expr
+    body: list[Stmt]
+    orelse: list[Stmt]
+
+
+@dataclass(slots=True, eq=False)
+class While(Stmt):
+    test: Expr
+    body: list[Stmt]
+    orelse: list[Stmt]
+
+
+@dataclass(slots=True, eq=False)
+class For(Stmt):
+    target: Expr
+    iterable: Expr
+    body: list[Stmt]
+    orelse: list[Stmt]
+
+
+@dataclass(slots=True, eq=False)
+class WithItem(Node):
+    manager: Expr
+    target: Expr | None
+
+
+@dataclass(slots=True, eq=False)
+class With(Stmt):
+    items: list[WithItem]
+    body: list[Stmt]
+
+
+@dataclass(slots=True, eq=False)
+class Handler(Node):
+    type: Expr | None
+    target: Expr | None
+    body: list[Stmt]
+
+
+@dataclass(slots=True, eq=False)
+class Try(Stmt):
+    body: list[Stmt]
+    handlers: list[Handler]
+    orelse: list[Stmt]
+    finalbody: list[Stmt]
+
+
+@dataclass(slots=True, eq=False)
+class Case(Node):
+    literals: list[Expr] | None  # the subject must equal one of these; None for any other pattern
+    matches_anything: bool
+    names: list[Name]
+    guard: Expr | None
+    body: list[Stmt]
+
+
+@dataclass(slots=True, eq=False)
+class Match(Stmt):
+    subject: Expr
+    cases: list[Case]
+
+
+@dataclass(slots=True, eq=False)
+class Unreadable(Stmt):
+    """Notebook code that ran but can't be read, so it may have changed anything."""
+
+
+@dataclass(slots=True, eq=False)
+class Module(Node):
+    body: list[Stmt]
+    comments: list[tuple[int, str]]
+    # Attribute name -> the receiver's name, if it is one, and the enclosing function of each assignment to it.
+    attribute_stores: dict[str, list[tuple[str | None, FunctionDef | None]]]
+    declared_global: set[str]
