@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from torchlint.fixes.patch import Splice, indentation, is_repeatable, remove_statement, replace_method
 from torchlint.flow.events import Site
+from torchlint.library.conversions import is_conversion
+from torchlint.library.tables import RETURNS_THE_MODULE
 from torchlint.source import tree
 
 
@@ -14,13 +16,13 @@ def receiver(site: Site) -> Site | None:
     return None
 
 
-def subject(site: Site) -> str:
-    """What a message calls the model at the start of a chain of calls."""
-    while inner := receiver(site):
-        site = inner
-        if is_repeatable(site.node) and site.text.isprintable() and site.text not in ("self", "torch", "nn"):
-            return f"`{site.text}`" if site.text.rpartition(".")[2][:1].islower() else "the model"
-    return "the model"
+def subject(site: Site, otherwise: str = "the model") -> str:
+    """What a message calls the receiver of a method, looking through calls that return theirs."""
+    model = receiver(site)
+    while model and isinstance(model.node, tree.Call) and isinstance(method := model.node.func, tree.Attribute):
+        model = receiver(model) if is_conversion(method.name) or method.name in RETURNS_THE_MODULE else None
+    is_short = model and is_repeatable(model.node) and len(model.text) <= 40 and model.text.isprintable()
+    return f"`{model.text}`" if model and is_short else otherwise
 
 
 def only_converts(site: Site) -> tree.Stmt | None:

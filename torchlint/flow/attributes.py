@@ -42,7 +42,7 @@ def _is_flag(value: Value) -> bool:
 
 
 def _assigners(m: Machine, instance: Instance, name: str) -> set[tree.FunctionDef | None]:
-    """The functions that may assign this attribute: the class's own methods, and any that assigns it on another name."""
+    """The functions that may assign this attribute: the class's methods, and any that assigns it on another name."""
     assert instance.cls is not None
     ancestry = instance.cls.ancestry(m)
     methods = {each.syntax for cls in ancestry for each in cls.scope.cells.values() if isinstance(each, Function)}

@@ -90,7 +90,7 @@ class Seq(Container):
 
     def extend(self, m: Machine, more: Elements) -> None:
         items, exact = self.elements(m)
-        if m.logic.implies(m.logic.both(self.born, m.alive), m.path):
+        if m.logic.implies(self.born, m.path):
             self._hold(m, [*items, *more.items], exact and more.exact and not m.loop_depth)
         else:
             self._hold(m, [*items, *(m.either(m.path, item, UNKNOWN) for item in more.items)], False)

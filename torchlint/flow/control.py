@@ -23,26 +23,8 @@ _EXPECTS_AN_ERROR = ("raises", "assertRaises", "assertRaisesRegex")
 def _branch(m: Machine, body: Sequence[tree.Stmt], before: Guard, guard: Guard) -> Guard:
     """Runs a block where `guard` holds, and returns the path that reaches its end."""
     m.path = m.logic.both(before, guard)
-    if m.path != NEVER:
-        m.visited.update(body[:1])
-        m.execute(body)
-    elif body and body[0] not in m.visited and m.frame.caller is None and m.frame.scope.source is m.source:
-        _dead_code(m, body)
+    m.execute(body)
     return m.path
-
-
-def _dead_code(m: Machine, body: Sequence[tree.Stmt]) -> None:
-    """A branch behind `RESUME = False` is a setting that people edit, so it is read, though it leaves no trace."""
-    m.visited.add(body[0])
-    frame, mark = m.frame, len(m.journal)
-    saved = m.alive, m.in_dead_code, frame.returns, frame.loops
-    m.path, m.alive, m.in_dead_code, frame.returns, frame.loops = m.logic.atom(), ALWAYS, True, [], [Loop()]
-    try:
-        m.execute(body)
-    finally:
-        m.undo(mark)
-        m.alive, m.in_dead_code, frame.returns, frame.loops = saved
-        m.path = NEVER
 
 
 def _if(m: Machine, node: tree.If) -> None:
@@ -77,17 +59,9 @@ def _leave_loop(m: Machine, loop: Loop, orelse: Sequence[tree.Stmt]) -> None:
 
 
 def _for(m: Machine, node: tree.For) -> None:
-    def body() -> None:
-        m.visited.add(node.body[0])
-        m.execute(node.body)
-
-    iterable = m.evaluate(node.iterable)
-    before, alive = m.path, m.alive
-    loop = iterate(m, node.target, iterable, body)
-    if node.body[0] not in m.visited:
-        _branch(m, node.body, before, NEVER)
-        m.path = before
-    if m.path == loop.broken == NEVER and m.alive == alive:
+    iterable, before = m.evaluate(node.iterable), m.path
+    loop = iterate(m, node.target, iterable, lambda: m.execute(node.body))
+    if m.path == loop.broken == NEVER:
         m.path = m.logic.both(before, m.logic.atom())  # the body always returns, so the rest is for an empty iterable
     _leave_loop(m, loop, node.orelse)
 
@@ -132,10 +106,8 @@ def _raise(m: Machine, node: tree.Raise) -> None:
 
 
 def _assert(m: Machine, node: tree.Assert) -> None:
-    passes = condition(m, node.test)
-    with m.assuming(-passes):
+    with m.assuming(-condition(m, node.test)):
         m.abort()
-    m.path = m.logic.both(m.path, passes)
 
 
 def _with(m: Machine, node: tree.With) -> None:
@@ -154,13 +126,12 @@ def _with(m: Machine, node: tree.With) -> None:
 
 def _try(m: Machine, node: tree.Try) -> None:
     """The body runs to its end, or else a handler runs in its place."""
-    logic, before, alive, handlers = m.logic, m.path, m.alive, m.handlers
+    logic, before, handlers = m.logic, m.path, m.handlers
     succeeds = logic.atom(Atom.USUAL) if node.handlers else ALWAYS
     m.handlers = (*handlers, *map(m.site, node.handlers))
     _branch(m, node.body, before, succeeds)
     m.handlers = handlers
-    failed = logic.both(before, logic.either(-succeeds, logic.both(alive, -m.alive)))
-    m.alive = alive if node.handlers else m.alive
+    failed = logic.both(before, -succeeds)  # what the body raises stays excluded: a handler stands for it
     m.execute(node.orelse)
     after = m.path
     for handler in node.handlers:
@@ -170,7 +141,7 @@ def _try(m: Machine, node: tree.Try) -> None:
             assign(m, handler.target, UNKNOWN)
         after = logic.either(after, _branch(m, handler.body, failed, caught))
         failed = logic.both(failed, -caught)
-    m.path = logic.both(after, _branch(m, node.finalbody, before, ALWAYS))
+    m.path = logic.both(after, _branch(m, node.finalbody, before, ALWAYS)) if node.finalbody else after
 
 
 EXECUTORS: dict[type, Callable[[Machine, Any], None]] = {

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum
+from functools import partial
 
 from torchlint.flow.arguments import Call
 from torchlint.flow.attributes import forget_unsettled_attributes, lazily_set_attributes
 from torchlint.flow.classes import Class, Instance
 from torchlint.flow.containers import Container
+from torchlint.flow.dead_code import read_dead_code
 from torchlint.flow.events import Analysis, Event, Site
 from torchlint.flow.expressions import EVALUATORS
 from torchlint.flow.functions import Function
@@ -28,7 +30,7 @@ from torchlint.source.parsing import Source
 
 TOP_LEVEL_STEPS = 60_000
 ENTRY_STEPS = 3_000
-LOGIC_OPERATIONS = 400_000
+LOGIC_OPERATIONS = 300_000
 
 
 @dataclass
@@ -71,25 +73,26 @@ class _Explorer:
         m = self.m
         self.top.scope.cells["__name__"] = Const("__main__")
         for statement in m.source.module.body:
-            path, alive = m.path, m.alive
-            self.top.step_limit = m.steps + max(ENTRY_STEPS, (TOP_LEVEL_STEPS - m.steps) // 2)
-            self._limited(lambda: m.execute([statement]))  # noqa: B023
-            if m.path == NEVER:  # `sys.exit(main())`, or a notebook cell that raises
-                m.path, m.alive = path, alive
+            self.top.step_limit = m.work + max(ENTRY_STEPS, (TOP_LEVEL_STEPS - m.work) // 2)
+            self._limited(partial(m.execute, [statement]))
+        self._limited(partial(read_dead_code, m, self.top.scope, m.source.module.body))
         m.journal.clear()
 
     def _limited(self, action: Callable[[], object]) -> None:
         """Gives up on code whose conditions outgrow their allowance, and keeps what was found until then."""
         m = self.m
-        state = m.frame, m.frame.scope, m.handlers, m.path, m.alive
+        state, excluded = (m.frame, m.frame.scope, m.handlers, m.path), m.excluded
         m.logic.allow(LOGIC_OPERATIONS)
         try:
             action()
         except TooComplex:
-            m.logic.allow(None)
-            m.frame, m.frame.scope, m.handlers, m.path, m.alive = state
+            m.frame, m.frame.scope, m.handlers, m.path = state
             m.loop_depth = 0
             _forget_data(m, m.frame.scope)
+        finally:
+            m.logic.allow(None)
+        if m.path in m.excluded[len(excluded) :]:  # `sys.exit(main())`, or a notebook cell that raises
+            m.excluded = tuple(guard for guard in m.excluded if guard != m.path)
 
     def _group(self, definitions: Sequence[Function | Class]) -> None:
         fresh = [each for each in definitions if each.syntax not in self.explored]
@@ -117,7 +120,7 @@ class _Explorer:
 
     def _class(self, cls: Class) -> None:
         m = self.m
-        mark, state = len(m.journal), (m.path, m.alive)
+        mark, state = len(m.journal), (m.path, m.excluded)
         instance = self._construct(cls)
         methods = [each for each in cls.scope.cells.values() if isinstance(each, Function) and each.owner is cls]
         lazy = lazily_set_attributes(m, instance)
@@ -127,20 +130,18 @@ class _Explorer:
         others = [method for method in methods if method.syntax.name != "__init__"]
         self._together([self._run(method, instance, lazy.get(method.syntax, ())) for method in others])
         m.undo(mark)
-        m.path, m.alive = state
+        m.path, m.excluded = state
 
     def _construct(self, cls: Class) -> Instance:
         m = self.m
         site = Site(m.source, cls.syntax)
         instance = m.library.instantiate(m, cls, Call(site, unseen_keywords=[UNKNOWN]))
         initializer = cls.find(m, "__init__")
-        path, alive, events, mark = m.path, m.alive, len(m.events), len(m.definitions)
+        events, mark = len(m.events), len(m.definitions)
         if isinstance(initializer, Function):
             self._limited(lambda: self._enter(initializer, instance))
             if initializer.owner is not cls:
                 del m.events[events:]  # they belong to the class that defines it
-        if m.path == NEVER:
-            m.path, m.alive = path, alive
         self._nested(mark)
         return instance
 
@@ -149,12 +150,13 @@ class _Explorer:
         m = self.m
         run = _Run(function, instance)
         mark, serial, definitions = len(m.journal), next(serials), len(m.definitions)
-        outer, m.events = (m.events, m.path, m.alive), run.events
+        outer, m.events = (m.events, m.path, m.excluded), run.events
         self._limited(lambda: self._enter(function, instance))
         provided = {name: instance.cell(name) for name in provides if instance}
-        m.path, m.alive = outer[1:]
+        m.path, m.excluded = outer[1:]
         self._nested(definitions)
-        run.changed = m.undo(mark, older_than=serial)
+        run.changed = [(owner, key) for owner, key, _ in m.journal[mark:] if owner.age < serial]
+        m.undo(mark, older_than=serial if provides else math.inf)
         m.events = outer[0]
         for name, value in provided.items():
             assert instance is not None
@@ -165,8 +167,10 @@ class _Explorer:
         m = self.m
         m.path = _narrowed(m, function.path)
         m.library.begin_entry(m, [])
-        result = function.run(m, unknown_arguments(m, function, instance), None, ENTRY_STEPS)
-        m.library.end_entry(m, [result, instance] if instance else [result], function.site)
+        scope = function.new_scope(m, unknown_arguments(m, function, instance))
+        result = function.run(m, scope, None, ENTRY_STEPS)
+        m.library.end_entry(m, [result, instance] if instance else [result])
+        read_dead_code(m, scope, function.syntax.body)
 
     def _nested(self, mark: int) -> None:
         """Runs what an entry point defined and never called. Callbacks may run at any time, so state is forgotten."""
@@ -176,11 +180,10 @@ class _Explorer:
         pending = [each for each in is_inner if each.syntax not in self.explored]
         if pending:
             journal = len(m.journal)
-            with suppress(TooComplex):
-                for scope in {each.outer if isinstance(each, Class) else each.scope: None for each in pending}:
-                    m.escape(*scope.cells.values())
-                    scope.forget_placeholders(m)
-                self._group(pending)
+            for scope in {each.outer if isinstance(each, Class) else each.scope: None for each in pending}:
+                m.escape(*scope.cells.values())
+                scope.forget_placeholders(m)
+            self._group(pending)
             m.undo(journal)
 
 

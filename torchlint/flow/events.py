@@ -39,22 +39,28 @@ class Scene:
     callers: tuple[Site, ...]  # the calls that were followed to get here, outermost first
     logic: Logic
     path: Guard
-    alive: Guard  # no earlier `raise` or failed `assert` has ended the program
+    excluded: tuple[Guard, ...]  # paths that ended earlier, in a `raise` or a failed `assert`
     handlers: tuple[Site, ...]  # `except` clauses around it, and `with` items that expect an error
     is_dead_code: bool
 
+    def _reaching(self, *facts: Guard) -> Guard:
+        """The path, less what ended before it got here."""
+        return self.logic.both(self.path, self.logic.avoiding(self.excluded, (self.path, *facts)))
+
     def possible(self, *facts: Guard) -> bool:
-        return not self.is_dead_code and self.logic.all_of(self.path, *facts) != NEVER
+        together = self.logic.all_of(self.path, *facts)
+        return (
+            not self.is_dead_code and together != NEVER and self.logic.both(together, self._reaching(*facts)) != NEVER
+        )
 
     def plausible(self, *facts: Guard) -> bool:
         """Whether the facts can meet here without two opaque conditions having to agree."""
         if not self.possible(*facts):
             return False
         logic = self.logic
-        everything = logic.all_of(self.path, *facts)
+        alive, everything = logic.avoiding(self.excluded, (self.path, *facts)), logic.all_of(self.path, *facts)
         return any(
-            logic.forces(logic.both(fact, self.alive), everything, Atom.HARDWARE, Atom.USUAL)
-            for fact in (self.path, *facts)
+            logic.forces(logic.both(fact, alive), everything, Atom.HARDWARE, Atom.USUAL) for fact in (self.path, *facts)
         )
 
     def certain(self, fact: Guard, given: Guard) -> bool:
@@ -62,16 +68,16 @@ class Scene:
         if not self.plausible(fact, given):
             return False
         logic = self.logic
-        premise = logic.both(self.path, given)
+        premise = logic.both(self._reaching(fact, given), given)
         usual = logic.usual(logic.both(premise, fact))
         return logic.forces(logic.both(premise, usual), fact, Atom.HARDWARE)
 
     def by_default(self, *facts: Guard) -> bool:
         """Whether the facts can meet here when nobody overrides a default."""
-        return self.logic.by_default(self.logic.all_of(self.path, *facts)) != NEVER
+        return self.logic.by_default(self.logic.all_of(self._reaching(*facts), *facts)) != NEVER
 
     def always(self, fact: Guard) -> bool:
-        return self.logic.implies(self.path, fact)
+        return self.logic.implies(self._reaching(fact), fact)
 
     @property
     def error_is_expected(self) -> bool:

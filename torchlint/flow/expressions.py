@@ -42,6 +42,7 @@ def _slice(m: Machine, node: tree.Slice) -> Value:
 
 
 def _call(m: Machine, node: tree.Call) -> Value:
+    m.visited.add(node)
     if isinstance(node.func, tree.Attribute):
         receiver = m.evaluate(node.func.value)
         return m.call_method(receiver, node.func.name, _arguments(m, node))

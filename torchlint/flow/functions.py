@@ -75,7 +75,7 @@ class Function(Definite):
 
     def can_follow(self, m: Machine) -> bool:
         return (
-            m.steps < m.frame.step_limit
+            m.has_budget
             and len(m.callers) < MAX_CALL_DEPTH
             and not self.syntax.is_generator
             and all(not frame.function or frame.function.syntax is not self.syntax for frame in (*m.callers, m.frame))
@@ -89,25 +89,26 @@ class Function(Definite):
             return super().call(m, call)
         self.was_called = True
         # Half of what is left, so that building a deep model leaves steps for the code that trains it.
-        return self.run(m, self._bind(m, call), call.site, (m.frame.step_limit - m.steps) // 2)
+        return self.run(m, self.new_scope(m, self._bind(m, call)), call.site, (m.frame.step_limit - m.work) // 2)
 
-    def run(self, m: Machine, arguments: dict[str, Value], caller: Site | None, budget: int) -> Value:
+    def new_scope(self, m: Machine, arguments: dict[str, Value]) -> Scope:
         scope = Scope(self.scope.source, self.scope.closure, m.path)
         scope.cells.update((name, m.identified(value)) for name, value in arguments.items())
-        frame = Frame(scope, m.steps + budget, self, caller)
+        return scope
+
+    def run(self, m: Machine, scope: Scope, caller: Site | None, budget: int) -> Value:
+        frame = Frame(scope, m.work + budget, self, caller)
         m.callers.append(m.frame)
-        m.frame = frame
+        m.frame, excluded = frame, m.excluded
         try:
             m.execute(self.syntax.body)
         finally:
             m.frame = m.callers.pop()
-        if m.path != NEVER:
+        if m.path != NEVER and not m.has_only_raised(excluded):
             frame.returns.append((m.path, Const(None, self.site, why="this function can end without a `return`")))
-        if not frame.returns:
-            # It only raises: a stub that a subclass overrides, as often as a real exit.
-            m.path, m.alive = scope.born, m.logic.either(m.alive, scope.born)
-            return UNKNOWN
-        m.path = m.logic.any_of(*(guard for guard, _ in frame.returns))
+        m.path = scope.born
+        if not frame.returns and self.owner:  # a method that only raises is there to be overridden
+            m.excluded = excluded
         return m.choose(frame.returns)
 
     def _bind(self, m: Machine, call: Call) -> dict[str, Value]:

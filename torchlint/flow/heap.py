@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from torchlint.flow.logic import ALWAYS, NEVER, Guard, Logic
 from torchlint.flow.values import FALSE, TRUE, UNKNOWN, Choice, Obj, Symbol, Value
 
-MAX_ALTERNATIVES = 8
+MAX_ALTERNATIVES = 6
+# A value becomes unknown once telling its alternatives apart takes more atoms than this, or than the path and this.
+MAX_HEIGHT = 8
+MAX_HEIGHT_OVER_PATH = 5
 
 
-class Heap:
+class Heap(ABC):
     def __init__(self) -> None:
         self.logic = Logic()
         self.path: Guard = ALWAYS
-        self.alive: Guard = ALWAYS  # not ended by an exception
         self.journal: list[tuple[Obj, Hashable, Value | None]] = []
 
     def alternatives(self, value: Value) -> Sequence[tuple[Guard, Value]]:
@@ -32,23 +35,36 @@ class Heap:
             return value
         return Choice(possible) if len(possible) > 1 else possible[0][1] if possible else UNKNOWN
 
+    @abstractmethod
+    def escape(self, *values: Value) -> None:
+        """Hands values to code that can't be seen."""
+
     def choose(self, alternatives: Iterable[tuple[Guard, Value]]) -> Value:
-        """One value for all the alternatives. Past the cap, the last ones become unknown."""
+        """One value for all the alternatives."""
         logic = self.logic
         merged: dict[Hashable, tuple[Guard, Value]] = {}
+        lost: list[Value] = []
         for outer, value in alternatives:
             for inner, option in value.alternatives if isinstance(value, Choice) else ((ALWAYS, value),):
                 guard = logic.both(outer, inner)
                 if guard == NEVER:
                     continue
-                if len(merged) >= MAX_ALTERNATIVES and option.identity() not in merged:
-                    option = UNKNOWN
                 key = option.identity()
-                known = merged.get(key)
-                merged[key] = (logic.either(known[0], guard), known[1]) if known else (guard, option)
-        if len(merged) > 1:
-            return Choice(list(merged.values()))
-        return merged.popitem()[1][1] if merged else UNKNOWN
+                if len(merged) >= MAX_ALTERNATIVES and key not in merged:
+                    lost.append(option)
+                    option, key = UNKNOWN, UNKNOWN.identity()
+                if known := merged.get(key):
+                    merged[key] = logic.either(known[0], guard), known[1].merged_with(option)
+                else:
+                    merged[key] = guard, option
+        kept = list(merged.values())
+        if len(kept) > 1:
+            limit = max(MAX_HEIGHT, logic.height(self.path) + MAX_HEIGHT_OVER_PATH)
+            if any(logic.height(guard) > limit for guard, _ in kept):
+                lost, kept = [*lost, *(option for _, option in kept)], []
+        if objects := [each for each in lost if isinstance(each, Obj) and not isinstance(each, Symbol)]:
+            self.escape(*objects)  # they live on under a name that is no longer followed
+        return Choice(kept) if len(kept) > 1 else kept[0][1] if kept else UNKNOWN
 
     def either(self, guard: Guard, if_true: Value, if_false: Value) -> Value:
         return self.choose(((guard, if_true), (-guard, if_false)))
@@ -88,10 +104,9 @@ class Heap:
     def write(self, owner: Obj, key: Hashable, value: Value) -> None:
         if self.path == NEVER:
             return
-        if self.path != owner.born:
-            elsewhere = self.logic.both(self.logic.both(owner.born, -self.path), self.alive)
-            if elsewhere != NEVER:
-                value = self.choose(((self.path, value), (elsewhere, owner.cell(key))))
+        if self.path != owner.born and (elsewhere := self.logic.both(owner.born, -self.path)) != NEVER:
+            value = self.choose(((self.path, value), (elsewhere, owner.cell(key))))
+            value = self.identified(value) if isinstance(key, str) else value
         self.overwrite(owner, key, value)
 
     def overwrite(self, owner: Obj, key: Hashable, value: Value) -> None:
@@ -99,18 +114,16 @@ class Heap:
         self.journal.append((owner, key, owner.cells.get(key)))
         owner.cells[key] = value
 
-    def undo(self, mark: int, older_than: float = float("inf")) -> list[tuple[Obj, Hashable]]:
-        """Takes back the writes since the journal was `mark` long, to objects made before a serial. Returns them."""
-        undone = []
+    def undo(self, mark: int, older_than: float = float("inf")) -> None:
+        """Takes back the writes since the journal was `mark` long, to objects made before a serial."""
         for owner, key, old in reversed(self.journal[mark:]):
-            if owner.serial < older_than:
-                undone.append((owner, key))
-                if old is None:
-                    owner.cells.pop(key, None)
-                else:
-                    owner.cells[key] = old
+            if owner.age >= older_than:
+                continue
+            if old is None:
+                owner.cells.pop(key, None)
+            else:
+                owner.cells[key] = old
         del self.journal[mark:]
-        return undone
 
     def identified(self, value: Value) -> Value:
         """The value with an identity, so that later tests of it agree with each other."""

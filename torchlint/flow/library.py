@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Protocol
 
-from torchlint.flow.events import Site
 from torchlint.flow.values import Definite, Symbol, Value, certainty
 
 if TYPE_CHECKING:
@@ -50,7 +49,7 @@ class Library(Protocol):
     def begin_entry(self, m: Machine, shared: Sequence[Value]) -> None:
         """An entry point starts, from a state in which unseen callers held `shared`."""
 
-    def end_entry(self, m: Machine, outliving: Sequence[Value], site: Site) -> None:
+    def end_entry(self, m: Machine, outliving: Sequence[Value]) -> None:
         """An entry point ends, and its caller goes on to use `outliving`."""
 
 
@@ -61,6 +60,10 @@ class External(Definite):
 
     def __init__(self, name: str) -> None:
         self.name = name
+
+    @property
+    def is_builtin(self) -> bool:
+        return self.name.startswith("builtins.")
 
     def identity(self) -> str:
         return self.name
@@ -78,6 +81,6 @@ class External(Definite):
         return m.external_symbol(self.name).has_attribute(m, name)
 
     def compare(self, m: Machine, operator: str, other: Value) -> Guard | None:
-        if isinstance(other, External) and other.name == self.name:
-            return certainty(operator in ("is", "=="))
+        if isinstance(other, External) and (other.name == self.name or self.is_builtin or other.is_builtin):
+            return certainty(other.name == self.name and operator in ("is", "=="))
         return m.external_symbol(self.name).compare(m, operator, other)

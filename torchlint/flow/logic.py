@@ -5,7 +5,7 @@ A guard is an int, `-guard` is its negation, and equivalent guards are equal.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from enum import Enum, auto
 
 Guard = int
@@ -28,6 +28,8 @@ class Logic:
         self._kinds: list[Atom] = []
         # Each node is (atom, guard if true, guard if false), with newer atoms nearer the root.
         self._nodes: list[tuple[int, Guard, Guard]] = [(-1, 0, 0), (-1, 0, 0)]
+        self._heights = [0, 0]
+        self.operations = 0
         self._unique: dict[tuple[int, Guard, Guard], Guard] = {}
         self._conjunctions: dict[tuple[Guard, Guard], Guard] = {}
         self._allowance: int | None = None
@@ -35,7 +37,7 @@ class Logic:
     def allow(self, operations: int | None) -> None:
         """Starts a new allowance, past which `both` raises TooComplex."""
         self._conjunctions.clear()
-        self._allowance = operations
+        self._allowance = None if operations is None else self.operations + operations
 
     def atom(self, kind: Atom = Atom.OPAQUE) -> Guard:
         self._kinds.append(kind)
@@ -44,6 +46,10 @@ class Logic:
     @property
     def atom_count(self) -> int:
         return len(self._kinds)
+
+    def height(self, guard: Guard) -> int:
+        """The most atoms that it can take to decide the guard."""
+        return self._heights[abs(guard)]
 
     def is_new(self, guard: Guard, earlier_atoms: int) -> bool:
         """Whether the guard is undecided, and made only of atoms that came after the first `earlier_atoms`."""
@@ -59,7 +65,8 @@ class Logic:
         key = (a, b) if a < b else (b, a)
         result = self._conjunctions.get(key)
         if result is None:
-            if self._allowance is not None and len(self._conjunctions) > self._allowance:
+            self.operations += 1
+            if self._allowance is not None and self.operations > self._allowance:
                 raise TooComplex
             atom = max(self._nodes[abs(a)][0], self._nodes[abs(b)][0])
             (a_true, a_false), (b_true, b_false) = self._branches(a, atom), self._branches(b, atom)
@@ -84,6 +91,16 @@ class Logic:
     def without(self, guard: Guard, *kinds: Atom) -> Guard:
         """Where `guard` holds for some value of the atoms of these kinds."""
         return self._eliminate(guard, lambda atom, yes, no: self.either(yes, no) if self._kinds[atom] in kinds else 0)
+
+    def avoiding(self, excluded: Iterable[Guard], relevant: Iterable[Guard]) -> Guard:
+        """What it says about the atoms of the `relevant` guards that none of the `excluded` guards holds."""
+        atoms = {atom for guard in relevant for atom in self._atoms(guard)}
+        return self.all_of(
+            *(
+                self._eliminate(-guard, lambda atom, yes, no: 0 if atom in atoms else self.either(yes, no))
+                for guard in excluded
+            )
+        )
 
     def forces(self, premise: Guard, fact: Guard, *free: Atom) -> bool:
         """Whether, for some value of the `free` kinds of atom, `premise` can hold and then always brings `fact`."""
@@ -142,4 +159,5 @@ class Logic:
         if node is None:
             node = self._unique[key] = len(self._nodes)
             self._nodes.append(key)
+            self._heights.append(1 + max(self._heights[yes], self._heights[abs(no)]))
         return node

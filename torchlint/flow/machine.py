@@ -45,12 +45,15 @@ class Machine(Heap):
         self.callers: list[Frame] = []
         self.steps = 0
         self.loop_depth = 0
+        self.excluded: tuple[Guard, ...] = ()  # paths that ended in an exception
+        self._raised = NEVER
         self.handlers: tuple[Site, ...] = ()
         self.events: list[Event] = []
         self.definitions: list[Function | Class] = []  # made in `source`, and so entry points
-        self.visited: set[tree.Stmt] = set()  # the first statement of each branch that ran
+        self.visited: set[tree.Node] = set()  # the statements and calls that ran
         self.project_calls: set[tree.Node] = set()  # calls that reached a function of the project
         self.in_dead_code = False
+        self._escaping: set[int] = set()
         self._externals: dict[str, Symbol] = {}
 
     def evaluate(self, node: tree.Expr) -> Value:
@@ -61,23 +64,48 @@ class Machine(Heap):
         for statement in body:
             if self.path == NEVER:
                 return
+            self.visited.add(statement)
+            outer, self._raised = self._raised, NEVER
             self._statements[type(statement)](self, statement)
+            raised, self._raised = self._raised, outer
+            if raised != NEVER:
+                ends_the_block, self.path = self.path == NEVER, self.logic.either(self.path, raised)
+                if ends_the_block:
+                    return
+
+    @property
+    def has_budget(self) -> bool:
+        return self.work < self.frame.step_limit
+
+    @property
+    def work(self) -> int:
+        """Steps taken so far. Work on guards counts too, since a few steps can cause much of it."""
+        return self.steps + self.logic.operations // 2
 
     def site(self, node: tree.Node) -> Site:
         return Site(self.frame.scope.source, node)
 
     def scene(self, site: Site) -> Scene:
         callers = tuple(frame.caller for frame in (*self.callers, self.frame) if frame.caller)
-        return Scene(site, callers, self.logic, self.path, self.alive, self.handlers, self.in_dead_code)
+        return Scene(site, callers, self.logic, self.path, self.excluded, self.handlers, self.in_dead_code)
 
     def emit(self, event: Event) -> None:
         if self.path != NEVER:
             self.events.append(event)
 
     def abort(self) -> None:
-        """The current path ends in an exception."""
-        self.alive = self.logic.both(self.alive, -self.path)
-        self.path = NEVER
+        """The current path ends in an exception.
+
+        It skips the rest of its block and then rejoins the others, marked as excluded: a path that stayed narrowed
+        by every `assert` would make all later guards large.
+        """
+        if self.path != NEVER:
+            self.excluded += (self.path,)
+            self._raised, self.path = self.logic.either(self._raised, self.path), NEVER
+
+    def has_only_raised(self, since: tuple[Guard, ...]) -> bool:
+        """Whether all of the current path ended in an exception, since `excluded` was `since`."""
+        return self.logic.implies(self.path, self.logic.any_of(*self.excluded[len(since) :][-3:]))
 
     @contextmanager
     def assuming(self, guard: Guard) -> Iterator[None]:
@@ -91,15 +119,17 @@ class Machine(Heap):
     @contextmanager
     def detached(self, scope: Scope) -> Iterator[None]:
         """Runs code that really ran earlier, when its module was imported: on every path, for good, and unreported."""
-        state = ("frame", "callers", "path", "alive", "journal", "events", "steps", "loop_depth", "in_dead_code")
+        state = ("frame", "callers", "path", "excluded", "journal", "events", "steps", "loop_depth", "in_dead_code")
         saved = {name: getattr(self, name) for name in state}
-        self.frame, self.callers = Frame(scope, self.steps + DETACHED_STEPS), []
-        self.path = self.alive = ALWAYS
+        self.frame, self.callers = Frame(scope, self.work + DETACHED_STEPS), []
+        self.path, self.excluded = ALWAYS, ()
         self.journal, self.events, self.loop_depth, self.in_dead_code = [], [], 0, False
+        operations = self.logic.operations
         try:
             yield
         finally:
             vars(self).update(saved)
+            self.logic.operations = operations
 
     def bind(self, name: str, value: Value) -> None:
         scope = self.frame.scope.redirected.get(name, self.frame.scope)
@@ -151,6 +181,10 @@ class Machine(Heap):
         return list(seen.values())
 
     def escape(self, *values: Value) -> None:
-        """Hands values to code that can't be seen."""
-        for value in self.reachable(values):
-            value.forget(self)
+        found = [value for value in self.reachable(values) if id(value) not in self._escaping]
+        self._escaping.update(map(id, found))
+        try:
+            for value in found:
+                value.forget(self)
+        finally:
+            self._escaping.difference_update(map(id, found))

@@ -52,8 +52,7 @@ def iterate(m: Machine, target: tree.Expr, iterable: Value, body: Callable[[], N
     """Unrolls a short literal sequence. Any other is taken to run, once for each of its sample elements."""
     items, exact = elements_of(m, iterable)
     only_constants = all(isinstance(item, Const) for item in items)
-    has_budget = m.steps < m.frame.step_limit
-    if len(items) > (1 if not has_budget else _MAX_UNROLLED_CONSTANTS if only_constants else MAX_SAMPLES):
+    if len(items) > (1 if not m.has_budget else _MAX_UNROLLED_CONSTANTS if only_constants else MAX_SAMPLES):
         m.escape(*items)
         items, exact = [], False
     if not exact and len(items) < 2:
@@ -71,7 +70,7 @@ def iterate(m: Machine, target: tree.Expr, iterable: Value, body: Callable[[], N
 
 def repetitions(m: Machine, passes: int) -> int:
     """A second pass shows what one iteration leaves for the next."""
-    return passes if m.loop_depth < _MAX_REPEATED_DEPTH and m.steps < m.frame.step_limit else 1
+    return passes if m.loop_depth < _MAX_REPEATED_DEPTH and m.has_budget else 1
 
 
 def run_loop(m: Machine, iterations: list[Callable[[], None]], exact: bool) -> Loop:

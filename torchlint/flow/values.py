@@ -33,6 +33,9 @@ class Value:
         """Alternatives with the same identity merge."""
         return id(self)
 
+    def merged_with(self, other: Value) -> Value:
+        return self
+
     def attribute(self, m: Machine, name: str) -> Value:
         return UNKNOWN
 
@@ -91,6 +94,9 @@ class Unknown(Value):
     """A value with no identity. Binding it to a name makes it a `Symbol`."""
 
     __slots__ = ()
+
+    def identity(self) -> Hashable:
+        return Unknown
 
     def call_method(self, m: Machine, name: str, call: Call) -> Value:
         return Symbol().call_method(m, name, call)
@@ -186,12 +192,12 @@ NONE, TRUE, FALSE = Const(None), Const(True), Const(False)
 class Obj(Value):
     """A value with identity. Its cells change only through `Machine.write`."""
 
-    __slots__ = ("born", "cells", "serial")
+    __slots__ = ("age", "born", "cells", "serial")
 
     def __init__(self, born: Guard = ALWAYS) -> None:
         self.born = born  # the path on which it was made; a write on all of that path replaces the old value
         self.cells: dict[Hashable, Value] = {}
-        self.serial = next(serials)
+        self.serial = self.age = next(serials)  # what is made on first use has the age of its owner
 
     def unset(self, key: Hashable) -> Value:
         """What a cell holds before it is first written."""
@@ -217,10 +223,19 @@ class Symbol(Obj):
 
     def __init__(self, parent: Symbol | None = None) -> None:
         super().__init__()
+        self.age = parent.age if parent else self.age
         self.parent = parent  # what this is an attribute or an item of
         self.excluded: tuple[object, ...] = ()  # constants that it can't be
         self.answers: dict[tuple[str, object], Guard] = {}
         self.hints: dict[str, object] = {}  # what the library has learnt from its uses
+
+    def identity(self) -> Hashable:
+        """Symbols about which nothing has been learnt aren't worth telling apart."""
+        is_blank = type(self) is Symbol and not (self.cells or self.parent or self.hints.keys() - {"made by"})
+        return Unknown if is_blank and not self.excluded else id(self)
+
+    def merged_with(self, other: Value) -> Value:
+        return self if other is self else UNKNOWN
 
     def unset(self, key: Hashable) -> Value:
         if isinstance(key, Enum):

@@ -179,7 +179,8 @@ def device_of(m: Machine, placement: Value, owner: Obj | None = None) -> Value:
         if isinstance(option, Placement) and option.place.kind not in ("dispatched", "unseen"):
             return Device(option.place)
         unknown = m.external_symbol(f"<device of {owner.serial}>") if owner else Symbol()
-        unknown.hints["is device"], unknown.excluded = True, (None,)
+        unknown.hints.update({"is device": True, "is borrowed": True})
+        unknown.excluded = (None,)
         return unknown
 
     return m.replace(placement, device)

@@ -178,4 +178,6 @@ def _construct(name: str, m: Machine, call: Call) -> Value:
 
 
 _LAYERS = tables.WEIGHTED_LAYERS | tables.PAIR_RETURNING_LAYERS | tables.PLAIN_LAYERS | tables.LOSS_LAYERS
-MODELS.update({f"torch.nn.{kind}": partial(_construct, f"torch.nn.{kind}") for kind in _LAYERS | tables.CONTAINERS})
+MODELS.update(
+    {f"torch.nn.{kind}": partial(_construct, f"torch.nn.{kind}") for kind in _LAYERS | tables.CONTAINERS | {"Module"}}
+)

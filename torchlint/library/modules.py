@@ -19,7 +19,6 @@ from torchlint.library.places import UNSEEN, Placement, placement_of
 from torchlint.library.tensors import Tensor, least_rank
 from torchlint.library.world import State
 
-_MAX_MEMBERS = 400
 _ITERATORS = frozenset(["parameters", "buffers", "modules", "children"])
 
 
@@ -52,13 +51,16 @@ class Module(Instance):
         """The one model that this module stands in for, if it is a wrapper."""
         return None
 
+    def parts(self) -> Iterable[Value]:
+        return (value for key, value in self.cells.items() if key is not State.OPTIMIZER)
+
     def members(self, m: Machine) -> list[Member]:
         found = [Member(ALWAYS, self, ())]
         seen: dict[Obj, Guard] = {self: ALWAYS}
         for guard, parent, through in found:
             for child_guard, child in parent.children(m) if isinstance(parent, Module) else ():
                 child_guard = m.logic.all_of(guard, child_guard, -seen.get(child, NEVER))
-                if child_guard != NEVER and len(found) < _MAX_MEMBERS:
+                if child_guard != NEVER:
                     assert isinstance(parent, Module)
                     seen[child] = m.logic.either(seen.get(child, NEVER), child_guard)
                     found.append(Member(child_guard, child, (*through, parent)))
@@ -108,7 +110,7 @@ class Module(Instance):
 
     def forget_placements(self, m: Machine) -> None:
         for _, member, _ in self.members(m):
-            m.write(member, State.PLACEMENT, UNKNOWN)
+            member.forget_placement(m)
 
     def call(self, m: Machine, call: Call) -> Value:
         with running_model(m, call):

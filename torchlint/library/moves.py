@@ -96,7 +96,7 @@ class Inspection(Value):
 
 def _map_was_checked(m: Machine, member: Member) -> bool:
     inspections = facts(m, member.value.cell(State.MAP_INSPECTED), Inspection)
-    return any(not m.logic.implies(m.logic.both(each.path, m.alive), m.path) for _, each in inspections)
+    return any(not m.logic.implies(each.path, m.path) for _, each in inspections)
 
 
 def _first_placements(m: Machine, members: Sequence[Member], conversion: Conversion) -> list[FirstPlacement]:

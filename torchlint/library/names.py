@@ -62,5 +62,6 @@ def leaves_the_default_device(name: str) -> bool:
     return leaves_its_arguments(name.replace("contextlib", "io")) and not _CHANGES_THE_DEFAULT_DEVICE.match(name)
 
 
+@cache
 def is_transparent_decorator(name: str) -> bool:
     return bool(_TRANSPARENT_DECORATORS.fullmatch(name))

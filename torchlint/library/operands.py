@@ -14,7 +14,7 @@ from torchlint.flow.logic import NEVER, Guard
 from torchlint.flow.machine import Machine
 from torchlint.flow.values import UNKNOWN, Value, options
 from torchlint.library.events import DevicesMet, EmptyModelRun, Operand
-from torchlint.library.places import Placement, facts, off_the_cpu, placement_of
+from torchlint.library.places import META, Placement, facts, off_the_cpu, placement_of
 from torchlint.library.world import world
 from torchlint.source import tree
 
@@ -72,14 +72,15 @@ def meet(m: Machine, inputs: Sequence[Input], site: Site, generates: bool = Fals
         for other, guard, placement in known:
             if other is cpu:
                 continue
-            if placement.place.kind == "meta" and other.is_model:
-                m.emit(EmptyModelRun(_scene_of(m, cpu_placement, site)[0], guard, placement, cpu_guard))
-                continue
             elsewhere = m.logic.both(guard, _away(m, placement))
             if m.logic.all_of(m.path, cpu_guard, elsewhere) != NEVER:
                 first = Operand(cpu.site, cpu_guard, cpu_placement, cpu.is_model)
                 second = Operand(other.site, elsewhere, placement, other.is_model)
                 m.emit(_blame(m, DevicesMet(m.scene(site), first, second, None, generates, pretrained)))
+    for model, guard, placement in known:
+        for data, data_guard, real in known if model.is_model and placement.place == META else ():
+            if data is not model and not real.place.is_assumed and real.place != META:
+                m.emit(EmptyModelRun(_scene_of(m, real, site)[0], guard, placement, data_guard))
     return _result(m, inputs)
 
 
@@ -90,10 +91,15 @@ def _away(m: Machine, placement: Placement) -> Guard:
 def _result(m: Machine, inputs: Sequence[Input]) -> Value:
     """An operation that doesn't fail gives its result on the accelerator, if any operand is there."""
 
+    has_model = any(each.is_model for each in inputs)
+    may_mix = has_model or any(each.may_stay_on_cpu for each in inputs)
+
     def merge(first: Value, second: Value) -> Value:
         kinds = [each.place.kind if isinstance(each, Placement) else "unseen" for each in (first, second)]
         if kinds[0] == kinds[1] == "cpu":
             return first
+        if "meta" in kinds or ("cpu" in kinds and (not may_mix or (has_model and kinds[0] == "cpu"))):
+            return UNKNOWN  # this is the fault; what follows from it isn't reported again
         away = (each for each, kind in zip((first, second), kinds, strict=True) if kind not in _NOT_AN_ACCELERATOR)
         return next(away, UNKNOWN)
 

@@ -38,6 +38,11 @@ class Place(NamedTuple):
         hints = self.symbol.hints if self.symbol else {"is device": True}
         return "is device" in hints or hints.get("type") in ("builtins.str", "builtins.int", "torch.device")
 
+    @property
+    def is_borrowed(self) -> bool:
+        """Whether it is just the `.device` of something unknown, which may never have left the CPU."""
+        return self.symbol is not None and "is borrowed" in self.symbol.hints
+
     def __str__(self) -> str:
         if self.kind == "cuda":
             return "the GPU" if self.gpu is None else f"GPU {self.gpu}"

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, nullcontext
 from torchlint.flow import builtins
 from torchlint.flow.arguments import Call
 from torchlint.flow.classes import Class, Instance
-from torchlint.flow.events import Note, Site
+from torchlint.flow.events import Note
 from torchlint.flow.library import External
 from torchlint.flow.machine import Machine
 from torchlint.flow.values import UNKNOWN, Symbol, Value
@@ -28,6 +28,7 @@ from torchlint.library import (
 from torchlint.library.devices import DTYPES, DType
 from torchlint.library.modules import Module
 from torchlint.library.optimizers import Optimizer
+from torchlint.library.tensors import Tensor
 from torchlint.library.world import MODELS, State, World
 
 _TRAINER = re.compile(r"(transformers|trl)\.\w*Trainer")
@@ -135,11 +136,12 @@ class PyTorch(World):
             self.sets_default_device = bool(_SETS_THE_DEFAULT_DEVICE.search(m.source.document.text))
         if self.sets_default_device:
             m.overwrite(self, State.DEFAULT_DEVICE, UNKNOWN)
-        for value in shared:
-            if isinstance(value, Module):  # whoever holds a module moves it
-                value.forget_placements(m)
+        for owner in shared:
+            for value in m.reachable([owner]) if isinstance(owner, Module) else ():  # whoever holds a module moves it
+                if isinstance(value, Module) or (isinstance(value, Tensor) and value.is_parameter):
+                    value.forget_placement(m)
 
-    def end_entry(self, m: Machine, outliving: Sequence[Value], site: Site) -> None:
+    def end_entry(self, m: Machine, outliving: Sequence[Value]) -> None:
         for value in m.reachable(outliving) if self.has_optimizers else ():
             if isinstance(value, Optimizer):
                 note = Note(value.site, "this optimizer outlives the function, and its next step fails")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 from torchlint.flow.arguments import Call
 from torchlint.flow.containers import Seq, Slice
@@ -59,9 +59,22 @@ class Tensor(Obj):
             return certainty(name == "torch.Tensor")
         return m.logic.atom()
 
+    def parts(self) -> Iterable[Value]:
+        return ()
+
     def forget(self, m: Machine) -> None:
         if self.is_parameter:
+            self.forget_placement(m)
+
+    def forget_placement(self, m: Machine) -> None:
+        if self.placement is not UNKNOWN:
             m.write(self, State.PLACEMENT, UNKNOWN)
+
+    def identity(self) -> Hashable:
+        return Tensor if self.placement is UNKNOWN and not self.is_parameter else id(self)
+
+    def merged_with(self, other: Value) -> Value:
+        return other if least_rank(other) < self.least_rank else self
 
     def elements(self, m: Machine) -> Elements:
         return Elements([self._like(m, self.least_rank - 1)], exact=False)

@@ -52,7 +52,7 @@ def as_module(m: Machine, symbol: Symbol, site: Site) -> Module:
     module = symbol.cells.get(State.AS_MODULE)
     if not isinstance(module, Module):
         module = symbol.cells[State.AS_MODULE] = Module(m, None, site, Placement(UNSEEN, ()))
-        module.born = ALWAYS
+        module.born, module.age = ALWAYS, symbol.age
     return module
 
 
@@ -63,7 +63,7 @@ def attribute(m: Machine, symbol: Symbol, name: str) -> Value:
         return device_of(m, m.narrow(owner.holders(m)[0].value.cells[State.PLACEMENT]), owner)
     value = symbol.cell(name)
     if name == "device" and isinstance(value, Symbol):
-        value.hints["is device"] = True
+        value.hints.update({"is device": True, "is borrowed": True})
     return value
 
 
@@ -138,7 +138,7 @@ def _restore(m: Machine, symbol: Symbol, call: Call) -> Value:
 
 
 def changed(m: Machine, symbol: Symbol, name: str | None) -> None:
-    if name not in _SETTINGS_OF_A_LAYER and (owner := owner_of(symbol)):
+    if name not in _SETTINGS_OF_A_LAYER and (owner := owner_of(symbol)) and owner.placement is not UNKNOWN:
         owner.forget_placements(m)
     if name is None and isinstance(symbol, Converted):
         m.write(symbol, State.PLACEMENT, m.replace(symbol.cells[State.PLACEMENT], _unless_on_the_cpu))

@@ -30,7 +30,7 @@ def check(event: ModelConverted, context: Context) -> Iterator[Report]:
             continue
         yield Report(
             "error",
-            f"{subject(scene.site)} {_RELATIONS[mapped.relation]} by {dispatch.description} and can't be {verb}",
+            f"{subject(scene.site, 'this module')} {_RELATIONS[mapped.relation]} by {dispatch.description} and can't be {verb}",
             label="fails once a layer is offloaded" if dispatch.may_offload else "the next forward pass fails",
             help=advice,
             trace=dispatch.trace + mapped.link,

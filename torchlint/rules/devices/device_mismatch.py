@@ -18,7 +18,7 @@ def check(event: DevicesMet, context: Context) -> Iterator[Report]:
     share = context.versions.share(GENERATE_LEAVES_INPUTS) if event.is_generation else Share.ALL
     if share is Share.NONE or not place.is_device or scene.error_is_expected:
         return
-    if not scene.certain(on_cpu.guard, given=elsewhere.guard):
+    if (place.is_borrowed and not elsewhere.is_model) or not scene.certain(on_cpu.guard, given=elsewhere.guard):
         return
     if place.kind == "dispatched":
         where, label = "is placed by a device map", "fails when the whole model fits on one GPU"

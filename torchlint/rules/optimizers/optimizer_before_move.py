@@ -19,7 +19,7 @@ def check(event: ModelConverted, context: Context) -> Iterator[Report]:
                 "warning",
                 f"{subject(scene.site)} is moved after its optimizer was created",
                 label="works on CUDA and MPS while the optimizer has no state; breaks on XLA, or once it has",
-                help="move the model first, so that restoring a checkpoint or switching to Adagrad can't leave state behind",
+                help="move the model first, so that a restored checkpoint or Adagrad can't leave state behind",
                 trace=(Note(optimizer, "the optimizer takes the parameters here"),),
                 fix=partial(hoist_move, scene.site, optimizer, context.analysis),
             )

@@ -1,0 +1,36 @@
+from pathlib import Path
+
+import pytest
+from markdown_cases import MARKER, read_cases
+
+import torchlint
+
+CASES = [
+    pytest.param(case, id=f"{file.stem}: {case.title}")
+    for file in sorted((Path(__file__).parent / "cases").glob("*.md"))
+    for case in read_cases(file, preamble=True)
+]
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_case(case, tmp_path):
+    case.write(tmp_path)
+    found = torchlint.check(tmp_path)
+    summary = sorted((f.filename.relative_to(tmp_path).as_posix(), f.location.row, f.severity, f.name) for f in found)
+    assert summary == case.expected()
+
+    main = tmp_path / "main.py"
+    for applicability, expected in case.fixed.items():
+        original = MARKER.sub("", case.files["main.py"])
+        assert torchlint.fix_source(original, main, unsafe=applicability == "unsafe") == expected
+        if "safe" not in case.fixed:
+            assert torchlint.fix_source(original, main) == original
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_fixes_compile_and_settle(case, tmp_path):
+    case.write(tmp_path)
+    for file in tmp_path.rglob("*.py"):
+        fixed = torchlint.fix_source(file.read_text(), file, unsafe=True)
+        compile(fixed, file, "exec")
+        assert [finding.name for finding in torchlint.check_source(fixed, file) if finding.fix] == []

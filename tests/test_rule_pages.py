@@ -1,0 +1,42 @@
+from pathlib import Path
+
+import pytest
+from markdown_cases import MARKER, read_cases
+
+import torchlint
+from torchlint.rules.registry import all_rules, page
+
+PAGES = Path(__file__).parents[1] / "rules"
+each_rule = pytest.mark.parametrize("rule", all_rules(), ids=lambda rule: rule.name)
+
+
+def sections(rule):
+    return {case.title: case for case in read_cases(PAGES / f"{rule.name}.md")}
+
+
+def test_every_page_belongs_to_a_rule():
+    assert sorted(file.stem for file in PAGES.iterdir()) == sorted(rule.name for rule in all_rules())
+
+
+@each_rule
+def test_page_is_complete(rule):
+    assert page(rule).startswith(f"# {rule.name} ({rule.code})\n")
+    titles = [title.removesuffix(" by hand") for title in sections(rule)]
+    assert titles == ["Wrong", "Fixed", "Fine"] or rule.code.startswith("TL0")
+
+
+@each_rule
+def test_programs_have_the_marked_findings(rule, tmp_path):
+    for case in sections(rule).values():
+        found = torchlint.check_source(case.files["main.py"], tmp_path / "main.py")
+        assert [("main.py", f.location.row, f.severity, f.name) for f in found] == case.expected()
+        assert [f.name for f in found] == ([rule.name] if case.title == "Wrong" else [])
+
+
+@each_rule
+def test_fix_is_the_one_shown(rule, tmp_path):
+    cases = sections(rule)
+    if "Wrong" in cases:
+        wrong = MARKER.sub("", cases["Wrong"].files["main.py"])
+        expected = cases["Fixed"].files["main.py"] if "Fixed" in cases else wrong
+        assert torchlint.fix_source(wrong, tmp_path / "main.py", unsafe=True) == expected

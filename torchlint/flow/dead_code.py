@@ -1,0 +1,36 @@
+"""Reads the code that no path reached.
+
+A branch behind `RESUME = False` is a setting that people edit. Its events are marked as dead code, so that only rules
+which need no facts report them.
+"""
+
+from __future__ import annotations
+
+from torchlint.flow.logic import NEVER
+from torchlint.flow.machine import Machine
+from torchlint.flow.scopes import Frame, Scope
+from torchlint.source import tree
+
+_BINDS_OR_DEFINES = (tree.Import, tree.ImportFrom, tree.Assign, tree.FunctionDef, tree.ClassDef)
+
+
+def read_dead_code(m: Machine, scope: Scope, body: list[tree.Stmt]) -> None:
+    mark, saved = len(m.journal), (m.frame, m.path, m.excluded)
+    m.frame, m.in_dead_code = Frame(scope, step_limit=0), True
+    path = NEVER
+    pending: list[tree.Node] = list(reversed(body))
+    try:
+        while pending:
+            node = pending.pop()
+            if node not in m.visited and isinstance(node, (tree.Call, *_BINDS_OR_DEFINES)):
+                m.path = path = m.logic.atom() if path == NEVER else path
+                if isinstance(node, tree.Call):
+                    m.evaluate(node)
+                else:
+                    m.execute([node])
+            if not isinstance(node, tree.FunctionDef | tree.ClassDef):
+                pending += reversed(list(node.children()))
+    finally:
+        m.undo(mark)
+        m.frame, m.path, m.excluded = saved
+        m.in_dead_code = False
