@@ -19,10 +19,9 @@ from torchlint.library.world import MODELS, State, models, world
 
 _DEVICE = re.compile(rf"(cpu|meta|{'|'.join(ACCELERATORS)})(?::(\d{{1,4}}))?")
 
-DTYPES = {
-    "half": "float16", "float": "float32", "double": "float64", "long": "int64", "int": "int32", "short": "int16",
-    **{name: name for name in ["float16", "bfloat16", "float32", "float64", "int8", "uint8", "int16", "int32", "int64", "bool"]},
-}  # fmt: skip
+_DTYPE_NAMES = "float16 bfloat16 float32 float64 int8 uint8 int16 int32 int64 bool".split()
+_DTYPE_ALIASES = {"half": "float16", "float": "float32", "double": "float64", "long": "int64", "int": "int32"}
+DTYPES = {name: name for name in _DTYPE_NAMES} | _DTYPE_ALIASES
 
 
 @dataclass(slots=True, eq=False)

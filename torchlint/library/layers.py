@@ -38,15 +38,17 @@ def as_input(module: Module, call: Call) -> Input:
 class Layer(Module):
     """`kind` is the name of its class in torch.nn."""
 
-    __slots__ = ("kind",)
+    __slots__ = ("is_plain", "kind")
 
     def __init__(self, m: Machine, cls: Class | None, site: Site, kind: str) -> None:
         super().__init__(m, cls, site)
         self.kind = kind
+        self.is_plain = False  # it has no weights, and gives one tensor
 
     def inherited_method(self, m: Machine, name: str, call: Call) -> Value:
         if name != "__init__":
             return super().inherited_method(m, name, call)
+        self.is_plain = self.kind in tables.PLAIN_LAYERS and "return_indices" not in call.keywords
         if self.kind in tables.LOSS_LAYERS:
             position = 0 if self.kind in tables.STRICT_LOSS_LAYERS else None
             self.buffers.add("weight")
@@ -66,11 +68,7 @@ class Layer(Module):
         if self.kind in tables.LOSS_LAYERS:
             return self._loss(m, call)
         if not self.has_weights:
-            return (
-                UNKNOWN
-                if call.keywords or ("MaxPool" in self.kind and "return_indices" in self.site.text)
-                else Tensor(m, first.placement, min(rank, 1))
-            )
+            return Tensor(m, first.placement, min(rank, 1)) if self.is_plain else UNKNOWN
         inputs = [as_input(self, call), first]
         if self.kind not in tables.PAIR_RETURNING_LAYERS:
             return Tensor(m, meet(m, inputs, call.site), 1)

@@ -16,6 +16,8 @@ _SPELLINGS = [
         (r"torch\.nn\.parallel\.distributed\.(\w+)", r"torch.nn.parallel.\1"),
         (r"torch\.optim\.[a-z_]+\.(SGD|ASGD|LBFGS|[A-Z]\w*(?:Adam|Ada|prop)\w*|Ada\w+|Optimizer)", r"torch.optim.\1"),
         (r"torch\.utils\.data\.(?:dataloader|dataset)\.([A-Z]\w+)", r"torch.utils.data.\1"),
+        (r"torch\.autograd\.variable\.Variable", "torch.autograd.Variable"),
+        (r"torch\.(amp|cuda\.amp)\.grad_scaler\.GradScaler", r"torch.\1.GradScaler"),
         (r"torch\.serialization\.load", "torch.load"),
         (r"(transformers|peft|trl)(?:\.[a-z_0-9]+)+\.([A-Z]\w+)", r"\1.\2"),
         (r"peft(?:\.[a-z_]+)+\.(get_peft_model|prepare_model_for_\w+)", r"peft.\1"),

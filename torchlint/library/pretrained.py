@@ -22,7 +22,9 @@ from torchlint.source import tree
 
 STRATEGIES = ("auto", "balanced", "balanced_low_0", "sequential")
 
-_MODEL_CLASS = re.compile(r"(?!TF|Flax)(AutoModel\w*|\w+Model|\w+For[A-Z]\w+|\w+ModelWith\w+)")
+_MODEL_CLASS = re.compile(
+    r"(?!TF|Flax|DataCollator|\w*(Config|Output|Processor))(AutoModel\w*|\w+Model|\w+For[A-Z]\w+|\w+ModelWith\w+)"
+)
 _FIRST_INPUTS = ("input_ids", "inputs", "pixel_values")
 _NOT_LAYERS = ("config", "generation_config", "name_or_path", "training")
 

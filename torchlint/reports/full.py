@@ -32,9 +32,7 @@ def render(findings: Sequence[Finding], texts: Texts) -> str:
         else:
             lines += [*_finding(finding, texts), ""]
     for repeats in folded.values():
-        lines.append(
-            f"{_title(repeats[0])}: {plural(len(repeats), 'more finding')} (check one file to see its own in full)"
-        )
+        lines.append(f"{_title(repeats[0])}: {plural(len(repeats), 'more finding')}")
         messages = {each.message for each in findings if each.code == repeats[0].code}
         for each in repeats:
             message = f": {printable(each.message)}" if len(messages) > 1 else ""
@@ -75,7 +73,8 @@ def _finding(finding: Finding, texts: Texts) -> Iterator[str]:
         yield f"{style('help', fg='cyan', bold=True)}: {printable(finding.help)}"
     if finding.fix:
         kind = "fix" if finding.fix.applicability == "safe" else "unsafe fix"
-        yield f"{style(kind, fg='green', bold=True)}: {printable(finding.fix.message[:1].lower() + finding.fix.message[1:])}"
+        message = finding.fix.message[:1].lower() + finding.fix.message[1:]
+        yield f"{style(kind, fg='green', bold=True)}: {printable(message)}"
 
 
 def _excerpt(line: str, row: int, width: int, marks: Sequence[tuple[Step, str, str]]) -> Iterator[str]:
@@ -87,7 +86,8 @@ def _excerpt(line: str, row: int, width: int, marks: Sequence[tuple[Step, str, s
         start = min(step.location.column - 1, last)
         end = min(step.end_location.column - 1 if step.end_location.row == row else len(line), last)
         underline = f"{mark * max(_width(line[start:end]), 1)} {printable(step.message)}".rstrip()
-        yield f"{_gutter(' ' * width + ' |')} {' ' * _width(lead + line[first:start])}{style(underline, fg=colour, bold=True)}"
+        padding = " " * _width(lead + line[first:start])
+        yield f"{_gutter(' ' * width + ' |')} {padding}{style(underline, fg=colour, bold=True)}"
 
 
 def _shown(text: str) -> str:

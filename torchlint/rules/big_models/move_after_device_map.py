@@ -28,9 +28,10 @@ def check(event: ModelConverted, context: Context) -> Iterator[Report]:
             verb, advice = "cast with `.to()`", "give the dtype to `from_pretrained`, or cast with `.half()`"
         else:
             continue
+        model = subject(scene.site, "the model" if mapped.relation == "itself" else "this module")
         yield Report(
             "error",
-            f"{subject(scene.site, 'this module')} {_RELATIONS[mapped.relation]} by {dispatch.description} and can't be {verb}",
+            f"{model} {_RELATIONS[mapped.relation]} by {dispatch.description} and can't be {verb}",
             label="fails once a layer is offloaded" if dispatch.may_offload else "the next forward pass fails",
             help=advice,
             trace=dispatch.trace + mapped.link,
