@@ -50,6 +50,10 @@ def test_timed_statement_runs():
     assert found("import torch", "%time x = torch.load(p)") == [("TL301", 2, 1, 11)]
 
 
+def test_cell_that_is_pasted_from_a_prompt():
+    assert found(">>> import torch\n>>> if p:\n...     torch.load(p)") == [("TL301", 1, 3, 9)]
+
+
 def test_cell_that_is_indented_as_a_whole():
     assert found("  import torch\n  torch.load(p)") == [("TL301", 1, 2, 3)]
 

@@ -11,15 +11,21 @@ from torchlint.source import tree
 
 
 def forget_unsettled_attributes(m: Machine, instance: Instance) -> None:
-    """An attribute keeps what `__init__` gave it only if nothing else assigns it, and it isn't just a first value."""
+    """An attribute keeps what `__init__` gave it only if nothing replaces it, and it isn't just a first value."""
     assert instance.cls is not None
     names = [name for owner in (instance, *(cls.scope for cls in instance.cls.ancestry(m))) for name in owner.cells]
     for name in dict.fromkeys(name for name in names if isinstance(name, str)):
         value = instance.cells.get(name) or instance.cls.find(m, name)
         if value is None or isinstance(value, Function):
             continue
-        is_own = name in instance.cells
-        if len(_assigners(m, instance, name)) > is_own or is_placeholder(value) or _is_flag(value):
+        stores = _stores(m, instance, name)
+        if all(isinstance(each, Instance) for each in options(value)):
+            # It is still the same object after `self.model = self.model.to(...)`, and inside a wrapper.
+            if any(_is_wrapped(store, name) and not _is_in_initializer(store) for store in stores):
+                m.escape(value)
+            stores = [store for store in stores if not (_is_converted(store, name) or _is_wrapped(store, name))]
+        is_replaced = len({store.function for store in stores}) > (name in instance.cells)
+        if is_replaced or is_placeholder(value) or _is_flag(value):
             m.overwrite(instance, name, Symbol())
 
 
@@ -28,28 +34,53 @@ def lazily_set_attributes(m: Machine, instance: Instance) -> dict[tree.FunctionD
     provided: dict[tree.FunctionDef, list[str]] = {}
     for name in m.source.module.attribute_stores:
         if name not in instance.cells or is_none(instance.cells[name]):
-            later = [each for each in _assigners(m, instance, name) if not each or each.name != "__init__"]
-            if len(later) == 1 and later[0]:
-                provided.setdefault(later[0], []).append(name)
+            stores = [each for each in _stores(m, instance, name) if not _is_converted(each, name)]
+            later = {each.function for each in stores if not _is_in_initializer(each)}
+            if len(later) == 1 and (method := later.pop()):
+                provided.setdefault(method, []).append(name)
     return provided
 
 
 def _is_flag(value: Value) -> bool:
-    return any(
-        isinstance(each, Const) and each.supply is Supply.LITERAL and isinstance(each.value, bool)
-        for each in options(value)
-    ) and isinstance(value, Const)
+    return isinstance(value, Const) and value.supply is Supply.LITERAL and isinstance(value.value, bool)
 
 
-def _assigners(m: Machine, instance: Instance, name: str) -> set[tree.FunctionDef | None]:
-    """The functions that may assign this attribute: the class's methods, and any that assigns it on another name."""
+def _is_in_initializer(store: tree.Store) -> bool:
+    return store.function is not None and store.function.name == "__init__"
+
+
+def _is_converted(store: tree.Store, name: str) -> bool:
+    node = store.value
+    while isinstance(node, tree.Call) and isinstance(node.func, tree.Attribute):
+        node = node.func.value
+    return _is_the_attribute(node, store, name)
+
+
+def _is_wrapped(store: tree.Store, name: str) -> bool:
+    call = store.value
+    return isinstance(call, tree.Call) and any(_is_the_attribute(a.value, store, name) for a in call.arguments[:1])
+
+
+def _is_the_attribute(node: tree.Expr | None, store: tree.Store, name: str) -> bool:
+    match node:
+        case tree.Attribute(tree.Name(receiver), attribute):
+            return (receiver, attribute) == (store.receiver, name)
+    return False
+
+
+def _stores(m: Machine, instance: Instance, name: str) -> list[tree.Store]:
+    """Those in the class's own methods, and those on any name but another class's `self`."""
     assert instance.cls is not None
     ancestry = instance.cls.ancestry(m)
     methods = {each.syntax for cls in ancestry for each in cls.scope.cells.values() if isinstance(each, Function)}
-    return {
-        function
+    return [
+        store
         for source in dict.fromkeys(cls.scope.source for cls in ancestry)
-        for receiver, function in source.module.attribute_stores.get(name, ())
-        if function in methods
-        or not (function and function.parameters and function.parameters[0].name == receiver == "self")
-    }
+        for store in source.module.attribute_stores.get(name, ())
+        if store.function in methods or not _is_on_its_own_self(store)
+    ]
+
+
+def _is_on_its_own_self(store: tree.Store) -> bool:
+    parameters = store.function.parameters if store.function else []
+    return bool(parameters) and parameters[0].name == store.receiver == "self"

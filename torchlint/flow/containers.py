@@ -36,6 +36,7 @@ MAX_SAMPLES = 12
 class _Cell(Enum):
     CONTENTS = auto()
     REST = auto()
+    SAMPLE = auto()
 
 
 class Slice(Definite):
@@ -172,7 +173,7 @@ class Dict(Container):
 
     @property
     def entries(self) -> dict[Hashable, Value]:
-        return {key: value for key, value in self.cells.items() if key is not _Cell.REST}
+        return {key: value for key, value in self.cells.items() if not isinstance(key, _Cell)}
 
     def lookup(self, m: Machine, key: Const) -> Value:
         """The entry, which is ABSENT on the paths where there is none."""
@@ -182,12 +183,19 @@ class Dict(Container):
         unseen = m.either(rest.contains(m, key), rest.cell(("item", key.value)), ABSENT)
         return m.replace(stored, lambda option: unseen if option is ABSENT else option)
 
+    def _sample(self) -> Value:
+        """An unknown value that belongs where those under the unknown keys do."""
+        sample = self.cells.get(_Cell.SAMPLE)
+        return Symbol(sample) if isinstance(sample, Symbol) else UNKNOWN
+
     def _open(self, m: Machine) -> None:
         if not self.is_open:
             m.overwrite(self, _Cell.REST, Symbol())
 
     def _overwritten_anywhere(self, m: Machine) -> None:
         m.escape(*self.entries.values())
+        if _Cell.SAMPLE in self.cells:
+            m.overwrite(self, _Cell.SAMPLE, UNKNOWN)
         for key, value in self.entries.items():
             if not isinstance(value, Symbol):
                 m.write(self, key, Symbol())
@@ -207,6 +215,9 @@ class Dict(Container):
                 self._overwritten_anywhere(m)
             for key, value in source.entries.items():
                 m.write(self, key, or_else(m, value, self.cell(key)))
+        elif isinstance(source, Seq) and (pairs := _pairs(m, source)):
+            for key, value in pairs:
+                self.set_item(m, key if source.elements(m).exact else UNKNOWN, value)
         elif source is not ABSENT:
             m.escape(source)
             self._overwritten_anywhere(m)
@@ -229,7 +240,7 @@ class Dict(Container):
     def _get(self, m: Machine, key: Value, default: Value | None) -> Value:
         if not isinstance(key, Const):
             m.escape(*self.entries.values())
-            return UNKNOWN
+            return self._sample()
         found = self.lookup(m, key)
         if default is None:  # a missing key raises
             return m.choose(each for each in m.alternatives(found) if each[1] is not ABSENT)
@@ -239,9 +250,13 @@ class Dict(Container):
         key = m.narrow(key)
         if isinstance(key, Const):
             m.write(self, key.value, m.identified(value))
-        else:
+            return
+        is_sample = isinstance(value, Symbol) and not self.entries and self.cells.get(_Cell.SAMPLE, value) is value
+        if not is_sample:
             m.escape(value)
-            self._overwritten_anywhere(m)
+        self._overwritten_anywhere(m)
+        if is_sample:
+            m.overwrite(self, _Cell.SAMPLE, value)
 
     def elements(self, m: Machine) -> Elements:
         return self._view(m, "keys").elements(m)
@@ -253,7 +268,10 @@ class Dict(Container):
             exact = exact and is_present(m, stored) == ALWAYS
             pair = [Const(key), or_else(m, stored, UNKNOWN)]
             items.append(Seq(m, "tuple", pair) if kind == "items" else pair[kind == "values"])
-        return Seq(m, "tuple", [*items, UNKNOWN] if self.is_open else items, exact)
+        if self.is_open:
+            pair = [UNKNOWN, self._sample()]
+            items.append(Seq(m, "tuple", pair) if kind == "items" else pair[kind == "values"])
+        return Seq(m, "tuple", items, exact)
 
     def operate(self, m: Machine, operator: str, other: Value, site: Site, reflected: bool) -> Value | None:
         if operator != "|" or reflected:
@@ -284,6 +302,11 @@ class Dict(Container):
         m.escape(*call.values())
         self._overwritten_anywhere(m)
         return UNKNOWN
+
+
+def _pairs(m: Machine, source: Seq) -> list[Sequence[Value]] | None:
+    pairs = [elements_of(m, item) for item in source.elements(m).items]
+    return [pair.items for pair in pairs] if all(pair.exact and len(pair.items) == 2 for pair in pairs) else None
 
 
 def or_else(m: Machine, value: Value, default: Value) -> Value:

@@ -27,6 +27,7 @@ from torchlint.flow.statements import EXECUTORS
 from torchlint.flow.values import UNKNOWN, Const, Obj, Symbol, Value, serials
 from torchlint.source import tree
 from torchlint.source.parsing import Source
+from torchlint.source.uses import bindings
 
 TOP_LEVEL_STEPS = 60_000
 ENTRY_STEPS = 3_000
@@ -65,6 +66,9 @@ class _Explorer:
         definitions, m.definitions = m.definitions, []
         # What the top level has called saw the globals as they were then, not as they are now.
         called = [each for each in definitions if _was_called(each)]
+        for name in _rebound_after_a_definition(m.source.module):
+            if not is_code(scope.cell(name)):
+                m.overwrite(scope, name, Symbol())
         self._group([each for each in definitions if each not in called])
         _forget_data(m, scope)
         self._group(called)
@@ -190,6 +194,21 @@ class _Explorer:
 def _narrowed(m: Machine, guard: Guard) -> Guard:
     narrower = m.logic.both(m.path, guard)
     return narrower if narrower != NEVER else guard if guard != NEVER else ALWAYS
+
+
+def _rebound_after_a_definition(module: tree.Module) -> list[str]:
+    """Globals that had another value when some function was defined, as a notebook's often do."""
+    bound: set[str] = set()
+    seen_by_a_definition: set[str] = set()
+    rebound = []
+    for statement in module.body:
+        if isinstance(statement, tree.FunctionDef | tree.ClassDef):
+            seen_by_a_definition |= bound
+        else:
+            names = [name for name, _ in bindings(statement)]
+            rebound += [name for name in names if name in seen_by_a_definition]
+            bound.update(names)
+    return rebound
 
 
 def _was_called(definition: Function | Class) -> bool:

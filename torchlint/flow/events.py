@@ -72,6 +72,11 @@ class Scene:
         usual = logic.usual(logic.both(premise, fact))
         return logic.forces(logic.both(premise, usual), fact, Atom.HARDWARE)
 
+    def leads_here(self, fact: Guard) -> bool:
+        """Whether, on some machine and with some settings, `fact` is enough to get here."""
+        alive = self.logic.avoiding(self.excluded, (self.path, fact))
+        return self.logic.forces(self.logic.both(fact, alive), self.path, Atom.HARDWARE, Atom.USUAL)
+
     def by_default(self, *facts: Guard) -> bool:
         """Whether the facts can meet here when nobody overrides a default."""
         return self.logic.by_default(self.logic.all_of(self._reaching(*facts), *facts)) != NEVER

@@ -172,7 +172,7 @@ def as_default(m: Machine, value: Value, name: str, site: Site) -> Value:
     def mark(option: Value) -> Value:
         if not isinstance(option, Const):
             return option
-        return option.supplied(Supply.DEFAULT, f"`{name}` defaults to {option.value!r}", site)
+        return option.supplied(Supply.PARAMETER, f"`{name}` defaults to {option.value!r}", site)
 
     return m.replace(value, mark)
 

@@ -140,7 +140,8 @@ class Supply(Enum):
     """How a constant got into the program."""
 
     LITERAL = auto()
-    DEFAULT = auto()  # of a parameter, a field or an option, or a key that a known dict lacks
+    PARAMETER = auto()  # the default of a parameter or a field
+    DEFAULT = auto()  # that of an option, or what a known dict gives for a key that it lacks
     OUTSIDE = auto()  # it depends on something outside the source, such as the environment
     LAUNCHER = auto()  # the default of an option that some launchers pass
 

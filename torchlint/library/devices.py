@@ -77,7 +77,7 @@ def as_device(m: Machine, value: Value, api: str, call: Call, is_certain: bool =
         if option is ABSENT or is_none(option):
             return NONE
         if isinstance(option, Const):
-            return _named_device(m, option, api, call)
+            return _named_device(option)
         if isinstance(option, Prefixed):
             kind = option.prefix.partition(":")[0]
             return Device(Place(kind)) if kind in ACCELERATORS else UNKNOWN
@@ -89,17 +89,17 @@ def as_device(m: Machine, value: Value, api: str, call: Call, is_certain: bool =
             option.hints["is device"] = True
         return Device(Place("cuda") if option.hints.get("type") == "builtins.int" else Place("symbolic", None, option))
 
-    return m.each(value, convert)
+    for guard, option in m.alternatives(value):
+        if isinstance(option, Const) and option.inserted_none and re.fullmatch(r"(\w+:)?None", str(option.value)):
+            m.emit(NoneUsedAsDevice(m.scene(call.site), guard, *option.inserted_none, api, str(option.value)))
+    return m.replace(m.narrow(value), convert)
 
 
-def _named_device(m: Machine, name: Const, api: str, call: Call) -> Value:
+def _named_device(name: Const) -> Value:
     if type(name.value) is int:
         return Device(Place("cuda", name.value)) if name.value >= 0 else UNKNOWN
     if found := _DEVICE.fullmatch(str(name.value)):
         return Device(Place(found[1], int(found[2]) if found[2] and found[1] != "cpu" else None), found[0] == "cuda")
-    if name.inserted_none and re.fullmatch(r"(\w+:)?None", str(name.value)):
-        none, expression = name.inserted_none
-        m.emit(NoneUsedAsDevice(m.scene(call.site), m.path, none, expression, api, str(name.value)))
     return UNKNOWN
 
 

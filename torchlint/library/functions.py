@@ -8,9 +8,10 @@ from torchlint.flow.arguments import Call
 from torchlint.flow.containers import Seq, elements_of
 from torchlint.flow.events import Note
 from torchlint.flow.machine import Machine
-from torchlint.flow.values import ABSENT, UNKNOWN, Const, Value, options
+from torchlint.flow.values import ABSENT, UNKNOWN, Value, options
 from torchlint.library import tables
 from torchlint.library.devices import as_device, placed
+from torchlint.library.host_data import is_host_data
 from torchlint.library.places import CPU, Place, Placement, default_placement, parameter_placement, placement_of
 from torchlint.library.tensors import Tensor, apply, combine, least_rank
 from torchlint.library.world import MODELS, models
@@ -53,13 +54,9 @@ def _like(name: str, m: Machine, call: Call) -> Value:
 
 def _from_data(name: str, m: Machine, call: Call) -> Value:
     data = m.narrow(call.argument(0, "data"))
-    if isinstance(data, Const | Seq) or _is_numpy(data):
-        return _made(m, call, name, 0 if isinstance(data, Const) else 1)
+    if is_host_data(data):
+        return _made(m, call, name, int(isinstance(data, Seq)))
     return _made(m, call, name, least_rank(data), placement_of(m, data))  # a tensor keeps its device
-
-
-def _is_numpy(value: Value) -> bool:
-    return getattr(value, "hints", {}).get("made by") in ("numpy.array", "numpy.zeros", "numpy.ones", "numpy.stack")
 
 
 def _legacy(place: Place, m: Machine, call: Call) -> Value:
@@ -71,7 +68,7 @@ def _legacy(place: Place, m: Machine, call: Call) -> Value:
 @models("torch.Tensor")
 def _default_type(m: Machine, call: Call) -> Value:
     data = m.narrow(call.argument(0))
-    if isinstance(data, Const | Seq) or _is_numpy(data):
+    if is_host_data(data):
         return Tensor(m, default_placement(m, call.site, "made on the CPU"), 1)
     return UNKNOWN
 

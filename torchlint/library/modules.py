@@ -15,7 +15,7 @@ from torchlint.flow.values import NONE, UNKNOWN, Const, Obj, Symbol, Value, cert
 from torchlint.library import tables
 from torchlint.library.conversions import is_conversion
 from torchlint.library.operands import running_model
-from torchlint.library.places import UNSEEN, Placement, placement_of
+from torchlint.library.places import UNSEEN, Placement, empty_placement, placement_of
 from torchlint.library.tensors import Tensor, least_rank
 from torchlint.library.world import State
 
@@ -96,6 +96,8 @@ class Module(Instance):
 
     def skip_initializer(self, m: Machine) -> None:
         self.is_partial = True
+        if empty := empty_placement(m):
+            self.has_weights, self.cells[State.PLACEMENT] = True, empty
 
     def forget(self, m: Machine) -> None:
         super().forget(m)
@@ -175,7 +177,7 @@ def owner_of(symbol: Symbol) -> Module | None:
     """The module that an unknown layer, parameter or attribute belongs to."""
     current: Symbol | None = symbol
     while current is not None:
-        owner = current.hints.get("part of")
+        owner = current.hints.get("part of") or (current is not symbol and current.cells.get(State.AS_MODULE))
         if isinstance(owner, Module):
             return owner
         current = current.parent

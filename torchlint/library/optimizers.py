@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
 from torchlint.flow.arguments import Call
 from torchlint.flow.classes import Class, Instance
+from torchlint.flow.containers import Container, Seq
 from torchlint.flow.events import Note, Site, Trace
-from torchlint.flow.logic import NEVER, Guard
+from torchlint.flow.logic import ALWAYS, NEVER, Guard
 from torchlint.flow.machine import Machine
 from torchlint.flow.values import FALSE, TRUE, UNKNOWN, Const, Obj, Symbol, Value, certainty
 from torchlint.library import tables
@@ -22,6 +23,7 @@ from torchlint.library.world import MODELS, State, models, world
 _STEPPED = ("stepped",)
 _HARMLESS_METHODS = ("zero_grad", "state_dict", "add_param_group")
 _MAX_HOLDERS = 24
+_MAX_NESTING = 3
 
 
 @dataclass(slots=True, eq=False)
@@ -42,7 +44,7 @@ class Optimizer(Instance):
         super().__init__(m, cls)
         self.site = site
         self.kind = kind
-        self.holders: list[Obj] = []
+        self.holders: dict[Obj, Guard] = {}
         self.keeps_state = NEVER
         world(m).has_optimizers = True
         self.cells[_STEPPED] = FALSE
@@ -75,15 +77,12 @@ class Optimizer(Instance):
         return UNKNOWN
 
     def _take(self, m: Machine, call: Call) -> None:
-        for value in m.reachable([call.argument(0, "params")]):
-            owner = owner_of(value) if isinstance(value, Symbol) else None
-            if owner:
-                self.holders += [member.value for member in owner.holders(m)]
-            elif isinstance(value, Tensor) and value.is_parameter:
-                self.holders.append(value)
-        self.holders = list(dict.fromkeys(self.holders))[:_MAX_HOLDERS]
-        for holder in self.holders:
-            m.write(holder, State.OPTIMIZER, self)
+        for guard, holder in _holders_in(m, call.argument(0, "params"), ALWAYS, _MAX_NESTING):
+            if holder in self.holders or len(self.holders) < _MAX_HOLDERS:
+                self.holders[holder] = m.logic.either(self.holders.get(holder, NEVER), guard)
+        for holder, guard in self.holders.items():
+            with m.assuming(guard):
+                m.write(holder, State.OPTIMIZER, self)
         momentum = call.argument(2, "momentum", default=Const(0))
         has_momentum = m.when(momentum, lambda value: certainty(not isinstance(value, Const) or value.value))
         self.keeps_state = has_momentum if self.kind == "SGD" else certainty(True)
@@ -95,11 +94,11 @@ class Optimizer(Instance):
             return _Kept(placement, note, by_step) if isinstance(placement, Placement) else UNKNOWN
 
         made: dict[int, Value] = {}
-        with m.assuming(self.keeps_state):
-            for holder in self.holders:
-                placement = holder.cells[State.PLACEMENT]
-                if id(placement) not in made:
-                    made[id(placement)] = m.replace(placement, beside)
+        for holder, guard in self.holders.items():
+            placement = holder.cells[State.PLACEMENT]
+            if id(placement) not in made:
+                made[id(placement)] = m.replace(placement, beside)
+            with m.assuming(m.logic.both(guard, self.keeps_state)):
                 m.write(self, ("state", holder), made[id(placement)])
 
     def step(self, m: Machine, site: Site) -> None:
@@ -129,6 +128,19 @@ class Optimizer(Instance):
                                 kept.by_step,
                             )
                         )
+
+
+def _holders_in(m: Machine, params: Value, guard: Guard, depth: int) -> Iterator[tuple[Guard, Obj]]:
+    """What holds the parameters in a list of them, or of groups of them, and when."""
+    for when, value in m.alternatives(params):
+        when = m.logic.both(guard, when)
+        if isinstance(value, Symbol) and (owner := owner_of(value)):
+            yield from ((m.logic.both(when, member.guard), member.value) for member in owner.holders(m))
+        elif isinstance(value, Tensor) and value.is_parameter:
+            yield when, value
+        elif isinstance(value, Container) and depth:
+            for item in value.elements(m).items if isinstance(value, Seq) else [value.cell("params")]:
+                yield from _holders_in(m, item, when, depth - 1)
 
 
 def _apart(m: Machine, kept: _Kept, now: Moved) -> Guard:

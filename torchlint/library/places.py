@@ -130,6 +130,12 @@ def default_placement(m: Machine, site: Site, message: str) -> Value:
     return m.replace(world(m).cell(State.DEFAULT_DEVICE), lambda each: on_cpu if each is ABSENT else each)
 
 
+def empty_placement(m: Machine) -> Placement | None:
+    """The reason, if any module that is built here has no weights."""
+    contexts = (m.narrow(world(m).cell(key)) for key in (State.EMPTY_WEIGHTS, State.DEFAULT_DEVICE))
+    return next((each for each in contexts if isinstance(each, Placement) and each.place == META), None)
+
+
 def parameter_placement(m: Machine, placement: Value) -> Value:
     """Under `init_empty_weights`, a parameter goes to the meta device wherever it was meant to be."""
     return m.replace(world(m).cell(State.EMPTY_WEIGHTS), lambda each: placement if each is ABSENT else each)

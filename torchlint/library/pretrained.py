@@ -22,16 +22,15 @@ from torchlint.source import tree
 
 STRATEGIES = ("auto", "balanced", "balanced_low_0", "sequential")
 
-_MODEL_CLASS = re.compile(
-    r"(?!TF|Flax|DataCollator|\w*(Config|Output|Processor))(AutoModel\w*|\w+Model|\w+For[A-Z]\w+|\w+ModelWith\w+)"
-)
+_MODEL_CLASS = re.compile(r"AutoModel\w*|\w+Model|\w+For[A-Z]\w+|\w+ModelWith\w+")
+_NOT_A_MODEL = re.compile(r"TF|Flax|DataCollator|.*(Config|Output|Processor)")
 _FIRST_INPUTS = ("input_ids", "inputs", "pixel_values")
 _NOT_LAYERS = ("config", "generation_config", "name_or_path", "training")
 
 
 def is_model_class(name: str) -> bool:
     package, _, last = name.rpartition(".")
-    return package == "transformers" and bool(_MODEL_CLASS.fullmatch(last))
+    return package == "transformers" and bool(_MODEL_CLASS.fullmatch(last)) and not _NOT_A_MODEL.match(last)
 
 
 class Pretrained(Module):

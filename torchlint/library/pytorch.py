@@ -28,6 +28,7 @@ from torchlint.library import (
 from torchlint.library.devices import DTYPES, DType
 from torchlint.library.modules import Module
 from torchlint.library.optimizers import Optimizer
+from torchlint.library.places import empty_placement
 from torchlint.library.tensors import Tensor
 from torchlint.library.world import MODELS, State, World
 
@@ -77,6 +78,8 @@ class PyTorch(World):
             m.escape(*call.values())
         result = Symbol()
         result.hints["made by"] = name
+        if (method[:1].isupper() or method == "from_config") and (empty := empty_placement(m)):
+            unknowns.as_module(m, result, call.site).cells[State.PLACEMENT] = empty
         return result
 
     def _class_method(self, m: Machine, cls: Class | None, owner: str, name: str, call: Call) -> Value | None:

@@ -6,7 +6,8 @@ from torchlint.flow.arguments import Call
 from torchlint.flow.containers import Dict
 from torchlint.flow.logic import Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.values import UNKNOWN, Const, Symbol, Value
+from torchlint.flow.values import ABSENT, UNKNOWN, Const, Symbol, Value
+from torchlint.library.host_data import host_data
 from torchlint.library.places import default_placement
 from torchlint.library.tensors import Tensor
 
@@ -59,6 +60,8 @@ class Tokenizer(Symbol):
         return self.call_method(m, "__call__", call)
 
     def call_method(self, m: Machine, name: str, call: Call) -> Value:
+        if call.argument(None, "return_tensors") is ABSENT and name in ("encode", "convert_tokens_to_ids"):
+            return host_data()
         if m.constant(call.argument(None, "return_tensors")) != "pt" or "device" in call.keywords:
             return UNKNOWN
         tensor = Tensor(m, default_placement(m, call.site, "these tensors are made on the CPU"), 1)

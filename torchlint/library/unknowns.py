@@ -11,6 +11,7 @@ from torchlint.library import tables
 from torchlint.library.conversions import CASTS, MOVES, read_conversion
 from torchlint.library.devices import DType, device_of, placed
 from torchlint.library.events import StateRestored
+from torchlint.library.host_data import host_data
 from torchlint.library.modules import Module, owner_of
 from torchlint.library.moves import convert, empty_members, mapped_members
 from torchlint.library.places import UNSEEN, Placement
@@ -20,6 +21,7 @@ from torchlint.library.tensors import Tensor
 from torchlint.library.weights import assigns
 from torchlint.library.world import State
 
+_GIVE_HOST_DATA = ("tolist", "numpy", "to_numpy", "astype")
 _SETTINGS_OF_A_LAYER = ("requires_grad", "grad", "training")
 
 
@@ -71,6 +73,8 @@ def method(m: Machine, symbol: Symbol, name: str, call: Call) -> Value | None:
     if name == "add_argument":
         declare_option(m, call)
         return UNKNOWN
+    if name in _GIVE_HOST_DATA:
+        return host_data()
     if name == "from_pretrained":
         return mapped_by_strategy(m, call)
     if name == "load_state_dict":
@@ -140,6 +144,8 @@ def _restore(m: Machine, symbol: Symbol, call: Call) -> Value:
 def changed(m: Machine, symbol: Symbol, name: str | None) -> None:
     if name not in _SETTINGS_OF_A_LAYER and (owner := owner_of(symbol)) and owner.placement is not UNKNOWN:
         owner.forget_placements(m)
+    if name is None and isinstance(module := symbol.cells.get(State.AS_MODULE), Module):
+        module.forget_placements(m)
     if name is None and isinstance(symbol, Converted):
         m.write(symbol, State.PLACEMENT, m.replace(symbol.cells[State.PLACEMENT], _unless_on_the_cpu))
 

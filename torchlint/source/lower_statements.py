@@ -49,7 +49,7 @@ class Lowering(ExpressionLowering):
     def _note_stores(self, target: tree.Expr) -> None:
         if isinstance(target, tree.Attribute):
             receiver = target.value.id if isinstance(target.value, tree.Name) else None
-            self.module.attribute_stores.setdefault(target.name, []).append((receiver, self.function))
+            self.module.attribute_stores.setdefault(target.name, []).append(tree.Store(receiver, self.function))
         elif isinstance(target, tree.Display):
             for item in target.items:
                 self._note_stores(item)
@@ -69,7 +69,13 @@ class Lowering(ExpressionLowering):
         return tree.ExprStmt(self.expression(node.value))
 
     def _assign(self, node: cst.Assign) -> tree.Stmt:
-        return tree.Assign([self._target(each.target) for each in node.targets], None, self.expression(node.value))
+        targets = [self._target(each.target) for each in node.targets]
+        first = targets[0]
+        store = self.module.attribute_stores[first.name][-1] if isinstance(first, tree.Attribute) else None
+        value = self.expression(node.value)
+        if store and len(targets) == 1:
+            store.value = value
+        return tree.Assign(targets, None, value)
 
     def _annotated_assign(self, node: cst.AnnAssign) -> tree.Stmt:
         target = self._target(node.target)

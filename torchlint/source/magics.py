@@ -7,6 +7,7 @@ _PYTHON_BODIED = re.compile(r"\s*%%(time|timeit|capture|prun|debug|wandb)\b")
 _CELL_MAGIC = re.compile(r"(\s*#[^\n]*\n)*\s*%%")
 _RUNS_OTHER_CODE = re.compile(r"^\s*%(run|load|store)\s", re.MULTILINE)
 _TIMED_STATEMENT = re.compile(r"%time(?=[ \t]+(?!for\b|while\b|with\b|if\b)[A-Za-z_])")
+_PROMPT = re.compile(r"^(>>>|\.\.\.)( |$)", re.MULTILINE)
 _ESCAPE = re.compile(r"[%!?]|[\w.*]+\?\??[ \t]*$", re.MULTILINE)
 _CAPTURE = re.compile(r"[\w.,()\[\]* \t]+=[ \t]*(?=!|%[A-Za-z])")
 _AUTOMAGIC = re.compile(
@@ -29,6 +30,8 @@ def runs_unseen_code(cell: str) -> bool:
 def mask_magics(cell: str) -> str:
     if _CELL_MAGIC.match(cell) and not _PYTHON_BODIED.match(cell):
         return _blank(cell)
+    if _PROMPT.match(cell.lstrip()):
+        cell = _PROMPT.sub(lambda prompt: _blank(prompt[0]), cell)
     pieces, at = [], 0
     while at < len(cell):
         code = _end_of(_INDENT, cell, at)

@@ -23,7 +23,7 @@ MAX_SOURCE_CHARACTERS = 2_000_000
 TOO_DEEP = Problem("too-complex", "the code is nested too deeply to analyze")
 
 _INDENTED = re.compile(r"(?:[ \t]*(?:#[^\n]*)?\n)*[ \t]+[^\s#]")
-_PYTHON_2 = re.compile(r"\s*(?:.*:\s*)?(print|exec)\s+[^\s(=]|.*(`.+`|<>|\bur['\"]|\b\d+L\b)|\s*raise \w+\s*,")
+_PYTHON_2 = re.compile(r"\s*(?:.*:\s*)?(print|exec)\s+[^\s(=]|.*(`[^`]+`|<>|\bur['\"]|\b\d+L\b)|\s*raise \w+\s*,")
 
 
 @dataclass(eq=False)

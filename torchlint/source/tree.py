@@ -345,9 +345,17 @@ class Unreadable(Stmt):
 
 
 @dataclass(slots=True, eq=False)
+class Store:
+    """An assignment to an attribute."""
+
+    receiver: str | None  # where it is a plain name
+    function: FunctionDef | None
+    value: Expr | None = None  # where the attribute is the only target
+
+
+@dataclass(slots=True, eq=False)
 class Module(Node):
     body: list[Stmt]
     comments: list[tuple[int, str]]
-    # Attribute name -> the receiver's name, if it is one, and the enclosing function of each assignment to it.
-    attribute_stores: dict[str, list[tuple[str | None, FunctionDef | None]]]
+    attribute_stores: dict[str, list[Store]]  # by the attribute's name
     declared_global: set[str]

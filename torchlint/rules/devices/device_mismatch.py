@@ -20,6 +20,8 @@ def check(event: DevicesMet, context: Context) -> Iterator[Report]:
         return
     if (place.is_borrowed and not elsewhere.is_model) or not scene.certain(on_cpu.guard, given=elsewhere.guard):
         return
+    if on_cpu.is_model and place.is_assumed and not scene.by_default(elsewhere.guard):
+        return  # whoever changes the setting may move the model too
     if place.kind == "dispatched":
         where, label = "is placed by a device map", "fails when the whole model fits on one GPU"
     else:

@@ -17,7 +17,12 @@ def check(event: NoneUsedAsDevice, context: Context) -> Iterator[Report]:
     scene, none = event.scene, event.none
     if scene.error_is_expected or not scene.plausible(event.guard):
         return
-    is_in_the_source = none.supply in (Supply.LITERAL, Supply.DEFAULT) and scene.by_default(event.guard)
+    is_direct = scene.always(event.guard) or scene.leads_here(event.guard)
+    if none.supply is Supply.PARAMETER and not is_direct:  # callers who take this branch may all pass the argument
+        return
+    is_in_the_source = (
+        none.supply not in (Supply.OUTSIDE, Supply.LAUNCHER) and is_direct and scene.by_default(event.guard)
+    )
     trace = () if event.expression and event.expression == none.site else none.trace
     if event.text:
         message, label = f"None makes the device string {event.text!r}, which is invalid", "raises RuntimeError"
