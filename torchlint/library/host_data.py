@@ -1,4 +1,4 @@
-"""Lists, numbers and NumPy arrays. A tensor that is made from one is on the CPU; from a tensor, on that one's device."""
+"""Lists, numbers and NumPy arrays: a tensor that is made from one is on the CPU."""
 
 from __future__ import annotations
 
