@@ -40,3 +40,8 @@ def test_fix_is_the_one_shown(rule, tmp_path):
         wrong = MARKER.sub("", cases["Wrong"].files["main.py"])
         expected = cases["Fixed"].files["main.py"] if "Fixed" in cases else wrong
         assert torchlint.fix_source(wrong, tmp_path / "main.py", unsafe=True) == expected
+
+
+def test_index_lists_every_rule():
+    rows = [line for line in (PAGES.parent / "docs/rules.md").read_text().splitlines() if line.startswith("| TL")]
+    assert rows == [f"| {r.code} | [{r.name}](../rules/{r.name}.md) | {r.summary} |" for r in all_rules()]
