@@ -7,6 +7,8 @@ import click
 
 from torchlint.cli.check import check
 from torchlint.cli.rule import rule
+from torchlint.cli.run import run
+from torchlint.cli.verify import verify
 from torchlint.version import __version__
 
 
@@ -21,3 +23,5 @@ def main() -> None:
 
 main.add_command(check)
 main.add_command(rule)
+main.add_command(run)
+main.add_command(verify)

@@ -53,17 +53,25 @@ class Resolver:
 
     def unresolved(self) -> list[str]:
         """The target's imports that are neither in the project, nor in the standard library or a known package."""
-        wanted: list[tuple[int, str]] = []
-        for node in sorted(self._target.module.walk(), key=lambda node: node.start):
-            if isinstance(node, tree.Import):
-                wanted += [(0, alias.name) for alias in node.aliases]
-            elif isinstance(node, tree.ImportFrom):
-                wanted.append((node.level, node.module))
         return [
             "." * level + name
-            for level, name in dict.fromkeys(wanted)
+            for level, name in dict.fromkeys((level, name) for level, name, _ in _imports(self._target))
             if (level or name.partition(".")[0] not in self._installed) and not self.locate(self._target, level, name)
         ]
+
+    def imported_files(self) -> list[Path]:
+        """The project's files that the target imports, directly or through others."""
+        sources = [self._target]
+        for importer in sources:
+            for level, name, members in _imports(importer):
+                parts = name.split(".")
+                modules = [".".join(parts[: i + 1]) for i in range(len(parts))]
+                for module in (*modules, *(f"{name}.{member}".lstrip(".") for member in members)):
+                    location = self.locate(importer, level, module)
+                    source = self.source(location) if location else None
+                    if source and all(source.path != each.path for each in sources):
+                        sources.append(source)
+        return [source.path for source in sources[1:]]
 
     def _descend(self, location: Path, parts: Sequence[str]) -> Path | None:
         if not parts:
@@ -88,3 +96,15 @@ class Resolver:
         yield from self._roots
         for folder in self._workspace.project_folders(source.path):
             yield from (folder, folder / "src")
+
+
+def _imports(source: Source) -> list[tuple[int, str, list[str]]]:
+    """Each import's level, module and member names, wherever in the file it stands."""
+    found: list[tuple[int, str, list[str]]] = []
+    statements = [node for node in source.module.walk() if isinstance(node, tree.Import | tree.ImportFrom)]
+    for node in sorted(statements, key=lambda node: node.start):
+        if isinstance(node, tree.Import):
+            found += [(0, alias.name, []) for alias in node.aliases]
+        else:
+            found.append((node.level, node.module, [alias.name for alias in node.aliases]))
+    return found

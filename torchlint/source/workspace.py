@@ -60,8 +60,8 @@ class Workspace:
                 break
         return folders
 
-    def source(self, path: Path) -> Source | None:
-        """An imported file, or None if it is missing or doesn't parse."""
+    def source(self, path: Path, partial: bool = False) -> Source | None:
+        """A file, or None if it is missing or doesn't parse. With `partial`, some of its cells needn't parse."""
         if path in self._parsed:
             self.answer(f"bytes {path}")
         else:
@@ -72,7 +72,7 @@ class Workspace:
                 self._keep(path, None)
         self._parsed.move_to_end(path)
         source = self._parsed[path]
-        return source if source and not source.problems else None
+        return source if source and (partial or not source.problems) else None
 
     def parse(self, path: Path, data: bytes) -> Source:
         """A file to check, whose `data` may not be what is on disk. Raises SourceError."""

@@ -1,0 +1,50 @@
+"""The arguments that `run` and `verify` share: the program, and the machine that it sees."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from torchlint.config.options import UsageError
+from torchlint.runtime.job import Job, find_interpreter, parse_size
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Everything after the script is the script's.
+SETTINGS = {"allow_interspersed_args": False}
+
+_OPTIONS = (
+    click.option("--gpus", type=click.IntRange(min=1), help="How many GPUs the program sees."),
+    click.option("--gpu-memory", metavar="SIZE", help="What torch.cuda reports for each GPU, such as 11GB."),
+    click.option("--python", metavar="EXE", help="The interpreter (default: the active environment's)."),
+    click.option("--launcher", type=click.Choice(["torchrun"]), help="Run as the single rank of a distributed job."),
+    click.option("-m", "is_module", is_flag=True, help="SCRIPT is the name of a module, as in `python -m`."),
+    click.argument("script"),
+    click.argument("arguments", nargs=-1, type=click.UNPROCESSED),
+)
+
+
+def program_options(command: F) -> F:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+def build_job(
+    script: str,
+    arguments: Sequence[str],
+    is_module: bool,
+    python: str | None,
+    gpu_memory: str | None,
+    gpus: int | None,
+    steps: int | None,
+    launcher: str | None,
+) -> Job:
+    if not is_module and not Path(script).is_file():
+        raise UsageError(f"{script}: no such file")
+    path, module = (None, script) if is_module else (Path(script), None)
+    memory = parse_size(gpu_memory) if gpu_memory else None
+    return Job(find_interpreter(python), path, module, arguments, gpus, memory, steps, launcher)

@@ -1,0 +1,68 @@
+from __future__ import annotations
+
+import signal
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from torchlint.cli.errors import Failure
+from torchlint.cli.options import build_configuration, configuration_options
+from torchlint.cli.program import SETTINGS, build_job, program_options
+from torchlint.config.options import UsageError
+from torchlint.engine.runs import Run
+from torchlint.reports import verification as reports
+from torchlint.reports.text import plural
+from torchlint.runtime import verification
+from torchlint.runtime.candidates import find_candidates
+from torchlint.runtime.guest.protocol import DEVICES, SIMULATED
+from torchlint.runtime.launching import real_devices, run_trial
+
+_CONFIGURATION = ("config", "isolated", "select", "extend_select", "ignore", "exclude", "extend_exclude")
+
+
+@click.command(context_settings=SETTINGS)
+@click.option("--device", "devices", multiple=True, type=click.Choice(DEVICES), help="Default: cpu, and a GPU.")
+@click.option("--steps", type=click.IntRange(min=1), default=3, show_default=True, help="Steps that each run takes.")
+@click.option("--fix", is_flag=True, help="Write the fixes that the runs have shown right.")
+@click.option("--timeout", type=click.FloatRange(min=0, min_open=True), default=300, help="Seconds for each run.")
+@click.option("--output-format", type=click.Choice(["full", "json"]), default="full")
+@configuration_options
+@program_options
+def verify(devices: Sequence[str], fix: bool, timeout: float, output_format: str, **options: Any) -> None:
+    """Run a program before and after its fixes, on each device. This runs your code, and is no sandbox."""
+    previous = signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # so that trials are ended too
+    try:
+        configuration = build_configuration(**{name: options.pop(name) for name in _CONFIGURATION})
+        job = build_job(**options)
+        chosen = _devices(devices, real_devices(job, timeout))
+        candidates = find_candidates(job, Run(configuration))
+        click.echo(_announcement(len(candidates.fixes), chosen), err=True)
+        result = verification.verify(
+            candidates, chosen, lambda device, fixes: run_trial(job, device, candidates.sources(fixes), timeout)
+        )
+    except UsageError as error:
+        raise Failure(error) from error
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    try:
+        if fix:
+            result.write()
+    except OSError as error:
+        raise Failure(f"not all fixes were written: {error.strerror or error}") from error
+    finally:
+        click.echo(reports.as_json(result) if output_format == "json" else reports.table(result), nl=False)
+    sys.exit(int(result.has_failed))
+
+
+def _devices(wanted: Sequence[str], real: Sequence[str]) -> list[str]:
+    if missing := [device for device in wanted if device not in (*real, SIMULATED)]:
+        raise UsageError(f"this machine's torch has no {missing[0]} device")
+    return list(dict.fromkeys(wanted)) or ["cpu", "cuda" if "cuda" in real else SIMULATED]
+
+
+def _announcement(fixes: int, devices: Sequence[str]) -> str:
+    runs = plural(len(devices) * (2 if fixes else 1), "run")
+    more = ", and more only where they differ" if fixes else ""
+    return f"torchlint: {plural(fixes, 'fix', 'es')} to try on {' and '.join(devices)}: {runs}{more}"

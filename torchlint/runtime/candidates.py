@@ -1,0 +1,91 @@
+"""The fixes that `verify` tries, and the program with any choice of them applied."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from torchlint.config.options import UsageError
+from torchlint.engine.runs import Run, absolute
+from torchlint.engine.verdicts import resolver_for
+from torchlint.findings import Finding
+from torchlint.fixes.applying import apply_fixes
+from torchlint.runtime.job import Job
+from torchlint.runtime.sources import Pieces, open_program, pieces
+from torchlint.source.document import Document
+from torchlint.source.parsing import open_document
+from torchlint.source.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """A fix is named by its position in `fixes`."""
+
+    documents: dict[Path, Document]
+    fixes: Sequence[Finding]
+    unfixed: Sequence[Finding] = ()  # with no fix, or one that overlaps another
+
+    def data(self, path: Path, chosen: Collection[int]) -> bytes:
+        own = [self.fixes[i] for i in sorted(chosen) if self.fixes[i].filename == path]
+        return apply_fixes(self.documents[path], own)[0] if own else self.documents[path].data
+
+    def sources(self, chosen: Collection[int]) -> dict[str, Pieces]:
+        return {
+            str(path.resolve()): pieces(open_document(path, self.data(path, chosen)), self._marks(path, chosen))
+            for path in self.documents
+        }
+
+    def _marks(self, path: Path, chosen: Collection[int]) -> dict[str, tuple[int | None, int]]:
+        """Where each finding's statement is once the chosen fixes have shifted it, unless one has removed it."""
+        marks = {}
+        for i, finding in enumerate(self.fixes):
+            if finding.filename == path:
+                applied = [
+                    self.fixes[j]
+                    for j in chosen
+                    if (self.fixes[j].filename, self.fixes[j].cell) == (path, finding.cell)
+                ]
+                edits = list(dict.fromkeys(edit for each in applied if each.fix for edit in each.fix.edits))
+                at = finding.location
+                if not any(
+                    edit.location <= at < edit.end_location and edit.location.row < edit.end_location.row
+                    for edit in edits
+                ):
+                    above = [edit for edit in edits if edit.end_location <= at]
+                    shift = sum(e.content.count("\n") - (e.end_location.row - e.location.row) for e in above)
+                    marks[str(i)] = finding.cell, at.row + shift
+        return marks
+
+
+def find_candidates(job: Job, run: Run) -> Candidates:
+    files = _program_files(job, run)
+    results = run.check(files)
+    if error := next((f"{result.path}: {result.error}" for result in results if result.error), None):
+        raise UsageError(error)
+    documents = {path: open_program(path) for path in files[:1] if path.suffix == ".ipynb"}
+    fixes: list[Finding] = []
+    for result in results:
+        if fixable := [finding for finding in result.findings if finding.fix]:
+            documents[result.path] = open_program(result.path)
+            fixes += apply_fixes(documents[result.path], fixable)[1]
+    return Candidates(documents, fixes, [each for result in results for each in result.findings if each not in fixes])
+
+
+def _program_files(job: Job, run: Run) -> list[Path]:
+    """The script, and every project file that it imports, directly or not."""
+    if job.script:
+        files = [absolute(job.script)]
+    else:
+        module = Path(*str(job.module).split("."))
+        named = [
+            module.with_suffix(".py"),
+            module / "__main__.py",
+            *(Path(each.partition("::")[0]) for each in job.arguments),
+        ]
+        files = [absolute(each) for each in named if each.suffix == ".py" and each.is_file()]
+    workspace = Workspace()
+    for start in list(files):
+        if source := workspace.source(start, partial=True):
+            files += resolver_for(source, workspace, run.configuration.settings(start)).imported_files()
+    return [file for i, file in enumerate(dict.fromkeys(files)) if i == 0 or not run.configuration.excludes(file)]

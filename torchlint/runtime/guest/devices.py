@@ -1,0 +1,75 @@
+"""Makes torch see the device that was asked for. The real devices need nothing but torch's public functions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from .patching import returning, wrap
+from .protocol import SIMULATED, Plan, Unusable
+
+
+def real_devices() -> list[str]:
+    has_mps = hasattr(torch.backends, "mps") and torch.backends.mps.is_available()
+    return ["cpu", *["cuda"] * torch.cuda.is_available(), *["mps"] * has_mps]
+
+
+def describe(device: str) -> str:
+    if device == SIMULATED:
+        return f"{SIMULATED} (CUDA's device rules, computed on the CPU)"
+    return f"cuda ({torch.cuda.get_device_name(0)})" if device == "cuda" else device
+
+
+def set_up(plan: Plan) -> str:
+    real = real_devices()
+    device = plan.device or ("cuda" if "cuda" in real else SIMULATED)
+    if device not in (*real, SIMULATED):
+        raise Unusable(f"this machine's torch has no {device} device" + (device == "cuda") * f"; try {SIMULATED}")
+    if device != "mps":
+        _hide_mps()
+    if device == SIMULATED:
+        _simulate(plan)
+    elif device == "cuda":
+        if plan.gpus and plan.gpus > torch.cuda.device_count():
+            raise Unusable(f"this machine has {torch.cuda.device_count()} GPUs, not {plan.gpus}")
+        if plan.gpu_memory:
+            _report_less_memory(plan.gpu_memory)
+    return device
+
+
+def _hide_mps() -> None:
+    if "mps" not in real_devices():
+        return
+    for owner in (torch.backends.mps, getattr(torch, "mps", None)):
+        wrap(owner, "is_available", returning(False))
+    wrap(getattr(torch, "accelerator", None), "is_available", returning(False))
+
+
+def _simulate(plan: Plan) -> None:
+    if not hasattr(torch.overrides, "redispatch_function"):
+        raise Unusable(
+            f"can't simulate CUDA with torch {torch.__version__}, which lacks the hooks (2.13 has them); "
+            "the real devices still work"
+        )
+    from .simulated import simulation
+
+    simulation.install(plan.gpus or 1, plan.gpu_memory)
+
+
+def _report_less_memory(total: int) -> None:
+    def mem_get_info(original: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[int, int]:
+        free, real = original(*args, **kwargs)
+        return max(min(free, total - torch.cuda.memory_reserved(*args, **kwargs)), 0), min(total, real)
+
+    class Properties:
+        def __init__(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
+            self._real = original(*args, **kwargs)
+            self.total_memory = min(total, self._real.total_memory)
+
+        def __getattr__(self, name: str) -> Any:
+            return getattr(self._real, name)
+
+    wrap(torch.cuda, "mem_get_info", mem_get_info)
+    wrap(torch.cuda, "get_device_properties", Properties)

@@ -1,0 +1,68 @@
+"""Tells the user's code from libraries' and from ours."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+import sysconfig
+from types import FrameType, TracebackType
+
+_OURS = os.path.dirname(__file__)
+_STANDARD_LIBRARY = sysconfig.get_paths()["stdlib"]
+
+
+def is_ours(filename: str) -> bool:
+    return filename.startswith(_OURS)
+
+
+@functools.lru_cache(maxsize=None)
+def is_users(filename: str) -> bool:
+    is_installed = "site-packages" in filename or "dist-packages" in filename or filename.startswith(_STANDARD_LIBRARY)
+    return not (is_installed or is_ours(filename) or filename.startswith("<"))
+
+
+def current_line() -> tuple[str, int] | None:
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and not is_users(frame.f_code.co_filename):
+        frame = frame.f_back
+    return (frame.f_code.co_filename, frame.f_lineno) if frame else None
+
+
+def entries(traceback: TracebackType | None) -> list[TracebackType]:
+    found = []
+    while traceback is not None:
+        found.append(traceback)
+        traceback = traceback.tb_next
+    return found
+
+
+def without_our_frames(traceback: TracebackType | None) -> TracebackType | None:
+    """The traceback as the program would have had it by itself."""
+    kept: list[TracebackType] = []
+    for entry in entries(traceback):
+        code = entry.tb_frame.f_code
+        # A function mode enters a Python function of torch twice, through `handle_torch_function`.
+        if code.co_name == "handle_torch_function":
+            del kept[-1:]
+        elif (
+            not is_ours(code.co_filename) and code.co_name != "redispatch_function" and "runpy" not in code.co_filename
+        ):
+            kept.append(entry)
+    result = None
+    for entry in reversed(kept):
+        result = TracebackType(result, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    return result
+
+
+def shown(filename: str, line: int) -> str:
+    here = os.getcwd() + os.sep
+    return f"{filename[len(here) :] if filename.startswith(here) else filename}:{line}"
+
+
+def causes(error: BaseException) -> list[BaseException]:
+    """The error, and those that it was raised from or during."""
+    chain = [error]
+    while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
+        chain.append(cause)
+    return chain

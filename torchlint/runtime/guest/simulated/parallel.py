@@ -1,0 +1,53 @@
+"""Several GPUs and several processes, as far as one process on a CPU can stand in for them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.distributed
+import torch.multiprocessing
+from torch.utils._pytree import tree_map_only
+
+from ..patching import wrap
+from ..protocol import CannotSimulate
+
+
+def install() -> None:
+    torch.nn.DataParallel.forward = _run_whole_batch
+    wrap(torch.multiprocessing, "spawn", _spawn)
+    if torch.distributed.is_available():
+        for module in (torch.distributed, torch.distributed.distributed_c10d):
+            wrap(module, "init_process_group", _init_process_group)
+            wrap(module, "barrier", lambda barrier, *args, device_ids=None, **kwargs: barrier(*args, **kwargs))
+        wrap(
+            torch.distributed, "new_group", lambda new, *args, **kwargs: new(*args[:2], **{**kwargs, "backend": "gloo"})
+        )
+
+
+def _run_whole_batch(wrapper: Any, *args: Any, **kwargs: Any) -> Any:
+    first = wrapper.src_device_obj
+    for tensor in (*wrapper.module.parameters(), *wrapper.module.buffers()):
+        if tensor.device != first:
+            raise RuntimeError(
+                f"module must have its parameters and buffers on device {first} (device_ids[0]) "
+                f"but found one of them on device: {tensor.device}"
+            )
+    args, kwargs = tree_map_only(torch.Tensor, lambda tensor: tensor.to(first), (args, kwargs))
+    return wrapper.module(*args, **kwargs)
+
+
+def _spawn(spawn: Callable[..., Any], fn: Callable[..., Any], args: Any = (), nprocs: int = 1, **options: Any) -> None:
+    if nprocs != 1 or not options.get("join", True):
+        raise CannotSimulate("several processes that use GPUs can't be simulated")
+    fn(0, *args)  # a new process would have no simulated GPU
+
+
+def _init_process_group(initialize: Callable[..., None], backend: Any = None, *args: Any, **kwargs: Any) -> None:
+    size = kwargs.get("world_size", -1)
+    if (size if size > 0 else int(os.environ.get("WORLD_SIZE", 1))) > 1:
+        raise CannotSimulate("NCCL between several ranks can't be simulated; --launcher torchrun runs a single one")
+    kwargs.pop("device_id", None)
+    initialize("gloo", *args, **kwargs)

@@ -1,0 +1,42 @@
+"""The code that the guest runs in place of a file: a notebook's cells, or a script with some fixes applied."""
+
+from __future__ import annotations
+
+import re
+import textwrap
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from torchlint.config.options import UsageError
+from torchlint.source.document import Document, SourceError
+from torchlint.source.magics import mask_magics
+from torchlint.source.parsing import open_document
+
+Pieces = list[dict[str, Any]]
+
+
+def open_program(path: Path) -> Document:
+    try:
+        return open_document(path, path.read_bytes())
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}") from error
+    except SourceError as error:
+        raise UsageError(f"{path}: {error}") from error
+
+
+def pieces(document: Document, marks: Mapping[str, tuple[int | None, int]]) -> Pieces:
+    """`marks` has the cell and the row of each statement whose running is to be reported."""
+    return [
+        {
+            "name": f"{document.path}:cell {cell.number}",
+            "text": _runnable(document.source(cell.number)) if document.is_notebook else document.text,
+            "marks": {name: row for name, (number, row) in marks.items() if number == cell.number},
+        }
+        for cell in document.cells
+    ]
+
+
+def _runnable(cell: str) -> str:
+    code = mask_magics(cell)
+    return textwrap.dedent(code) if re.match(r"\s*?^[ \t]+\S", code, re.MULTILINE) else code
