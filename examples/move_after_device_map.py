@@ -1,4 +1,7 @@
-"""Runs on a large GPU, where the whole model fits. On a small one some layers are offloaded, and the move raises."""
+"""Runs on a large GPU, where the whole model fits. On a small one some layers are offloaded, and the move raises.
+
+See it with `torchlint run --gpu-memory 3MB`.
+"""
 
 import tempfile
 

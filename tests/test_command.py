@@ -224,3 +224,12 @@ def test_api(project):
     assert torchlint.fix_source("# coding: latin-1\n# é\n" + LOAD) == "# coding: latin-1\n# é\n" + LOAD_FIXED
     with pytest.raises(torchlint.UsageError, match="no such file"):
         torchlint.check(["b.py"])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+def test_output_that_cannot_be_written(project):
+    project("a.py", LOAD)
+    done = subprocess.run(
+        f"'{sys.executable}' -m torchlint check > /dev/full", shell=True, capture_output=True, text=True
+    )
+    assert (done.returncode, done.stderr) == (2, "Error: No space left on device\n")

@@ -93,3 +93,9 @@ def test_nearest_pin_wins_for_each_library(project, tmp_path):
 )
 def test_share_of_a_range(allowed, share):
     assert Versions({"torch": allowed}).share(Before("torch", "2.1")) is share
+
+
+def test_bad_pattern_is_a_usage_error(project, cli):
+    project("a.py", "")
+    result = cli("check", "--exclude", "[z-a]")
+    assert (result.exit_code, "invalid file pattern" in result.stderr) == (2, True)

@@ -26,6 +26,8 @@ _PIN_FILES = (
     "pyproject.toml",
     "environment.y*ml",
 )
+_INCLUDE = re.compile(rb"^(?:-r|-c|--requirement|--constraint)[ =]*(\S+)", re.MULTILINE)
+_MAX_INCLUDES = 3
 _CONDA_PIN = re.compile(r"\s*-\s*(?:\S+::)?([\w-]+)\s*=\s*(\d[\w.*]*)(?:=\S*)?\s*")
 _POETRY_RANGE = re.compile(r"([\^~])\s*(\d+)(?:\.(\d+))?[\w.]*")
 
@@ -35,8 +37,15 @@ def versions_for(workspace: Workspace, file: Path, configured: Mapping[str, str]
     for folder in workspace.project_folders(file):
         names = workspace.matching(folder, _PIN_FILES)
         for name in sorted(names, key=lambda name: [fnmatch(name, each) for each in _PIN_FILES].index(True)):
-            allowed = {**_pins(name, workspace.read(folder / name) or b""), **allowed}
+            allowed = {**_pins(name, _with_includes(workspace, folder / name, _MAX_INCLUDES)), **allowed}
     return Versions(allowed)
+
+
+def _with_includes(workspace: Workspace, file: Path, depth: int) -> bytes:
+    data = workspace.read(file) or b""
+    names = _INCLUDE.findall(data) if depth and file.suffix == ".txt" else []
+    included = (_with_includes(workspace, file.parent / name.decode(errors="replace"), depth - 1) for name in names)
+    return b"\n".join([data, *included])
 
 
 @lru_cache(maxsize=64)

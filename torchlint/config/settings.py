@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -88,6 +89,8 @@ def _load(file: Path) -> Options | None:
     match table:
         case {"tool": {"torchlint": dict(own)}}:
             table = own
+        case {"tool": {"torchlint": _}}:
+            raise UsageError(f"{file}: `tool.torchlint` must be a table")
         case _ if file.name == "pyproject.toml":
             return None
     return read_options(table, file.absolute().parent, str(file))
@@ -115,7 +118,7 @@ def _specificity(selector: str) -> int:
 def _compiled(patterns: tuple[str, ...]) -> GitIgnoreSpec:
     try:
         return GitIgnoreSpec.from_lines(pattern[1:] if pattern.startswith("./") else pattern for pattern in patterns)
-    except ValueError as error:
+    except (ValueError, re.error) as error:
         raise UsageError(f"invalid file pattern: {error}") from error
 
 

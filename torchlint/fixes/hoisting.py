@@ -5,6 +5,7 @@ from __future__ import annotations
 from torchlint.fixes.conversions import only_converts, receiver
 from torchlint.fixes.patch import Patch, Splice, indentation, whole_lines
 from torchlint.flow.events import Analysis, Site
+from torchlint.library.names import is_indifferent_to_devices
 from torchlint.source import tree
 from torchlint.source.parsing import Source
 from torchlint.source.uses import bindings
@@ -68,6 +69,8 @@ def _assigned(source: Source, node: tree.Node) -> set[str]:
 
 def _is_in_the_way(source: Source, node: tree.Node, model: Site, hoisted: list[tree.Stmt]) -> bool:
     """Whether code that would now run after the move changes what the move means, or minds where the model is."""
+    if isinstance(node, tree.Import) or (isinstance(node, tree.Constant) and "VISIBLE_DEVICES" in str(node.value)):
+        return True
     if isinstance(node, tree.Stmt) and _assigned(source, node) & _mentioned(source, hoisted):
         return True
     if isinstance(node, tree.Name) and any(node.id in _assigned(source, each) for each in hoisted[:-1]):
@@ -84,10 +87,14 @@ def _is_in_the_way(source: Source, node: tree.Node, model: Site, hoisted: list[t
 
 
 def _is_inert(node: tree.Node, analysis: Analysis) -> bool:
-    """The project's own functions could reach the model in other ways."""
-    if isinstance(node, tree.Argument):
-        return node.keyword != "assign"
-    return node not in analysis.project_calls and not isinstance(node, tree.Return | tree.Jump | tree.Try | tree.With)
+    """Any other call could reach the model under another name, or choose the GPU."""
+    if isinstance(node, tree.Call):
+        is_method = isinstance(node.func, tree.Attribute) and node.func.name in _SAME_ON_ANY_DEVICE
+        is_known = is_method or is_indifferent_to_devices(analysis.external_calls.get(node, ""))
+        return is_known and node not in analysis.project_calls and all(a.keyword != "assign" for a in node.arguments)
+    if isinstance(node, tree.Binary):  # arithmetic on an alias of a parameter
+        return any(isinstance(side, tree.Constant | tree.Call) for side in (node.left, node.right))
+    return not isinstance(node, tree.Stmt) or isinstance(node, tree.Assign | tree.ExprStmt | tree.If | tree.Pass)
 
 
 def _above_its_comments(source: Source, statement: tree.Stmt) -> int:

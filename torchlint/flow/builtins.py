@@ -11,7 +11,7 @@ from torchlint.flow.classes import Class, Instance, Super
 from torchlint.flow.containers import Container, Dict, Seq, elements_of
 from torchlint.flow.functions import Partial
 from torchlint.flow.library import External
-from torchlint.flow.logic import NEVER, Guard
+from torchlint.flow.logic import NEVER, Guard, Logic
 from torchlint.flow.text import join
 from torchlint.flow.values import ABSENT, UNKNOWN, Const, Supply, Symbol, Value, absent_key, certainty, is_none
 
@@ -108,9 +108,39 @@ def _chain(m: Machine, call: Call) -> Value:
     return chained
 
 
+def _counter(start: Value) -> list[Value]:
+    """A count's first value and a later one, so that `if i == 0` takes the right branch on the first pass."""
+    first = start.value if isinstance(start, Const) else None
+    if type(first) is not int:
+        return [UNKNOWN]
+    later = Symbol()
+    later.hints.update({"type": "builtins.int", "at least": first + 1})
+    return [start, later]
+
+
+def _range(m: Machine, call: Call) -> Value:
+    start = call.argument(0) if len(call.values()) == 2 else Const(0) if len(call.values()) == 1 else UNKNOWN
+    return Seq(m, "range", _counter(start), exact=False)
+
+
+def _every(combine: Callable[..., Guard]) -> Callable[[Machine, Call], Value]:
+    def test(m: Machine, call: Call) -> Value:
+        items, exact = elements_of(m, call.argument(0))
+        return m.boolean(combine(m.logic, *map(m.truth, items))) if exact else UNKNOWN
+
+    return test
+
+
+def _vars(m: Machine, call: Call) -> Value:
+    return m.attribute(call.argument(0, default=UNKNOWN), "__dict__")
+
+
 def _enumerate(m: Machine, call: Call) -> Value:
     items, exact = elements_of(m, call.argument(0, "iterable"))
-    return Seq(m, "iterator", [Seq(m, "tuple", [UNKNOWN, item]) for item in items], exact)
+    if exact or len(items) > 1:
+        return Seq(m, "iterator", [Seq(m, "tuple", [UNKNOWN, item]) for item in items], exact)
+    counts = _counter(call.argument(1, "start", default=Const(0)))
+    return Seq(m, "range", [Seq(m, "tuple", [count, *(items or [UNKNOWN])]) for count in counts], exact=False)
 
 
 def _zip(m: Machine, call: Call) -> Value:
@@ -185,6 +215,11 @@ MODELS: dict[str, Callable[[Machine, Call], Value]] = {
     **dict.fromkeys(["builtins.iter", "itertools.cycle", "itertools.islice"], _collect("iterator", keeps_order=False)),
     "builtins.filter": _filter,
     "builtins.enumerate": _enumerate,
+    "builtins.range": _range,
+    "builtins.all": _every(Logic.all_of),
+    "builtins.any": _every(Logic.any_of),
+    "builtins.vars": _vars,
+    "builtins.object.__setattr__": _setattr,
     "builtins.zip": _zip,
     "builtins.next": _next,
     "builtins.dict": _dict,

@@ -11,12 +11,13 @@ from torchlint.flow.expressions import condition
 from torchlint.flow.logic import ALWAYS, NEVER, Atom, Guard
 from torchlint.flow.scopes import Loop
 from torchlint.flow.targets import assign, iterate, repetitions, run_loop
-from torchlint.flow.values import NONE, UNKNOWN
+from torchlint.flow.values import NONE, UNKNOWN, is_none, options
 from torchlint.source import tree
 
 if TYPE_CHECKING:
     from torchlint.flow.machine import Machine
 
+_ONLY_REPORT = ("print", "debug", "info", "warn", "warning")
 _EXPECTS_AN_ERROR = ("raises", "assertRaises", "assertRaisesRegex")
 
 
@@ -30,7 +31,22 @@ def _branch(m: Machine, body: Sequence[tree.Stmt], before: Guard, guard: Guard) 
 def _if(m: Machine, node: tree.If) -> None:
     test = condition(m, node.test)
     before = m.path
-    m.path = m.logic.either(_branch(m, node.body, before, test), _branch(m, node.orelse, before, -test))
+    after_body = _branch(m, node.body, before, test)
+    if (tested := _none_that_may_end_the_program(m, node)) and any(map(is_none, options(m.evaluate(tested)))):
+        assign(m, tested, UNKNOWN)
+    m.path = m.logic.either(after_body, _branch(m, node.orelse, before, -test))
+
+
+def _none_that_may_end_the_program(m: Machine, node: tree.If) -> tree.Expr | None:
+    """In `if x is None: die(...)`, an unseen call may never return."""
+    match node.test, node.body[-1]:
+        case (
+            tree.Compare([tested, tree.Constant(None)], ["is" | "=="]) | tree.Unary("not", tested),
+            tree.ExprStmt(tree.Call(tree.Name(name) | tree.Attribute(_, name)) as call),
+        ) if m.path != NEVER and name not in _ONLY_REPORT and call not in m.project_calls:
+            is_variable = all(isinstance(each, tree.Name | tree.Attribute) for each in tested.walk())
+            return tested if is_variable else None
+    return None
 
 
 def _match(m: Machine, node: tree.Match) -> None:

@@ -48,7 +48,7 @@ def explore(source: Source, library: Library, resolver: Resolver) -> Analysis:
     m = Machine(source, library, Importer(resolver), EVALUATORS, EXECUTORS)
     _Explorer(m).explore()
     m.logic.allow(None)
-    return Analysis(m.events, m.project_calls)
+    return Analysis(m.events, m.project_calls, m.external_calls)
 
 
 class _Explorer:

@@ -72,6 +72,7 @@ class External(Definite):
         return m.library.resolve(m, f"{self.name}.{name}")
 
     def call(self, m: Machine, call: Call) -> Value:
+        m.external_calls[call.site.node] = self.name
         return m.library.call_external(m, self.name, call)
 
     def truth(self, m: Machine) -> Guard:

@@ -52,6 +52,7 @@ class Machine(Heap):
         self.definitions: list[Function | Class] = []  # made in `source`, and so entry points
         self.visited: set[tree.Node] = set()  # the statements and calls that ran
         self.project_calls: set[tree.Node] = set()  # calls that reached a function of the project
+        self.external_calls: dict[tree.Node, str] = {}  # and the dotted names that others reached
         self.in_dead_code = False
         self._escaping: set[int] = set()
         self._externals: dict[str, Symbol] = {}

@@ -51,6 +51,8 @@ def _unpack(m: Machine, targets: list[tree.Expr], value: Value) -> None:
 def iterate(m: Machine, target: tree.Expr, iterable: Value, body: Callable[[], None], passes: int = 2) -> Loop:
     """Unrolls a short literal sequence. Any other is taken to run, once for each of its sample elements."""
     items, exact = elements_of(m, iterable)
+    if isinstance(iterable, Seq) and iterable.kind == "range" and repetitions(m, passes) == 1:
+        items = [_without_count(m, item) for item in items[-1:]]
     only_constants = all(isinstance(item, Const) for item in items)
     if len(items) > (1 if not m.has_budget else _MAX_UNROLLED_CONSTANTS if only_constants else MAX_SAMPLES):
         m.escape(*items)
@@ -66,6 +68,11 @@ def iterate(m: Machine, target: tree.Expr, iterable: Value, body: Callable[[], N
         return run
 
     return run_loop(m, [step(item) for item in items], exact)
+
+
+def _without_count(m: Machine, item: Value) -> Value:
+    """A single pass stands for the first as well as the later ones."""
+    return Seq(m, "tuple", [UNKNOWN, *item.elements(m).items[1:]]) if isinstance(item, Seq) else UNKNOWN
 
 
 def repetitions(m: Machine, passes: int) -> int:

@@ -251,6 +251,12 @@ class Symbol(Obj):
         return self.answers.get((question, subject)) or answer(m.logic, self, question, subject)
 
     def attribute(self, m: Machine, name: str) -> Value:
+        if name == "__dict__":
+            from torchlint.flow.containers import Dict
+
+            view = Dict(m, {key: value for key, value in self.cells.items() if isinstance(key, str)}, is_open=True)
+            self.forget(m)  # writes through the view aren't followed
+            return view
         return m.library.unknown_attribute(m, self, name)
 
     def set_attribute(self, m: Machine, name: str, value: Value) -> None:

@@ -69,6 +69,9 @@ class ModelConverted(Event):
     conversion: Conversion
     mapped: Sequence[Mapped]
     map_was_checked: bool
+    has_unmapped_layers: bool  # which the map didn't place, so that they need this move
+    is_as_mapped: bool  # nothing has moved it since
+    has_gpu: Guard
     quantized: Sequence[tuple[Guard, Quantization]]
     empty: Sequence[tuple[Guard, Placement]]
     first_placements: Sequence[FirstPlacement]

@@ -114,7 +114,7 @@ class ModuleContainer(Module):
         elif name in ("__init__", "extend", "update"):
             self._add_all(m, first)
         elif name in ("append", "add_module", "insert"):
-            self._items.extend(m, Elements(call.positional[-1:] or [UNKNOWN], exact=name != "insert"))
+            self._items.extend(m, Elements([_as_parameter(m, (call.positional or [UNKNOWN])[-1])], name != "insert"))
         elif name == "__getitem__" and not self.kind.endswith("Dict"):
             found = self._items.item(m, first, call.site)
             return UNKNOWN if isinstance(found, Seq) else found
@@ -127,6 +127,8 @@ class ModuleContainer(Module):
             found = elements_of(
                 m, modules.call_method(m, "values", Call(self.site)) if isinstance(modules, Dict) else modules
             )
+            if self.kind.startswith("Parameter"):
+                found = Elements([_as_parameter(m, item) for item in found.items], found.exact)
             self._items.extend(m, Elements(found.items or [UNKNOWN] * (not found.exact), found.exact and exact))
 
     def elements(self, m: Machine) -> Elements:
@@ -141,6 +143,12 @@ class ModuleContainer(Module):
         for layer in layers if exact else layers[:1]:
             value = m.call(layer, Call(call.site, [value], is_written=False))
         return value if exact else UNKNOWN
+
+
+def _as_parameter(m: Machine, value: Value) -> Value:
+    """A `ParameterList` wraps a plain tensor."""
+    is_plain = isinstance(value, Tensor) and not value.is_parameter
+    return Tensor(m, placement_of(m, value), least_rank(value), is_parameter=True) if is_plain else value
 
 
 class ReadyMade(Module):

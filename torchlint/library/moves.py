@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from torchlint.flow.arguments import Call
 from torchlint.flow.logic import Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.values import NONE, UNKNOWN, Value, certainty
+from torchlint.flow.values import NONE, UNKNOWN, Value, certainty, options
 from torchlint.library.conversions import read_conversion
 from torchlint.library.devices import as_device, placed
 from torchlint.library.events import Conversion, FirstPlacement, Mapped, ModelConverted
 from torchlint.library.modules import Member, Module
 from torchlint.library.optimizers import Optimizer
 from torchlint.library.places import Dispatch, Moved, Placement, Quantization, facts, off_the_cpu
-from torchlint.library.world import State
+from torchlint.library.world import State, world
 
 
 def convert(m: Machine, module: Module, method: str, call: Call) -> None:
@@ -27,6 +27,9 @@ def convert(m: Machine, module: Module, method: str, call: Call) -> None:
             conversion,
             mapped_members(m, members),
             any(_map_was_checked(m, member) for member in members),
+            any(map(_is_unmapped_layer, members)),
+            all(_is_dispatched(each) for _, each in m.alternatives(module.placement)),
+            world(m).has(m, "cuda"),
             facts(m, module.cell(State.QUANTIZATION), Quantization),
             empty_members(m, members),
             _first_placements(m, members, conversion),
@@ -47,6 +50,17 @@ def convert(m: Machine, module: Module, method: str, call: Call) -> None:
         old = member.cells[State.PLACEMENT]
         with m.assuming(guard):
             m.write(member, State.PLACEMENT, m.replace(old, lambda before: _after_move(m, before, target)))
+
+
+def _is_dispatched(placement: Value) -> bool:
+    return isinstance(placement, Placement) and placement.place.kind == "dispatched"
+
+
+def _is_unmapped_layer(member: Member) -> bool:
+    value = member.value
+    if isinstance(value, Module) and (State.DISPATCH in value.cells or not value.has_weights):
+        return State.EXTENDED in value.cells
+    return not any(map(_is_dispatched, options(value.placement)))
 
 
 def _after_move(m: Machine, before: Value, target: Value) -> Value:

@@ -29,13 +29,18 @@ _SPELLINGS = [
 
 # These may move a module, fill in a None, or call back into the project.
 _CHANGES_ITS_ARGUMENTS = re.compile(
-    r"builtins\.(vars|exec|eval|map|delattr)|functools\.|operator\.|threading\.|multiprocessing\.|concurrent\."
+    r"builtins\.(exec|eval|map|delattr)|functools\.|operator\.|threading\.|multiprocessing\.|concurrent\."
     r"|asyncio\.|contextlib\.|torch\.(distributed\.[a-z_]+\.|multiprocessing|ao|quantization|jit|fx|func|hub|nn\.parallel)"
     r"|torch\.(nn\.utils\.(?!clip)|utils\.(?!data|tensorboard)|nn\.[A-Z]|optim\.swa)"
 )
 _LEAVES_ITS_ARGUMENTS = re.compile(r"(torch|numpy|tqdm|matplotlib|wandb|safetensors\.torch\.save)\b|transformers\.get_")
 _CHANGES_THE_DEFAULT_DEVICE = re.compile(
     r"contextlib\.(?!nullcontext|suppress|redirect|closing)|torch\.(distributed|utils|_)"
+)
+
+_INDIFFERENT = re.compile(
+    r"torch\.(optim\..*|nn\.\w+Loss|load|(cuda\.)?amp\.GradScaler|cuda\.is_available|utils\.data\.\w+)"
+    r"|builtins\.(print|len|list|dict|filter|int|float)|os\.path\.\w+|itertools\.chain|transformers\.(get_\w+|AdamW)"
 )
 
 _TRANSPARENT_DECORATORS = re.compile(
@@ -67,3 +72,8 @@ def leaves_the_default_device(name: str) -> bool:
 @cache
 def is_transparent_decorator(name: str) -> bool:
     return bool(_TRANSPARENT_DECORATORS.fullmatch(name))
+
+
+def is_indifferent_to_devices(name: str) -> bool:
+    """Whether a call does the same before and after a model moves, even if it gets that model's parameters."""
+    return bool(_INDIFFERENT.fullmatch(name))

@@ -12,10 +12,10 @@ from torchlint.flow.containers import Container, Seq
 from torchlint.flow.events import Note, Site, Trace
 from torchlint.flow.logic import ALWAYS, NEVER, Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.values import FALSE, TRUE, UNKNOWN, Const, Obj, Symbol, Value, certainty
+from torchlint.flow.values import FALSE, TRUE, UNKNOWN, Const, Obj, Symbol, Value, certainty, options
 from torchlint.library import tables
 from torchlint.library.events import StateLeftBehind, StateRestored
-from torchlint.library.modules import owner_of
+from torchlint.library.modules import Module, owner_of
 from torchlint.library.places import Moved, Placement, apart, facts, off_the_cpu
 from torchlint.library.tensors import Tensor
 from torchlint.library.world import MODELS, State, models, world
@@ -38,13 +38,14 @@ class _Kept(Value):
 class Optimizer(Instance):
     """For each holder of its parameters, the cell `("state", holder)` says where that holder's state is."""
 
-    __slots__ = ("holders", "keeps_state", "kind", "site")
+    __slots__ = ("holders", "keeps_state", "kind", "models", "site")
 
     def __init__(self, m: Machine, cls: Class | None, site: Site, kind: str) -> None:
         super().__init__(m, cls)
         self.site = site
         self.kind = kind
         self.holders: dict[Obj, Guard] = {}
+        self.models: list[Module] = []
         self.keeps_state = NEVER
         world(m).has_optimizers = True
         self.cells[_STEPPED] = FALSE
@@ -80,6 +81,8 @@ class Optimizer(Instance):
         for guard, holder in _holders_in(m, call.argument(0, "params"), ALWAYS, _MAX_NESTING):
             if holder in self.holders or len(self.holders) < _MAX_HOLDERS:
                 self.holders[holder] = m.logic.either(self.holders.get(holder, NEVER), guard)
+        samples = (each for each in m.reachable([call.argument(0, "params")]) if isinstance(each, Symbol))
+        self.models = list(dict.fromkeys(filter(None, map(owner_of, samples))))
         for holder, guard in self.holders.items():
             with m.assuming(guard):
                 m.write(holder, State.OPTIMIZER, self)
@@ -106,6 +109,10 @@ class Optimizer(Instance):
         self._keep_state(m, Note(site, "this step makes state beside the parameters"), by_step=True)
         m.write(self, _STEPPED, TRUE)
 
+    def _moved_as_a_whole(self, move: Moved) -> bool:
+        """The optimizer may have taken only some of a model's parameters, and not those of the part that moved."""
+        return not self.models or any(move in options(model.placement) for model in self.models)
+
     def check(self, m: Machine, step: Trace, unless_made_by_step: bool = False) -> None:
         """Emits an event if a step, now, would find the state away from the parameters."""
         for holder in self.holders:
@@ -114,7 +121,11 @@ class Optimizer(Instance):
                     continue
                 for guard, now in facts(m, holder.cells[State.PLACEMENT], Moved):
                     apart_guard = m.logic.both(guard, _apart(m, kept, now))
-                    if now.scene and m.logic.all_of(m.path, state_guard, apart_guard) != NEVER:
+                    if (
+                        now.scene
+                        and self._moved_as_a_whole(now)
+                        and m.logic.all_of(m.path, state_guard, apart_guard) != NEVER
+                    ):
                         places = kept.placement.place, now.place
                         m.emit(
                             StateLeftBehind(

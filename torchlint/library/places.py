@@ -81,6 +81,7 @@ class Dispatch(Value):
     description: str
     may_spread: bool = False
     may_offload: bool = False
+    prefers_first_gpu: bool = False  # where the whole model fits on one GPU, it is on the first
     lacks_index: bool = False
     written: Site | None = None  # the argument, where it is a literal
 

@@ -94,6 +94,7 @@ def from_pretrained(m: Machine, cls: Class | None, call: Call) -> Pretrained:
     unmapped = default_placement(m, call.site, "the model is loaded on the CPU")
     is_ordinary = m.logic.all_of(
         m.when(quantization, lambda value: certainty(value is ABSENT)),
+        certainty("tp_plan" not in call.keywords),
         *(m.when(world(m).cell(key), lambda value: certainty(value is ABSENT)) for key in _LOADING_CONTEXTS),
     )
     model = Pretrained(m, cls, call.site, m.either(is_ordinary, unmapped, UNKNOWN))
@@ -121,7 +122,11 @@ def _read_map(m: Machine, device_map: Value, call: Call, written: Site | None) -
     if isinstance(device_map, InferredMap) or (isinstance(device_map, Const) and device_map.value in STRATEGIES):
         name = f'`device_map="{device_map.value}"`' if isinstance(device_map, Const) else "an inferred device map"
         trace = (*_origin(device_map, site), Note(site, "may spread the layers over GPUs, CPU and disk"))
-        return Dispatch(trace, name, may_spread=True, may_offload=True), Placement(DISPATCHED, trace, chosen=True)
+        is_usual = isinstance(device_map, Const) and "max_memory" not in call.keywords
+        is_usual = is_usual and m.constant(device_map) != "balanced_low_0"
+        return Dispatch(trace, name, may_spread=True, may_offload=True, prefers_first_gpu=is_usual), Placement(
+            DISPATCHED, trace, chosen=True
+        )
     targets = list(device_map.entries.values()) if isinstance(device_map, Dict) else [device_map]
     if (isinstance(device_map, Dict) and device_map.is_open) or not targets:
         return UNKNOWN, UNKNOWN

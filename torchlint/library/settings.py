@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
+
 from torchlint.flow.arguments import Call
 from torchlint.flow.containers import Seq
 from torchlint.flow.events import Site
 from torchlint.flow.library import External
-from torchlint.flow.logic import Atom, Guard
+from torchlint.flow.logic import ALWAYS, Atom, Guard
 from torchlint.flow.machine import Machine
 from torchlint.flow.parameters import overridable
 from torchlint.flow.values import (
@@ -33,6 +35,8 @@ LOCAL_RANK_FLAGS = ("--local_rank", "--local-rank")
 _FLAG_DEFAULTS = {"store_true": FALSE, "store_false": TRUE}
 _SAME_PARSER = ("add_argument_group", "add_mutually_exclusive_group", "add_subparsers", "add_parser")
 _MAX_CHOICES = 4
+_CHANGES_ARGV = re.compile(r"\bsys\.argv(\[[^]]*\])? *\+?=[^=]|\bsys\.argv\.(append|extend|insert)")
+_SET_TOGETHER = ("LOCAL_RANK", "RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
 
 
 def declare_option(m: Machine, call: Call) -> list[str]:
@@ -58,7 +62,10 @@ class _Parser(Obj):
             for key in list(self.cells) if call.unseen_keywords else call.keywords:
                 m.write(self, key, Symbol())
         elif name in _SAME_PARSER:
-            return self
+            is_one_required = (
+                name == "add_mutually_exclusive_group" and m.truth(call.argument(0, "required", FALSE)) == ALWAYS
+            )
+            return UNKNOWN if is_one_required else self
         elif name in ("error", "exit"):
             m.abort()
         elif name in ("parse_args", "parse_known_args"):
@@ -83,7 +90,8 @@ class _Parser(Obj):
 
 def _given_flags(m: Machine, arguments: Value) -> bool:
     """Whether the code passes its own command line, which may override any default."""
-    return isinstance(arguments, Seq) and bool(arguments.elements(m).items)
+    is_given = isinstance(arguments, Seq) and bool(arguments.elements(m).items)
+    return is_given or bool(_CHANGES_ARGV.search(m.source.document.text))
 
 
 def _option(m: Machine, flag: str, call: Call) -> Value:
@@ -136,12 +144,13 @@ class Environment(Definite):
     def _variable(self, m: Machine, name: Value) -> tuple[Guard, Symbol] | None:
         """When the variable is unset, and its value when it isn't."""
         key, variables = m.constant(name), world(m).environment
-        if not isinstance(key, str):
+        if not isinstance(key, str) or f"%env {key}" in m.source.document.text:
             return None
         if key not in variables:
             text = Symbol()
             text.excluded, text.hints["type"] = (None,), "builtins.str"
-            variables[key] = m.logic.atom(Atom.USUAL), text
+            others = [variables[each][0] for each in _SET_TOGETHER if key in _SET_TOGETHER and each in variables]
+            variables[key] = others[0] if others else m.logic.atom(Atom.USUAL), text
         unset, text = variables[key]
         return m.logic.both(unset, -m.truth(world(m).cells.get(("set", key), FALSE))), text
 
@@ -178,7 +187,9 @@ def _getenv(m: Machine, call: Call) -> Value:
 
 
 def supplies_local_rank(source: Source) -> bool:
-    """Whether a file reads the launcher's variable, or gives the option its default in another statement."""
+    """Whether a file reads the launcher's variable, or gives the option its value in another statement."""
+    if any(store.receiver != "self" for store in source.module.attribute_stores.get("local_rank", ())):
+        return True
     for node in source.module.walk():
         match node:
             case tree.Constant(str(text)) if text.isidentifier() and text.endswith(("LOCAL_RANK", "_LOCALID")):

@@ -6,7 +6,7 @@ from torchlint.flow.arguments import Call
 from torchlint.flow.events import Site
 from torchlint.flow.logic import ALWAYS
 from torchlint.flow.machine import Machine
-from torchlint.flow.values import NONE, UNKNOWN, Const, Symbol, Value, options
+from torchlint.flow.values import NONE, TRUE, UNKNOWN, Const, Symbol, Value, options
 from torchlint.library import tables
 from torchlint.library.conversions import CASTS, MOVES, read_conversion
 from torchlint.library.devices import DType, device_of, placed
@@ -142,6 +142,8 @@ def _restore(m: Machine, symbol: Symbol, call: Call) -> Value:
 
 
 def changed(m: Machine, symbol: Symbol, name: str | None) -> None:
+    if name not in (None, *_SETTINGS_OF_A_LAYER) and (extended := owner_of(symbol)):
+        m.overwrite(extended, State.EXTENDED, TRUE)  # it may be a new layer
     if name not in _SETTINGS_OF_A_LAYER and (owner := owner_of(symbol)) and owner.placement is not UNKNOWN:
         owner.forget_placements(m)
     if name is None and isinstance(module := symbol.cells.get(State.AS_MODULE), Module):

@@ -25,6 +25,7 @@ class State(Enum):
     DISPATCH = auto()
     QUANTIZATION = auto()
     MAP_INSPECTED = auto()
+    EXTENDED = auto()
     CHILDREN = auto()
     OPTIMIZER = auto()
     AS_MODULE = auto()

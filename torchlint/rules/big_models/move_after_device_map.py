@@ -6,6 +6,7 @@ from torchlint.fixes.conversions import convert_only_if, drop_conversion, subjec
 from torchlint.fixes.patch import Patch, replace_method
 from torchlint.library.conversions import CAST_METHODS, is_first_gpu_literal
 from torchlint.library.events import Mapped, ModelConverted
+from torchlint.library.places import CPU
 from torchlint.rules.rule import Context, Report, rule
 
 _RELATIONS = {
@@ -20,10 +21,12 @@ def check(event: ModelConverted, context: Context) -> Iterator[Report]:
     scene, conversion = event.scene, event.conversion
     if event.map_was_checked or scene.error_is_expected:
         return
+    # With no GPU, a model is on the CPU already.
+    targets = [scene.logic.both(when, event.has_gpu) if place == CPU else when for when, place in conversion.targets]
     for mapped in event.mapped:
         dispatch = mapped.dispatch
-        if dispatch.may_spread and any(scene.plausible(mapped.guard, guard) for guard, _ in conversion.targets):
-            verb, advice = "moved", _advice(mapped)
+        if dispatch.may_spread and any(scene.plausible(mapped.guard, guard) for guard in targets):
+            verb, advice = "moved", _advice(event, mapped)
         elif _is_refused_cast(event, mapped):
             verb, advice = "cast with `.to()`", "give the dtype to `from_pretrained`, or cast with `.half()`"
         else:
@@ -46,9 +49,9 @@ def _is_refused_cast(event: ModelConverted, mapped: Mapped) -> bool:
     return is_guarded and event.conversion.dtype is not None and event.scene.plausible(unquantized)
 
 
-def _advice(mapped: Mapped) -> str:
-    if mapped.relation == "parent":
-        return "move only the other layers of this module, one by one"
+def _advice(event: ModelConverted, mapped: Mapped) -> str:
+    if mapped.relation == "parent" or event.has_unmapped_layers:
+        return "move only the layers that the map didn't place, one by one"
     return "drop the move, and send the inputs to `model.device`"
 
 
@@ -56,7 +59,7 @@ def _fix(event: ModelConverted, context: Context) -> Patch | None:
     site, conversion = event.scene.site, event.conversion
     everywhere = context.analysis.events_at(site.node, ModelConverted)
     relations = {mapped.relation for each in everywhere for mapped in each.mapped}
-    if "parent" in relations:  # its other layers still need the move
+    if "parent" in relations or any(each.has_unmapped_layers for each in everywhere):  # those still need the move
         return None
     cast = CAST_METHODS.get(conversion.dtype or "")
     if conversion.dtype and not cast:
@@ -66,7 +69,8 @@ def _fix(event: ModelConverted, context: Context) -> Patch | None:
     if not all(map(_is_always_mapped, everywhere)):
         splices = [] if cast else convert_only_if(site, 'not hasattr({}, "hf_device_map")')
         return Patch("unsafe", "Move the model only if it has no device map", splices) if splices else None
-    is_safe = relations == {"itself"} and is_first_gpu_literal(site.node, conversion)
+    is_no_op = all(each.is_as_mapped and all(m.dispatch.prefers_first_gpu for m in each.mapped) for each in everywhere)
+    is_safe = relations == {"itself"} and is_no_op and is_first_gpu_literal(site, conversion)
     splice = replace_method(site, f".{cast}()") if cast else drop_conversion(site)
     return Patch("safe" if is_safe else "unsafe", "Drop the move" + (", and keep the cast" if cast else ""), [splice])
 

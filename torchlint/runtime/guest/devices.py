@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from .patching import returning, wrap
+from .patching import returning, when_imported, wrap
 from .protocol import SIMULATED, Plan, Unusable
 
 
@@ -29,6 +29,11 @@ def set_up(plan: Plan) -> str:
         raise Unusable(f"this machine's torch has no {device} device" + (device == "cuda") * f"; try {SIMULATED}")
     if device != "mps":
         _hide_mps()
+    if device == SIMULATED or plan.gpu_memory:
+        # transformers reserves memory ahead of loading, and computes a negative size for a card under 1.2 GiB.
+        when_imported(
+            "transformers.modeling_utils", lambda module: wrap(module, "caching_allocator_warmup", returning(None))
+        )
     if device == SIMULATED:
         _simulate(plan)
     elif device == "cuda":

@@ -46,7 +46,9 @@ def without_our_frames(traceback: TracebackType | None) -> TracebackType | None:
         if code.co_name == "handle_torch_function":
             del kept[-1:]
         elif (
-            not is_ours(code.co_filename) and code.co_name != "redispatch_function" and "runpy" not in code.co_filename
+            not is_ours(code.co_filename)
+            and not code.co_name.startswith("redispatch")
+            and "runpy" not in code.co_filename
         ):
             kept.append(entry)
     result = None

@@ -48,8 +48,10 @@ class Tracker(TorchFunctionMode):
 
     def _note(self, func: Callable[..., Any], results: list[torch.Tensor], args: Any, kwargs: Any) -> None:
         inputs = tensors_in(args) if results else []
-        origin = self._origins.get(_address(inputs[0])) if inputs and "device" not in kwargs else None
-        if getattr(func, "__name__", "") in _MOVES and results and inputs and results[0].device != inputs[0].device:
+        name = getattr(func, "__name__", "")
+        is_new = not inputs or "device" in kwargs or name.endswith("_like") or name == "__deepcopy__"
+        origin = None if is_new and name not in _MOVES else self._origins.get(_address(inputs[0])) if inputs else None
+        if name in _MOVES and results and inputs and results[0].device != inputs[0].device:
             origin = _Origin("moved", frames.current_line())
         for tensor in results:
             self.remember(tensor, origin)

@@ -64,8 +64,10 @@ class _Redirector:
             self._redirect(os, name, handler)
         on_the_link_itself: dict[str, _Function] = {
             **dict.fromkeys(("lstat", "readlink"), self._read),
-            **dict.fromkeys(("remove", "unlink"), self._remove),
-            **dict.fromkeys(("rename", "replace"), self._rename),
+            "remove": self._remove,
+            "unlink": self._remove,
+            "rename": self._rename,
+            "replace": self._rename,
             "rmdir": self._rmdir,
         }
         for name, handler in on_the_link_itself.items():

@@ -1,0 +1,34 @@
+from pathlib import Path
+
+import pytest
+from running import each_gpu, run, verdicts, verify
+
+pytestmark = pytest.mark.runs
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+# Each example's options, whether it fails on the GPU or on the CPU, and its error.
+FAILURES = {
+    "move_after_device_map.py": (["--gpu-memory", "3MB"], True, "You can't move a model"),
+    "optimizer_state_left_behind.py": ([], True, "same device"),
+    "checkpoint_from_a_gpu.py": ([], False, "Attempting to deserialize object on a CUDA device"),
+    "none_device.py": ([], False, "TypeError: device() received an invalid combination"),
+    "local_rank.py": (["--launcher", "torchrun"], True, "Expected all tensors to be on the same device"),
+}
+
+
+def test_every_example_is_listed():
+    assert sorted(FAILURES) == sorted(path.name for path in EXAMPLES.glob("*.py"))
+
+
+@each_gpu
+@pytest.mark.parametrize("name", FAILURES)
+def test_run_shows_the_error_and_verify_its_repair(name, gpu):
+    options, needs_the_gpu, error = FAILURES[name]
+    device = gpu if needs_the_gpu else "cpu"
+    done = run("--device", device, *options, EXAMPLES / name)
+    assert (done.returncode, error in done.stderr) == (1, True), done.stderr
+
+    before = (EXAMPLES / name).read_bytes()
+    status, result = verify("--device", device, *options, EXAMPLES / name)
+    assert (status, verdicts(result)[0]) == (0, {device: "repairs"})
+    assert (EXAMPLES / name).read_bytes() == before

@@ -1,0 +1,120 @@
+import subprocess
+import sys
+import venv
+
+import pytest
+from running import each_gpu, run
+from samples import notebook
+
+pytestmark = pytest.mark.runs
+
+SIMULATED = ("--device", "simulated-cuda")
+
+
+def test_passes_arguments_streams_and_status_through(project):
+    project("pkg/helper.py", "WORD = 'imported'\n")
+    project("pkg/a.py", "import sys, helper\nprint(__name__, helper.WORD, sys.argv, input())\nsys.exit(7)\n")
+    done = run("--device", "cpu", "pkg/a.py", "--steps", "-m", input="typed\n")
+    assert (done.returncode, done.stdout) == (7, "__main__ imported ['pkg/a.py', '--steps', '-m'] typed\n")
+    assert done.stderr == "torchlint: running on cpu\n"
+
+
+def test_traceback_is_the_programs_own(project):
+    file = project("a.py", "import torch\ntorch.nn.functional.softmax(torch.ones(2), dim=3)\n")
+    alone = subprocess.run([sys.executable, file], capture_output=True, text=True)
+    done = run(*SIMULATED, file)
+    assert done.returncode == alone.returncode
+    assert [line for line in done.stderr.splitlines() if not line.startswith("torchlint:")] == alone.stderr.splitlines()
+
+
+@each_gpu
+def test_device_error_names_each_operands_line(project, gpu):
+    project("a.py", "import torch\nx = torch.ones(3)\ny = torch.ones(3)\ny = y.cuda()\nz = y * 2\nx[:2] + z[:2]\n")
+    errors = run("--device", gpu, "a.py").stderr
+    assert "a tensor [2] on cpu, made at a.py:2: x = torch.ones(3)\n" in errors
+    assert "a tensor [2] on cuda:0, moved at a.py:4: y = y.cuda()\n" in errors
+    assert ("not on a real GPU" in errors) == (gpu != "cuda")
+
+
+def test_the_machine_is_as_asked(project):
+    project(
+        "a.py", "import torch\nprint(torch.cuda.device_count(), torch.cuda.mem_get_info(2)[1])\ntorch.ones(1).cuda(3)\n"
+    )
+    done = run(*SIMULATED, "--gpus", "3", "--gpu-memory", "11GB", "a.py")
+    assert (done.stdout, "invalid device ordinal" in done.stderr) == ("3 11000000000\n", True)
+
+
+def test_steps_stops_a_program_that_catches_everything(project):
+    code = "import torch\nw = torch.nn.Parameter(torch.ones(1))\nsgd = torch.optim.SGD([w], lr=1)\n"
+    project(
+        "a.py", code + "while True:\n    try:\n        print('step')\n        sgd.step()\n    except Exception: pass\n"
+    )
+    done = run("--device", "cpu", "--steps", "2", "a.py")
+    assert (done.returncode, done.stdout, "stopped after 2 steps" in done.stderr) == (0, "step\nstep\n", True)
+
+
+def test_module(project):
+    project("test_a.py", "import torch\ndef test_a():\n    assert torch.ones(1, device='cuda').is_cuda\n")
+    done = run(*SIMULATED, "-m", "pytest", "-q", "-p", "no:cacheprovider")
+    assert (done.returncode, "1 passed" in done.stdout) == (0, True)
+
+
+def test_notebook(project):
+    cells = [
+        "%matplotlib inline\nimport asyncio, torch",
+        "md:text",
+        "await asyncio.sleep(0)\nx = torch.ones(2)",
+        "x.cuda() + x",
+    ]
+    project("a.ipynb", notebook(*cells))
+    done = run(*SIMULATED, "a.ipynb")
+    assert 'a.ipynb:cell 4", line 1, in <module>\n    x.cuda() + x' in done.stderr
+    assert "made at a.ipynb:cell 3:2: x = torch.ones(2)" in done.stderr
+
+
+@each_gpu
+def test_single_rank_of_a_distributed_job(project, gpu):
+    project(
+        "a.py",
+        """\
+import os, torch, torch.distributed as dist
+dist.init_process_group("nccl")
+rank = int(os.environ["LOCAL_RANK"])
+torch.cuda.set_device(rank)
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 1).cuda(), device_ids=[rank])
+optimizer = torch.optim.Adam(model.parameters())
+for _ in range(3):
+    loss = model(torch.ones(4, 2)).sum()
+    loss.backward()
+    optimizer.step()
+    optimizer.zero_grad()
+dist.all_reduce(loss.detach())
+dist.barrier(device_ids=[rank])
+print(dist.get_world_size(), loss.device)
+dist.destroy_process_group()
+""",
+    )
+    done = run("--device", gpu, "--launcher", "torchrun", "a.py")
+    assert (done.returncode, done.stdout.splitlines()[-1:]) == (0, ["1 cuda:0"]), done.stderr
+
+
+@pytest.mark.parametrize(
+    "call", ["torch.cuda.CUDAGraph()", "torch.distributed.init_process_group('nccl', world_size=2)"]
+)
+def test_what_cannot_be_simulated_is_not_called_a_bug(project, call):
+    project("a.py", f"import torch\n{call}\n")
+    assert "can't simulate this" in run(*SIMULATED, "a.py").stderr
+
+
+def test_interpreter_without_torch(project, tmp_path):
+    venv.create(tmp_path / "bare")
+    project("a.py", "")
+    done = run("--python", tmp_path / "bare", "a.py")
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert "can't import torch" in done.stderr
+
+
+@pytest.mark.parametrize("words", [["missing.py"], ["--gpu-memory", "11", "a.py"], ["--python", "nowhere", "a.py"]])
+def test_wrong_usage(project, cli, words):
+    project("a.py", "")
+    assert [cli(name, *words).exit_code for name in ("run", "verify")] == [2, 2]
