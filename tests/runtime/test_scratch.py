@@ -89,3 +89,32 @@ def test_trial_changes_no_file(project, tmp_path, monkeypatch, program):
     report = run_trial(Job(sys.executable, script), "cpu", {}, timeout=300)
     assert (report.ending, report.error, report.place) == ("finished", "", "")
     assert snapshot() == before
+
+
+SPAWNED_WRITER = """\
+import multiprocessing, pathlib
+def write():
+    pathlib.Path("best.pt").write_text("new")
+if __name__ == "__main__":
+    worker = multiprocessing.get_context("spawn").Process(target=write)
+    worker.start()
+    worker.join()
+    assert pathlib.Path("best.pt").read_text() == "new"
+"""
+
+
+@pytest.mark.parametrize(
+    ("program", "ending"),
+    [
+        (SPAWNED_WRITER, "finished"),
+        ("import os\nos.system('echo cleaning && rm -f best.pt')", "unusable"),
+        ("import subprocess\nsubprocess.run('echo new > best.pt', shell=True)", "unusable"),
+        ("import subprocess\nsubprocess.run('ls 2>/dev/null', shell=True)", "finished"),
+        ("import torch\ntorch.multiprocessing.spawn(print, nprocs=2)", "unusable"),
+    ],
+    ids=["spawned", "rm", "redirection", "harmless", "ranks"],
+)
+def test_child_processes_change_no_file(project, program, ending):
+    checkpoint = project("best.pt", "old")
+    report = run_trial(Job(sys.executable, project("a.py", program)), "cpu", {}, timeout=300)
+    assert (report.ending, checkpoint.read_text()) == (ending, "old")

@@ -2,19 +2,26 @@ from __future__ import annotations
 
 import io
 import sys
+from importlib import import_module
 from typing import Any
 
 import click
 
-from torchlint.cli.check import check
 from torchlint.cli.errors import Failure
-from torchlint.cli.rule import rule
-from torchlint.cli.run import run
-from torchlint.cli.verify import verify
 from torchlint.version import __version__
+
+_COMMANDS = ("check", "rule", "run", "verify")
 
 
 class _Commands(click.Group):
+    """Imports only the command that is used, which keeps `check` quick to start."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return getattr(import_module(f"torchlint.cli.{cmd_name}"), cmd_name) if cmd_name in _COMMANDS else None
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -32,9 +39,3 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # an excerpt may hold characters that the terminal lacks
             stream.reconfigure(errors="backslashreplace")
-
-
-main.add_command(check)
-main.add_command(rule)
-main.add_command(run)
-main.add_command(verify)

@@ -4,11 +4,18 @@ import importlib
 import importlib.util
 import sys
 from pathlib import Path
+from types import ModuleType
 
-if __name__ == "__main__":
-    here = Path(__file__).parent
-    sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != here.resolve()]
-    spec = importlib.util.spec_from_file_location("_torchlint", here / "__init__.py")
+HERE = Path(__file__).parent
+
+
+def load(name: str) -> ModuleType:
+    spec = importlib.util.spec_from_file_location("_torchlint", HERE / "__init__.py")
     assert spec is not None
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    importlib.import_module("_torchlint.main").main(Path(sys.argv[1]))
+    return importlib.import_module(f"_torchlint.{name}")
+
+
+if __name__ == "__main__":
+    sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != HERE.resolve()]
+    load("main").main(Path(sys.argv[1]))

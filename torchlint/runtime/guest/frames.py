@@ -40,16 +40,14 @@ def entries(traceback: TracebackType | None) -> list[TracebackType]:
 def without_our_frames(traceback: TracebackType | None) -> TracebackType | None:
     """The traceback as the program would have had it by itself."""
     kept: list[TracebackType] = []
+    was_ours = False
     for entry in entries(traceback):
         code = entry.tb_frame.f_code
-        # A function mode enters a Python function of torch twice, through `handle_torch_function`.
-        if code.co_name == "handle_torch_function":
+        is_our_call = was_ours and (code.co_filename.endswith("_ops.py") or code.co_name == "redispatch_function")
+        was_ours = is_ours(code.co_filename)
+        if code.co_name == "handle_torch_function":  # a mode enters a Python function of torch a second time
             del kept[-1:]
-        elif (
-            not is_ours(code.co_filename)
-            and not code.co_name.startswith("redispatch")
-            and "runpy" not in code.co_filename
-        ):
+        elif not (was_ours or is_our_call or entry.tb_frame.f_globals.get("__name__") == "runpy"):
             kept.append(entry)
     result = None
     for entry in reversed(kept):

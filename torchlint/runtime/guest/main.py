@@ -63,6 +63,8 @@ def _set_up_and_run(plan: Plan, report: Report) -> None:
         program.run(plan, reached)
     except steps.Enough:
         report.ending = "stopped"
+    except Unusable:
+        raise
     except SystemExit as exit_:
         if exit_.code not in (None, 0):
             report.ending, report.error = "failed", f"SystemExit: {exit_.code}"

@@ -31,7 +31,7 @@ class Report:
     - "finished", or "stopped" after the steps that were asked for
     - "failed": the program's own error
     - "unsupported": it needs something that can't be simulated
-    - "unusable": the program never started, for lack of torch or of the device
+    - "unusable": it can't be run as asked: no torch, no such device, or a trial couldn't contain it
     - "timeout"
     """
 
@@ -46,8 +46,8 @@ class Report:
     output: str = ""
 
 
-class Unusable(Exception):
-    """The program can't be started as it was asked."""
+class Unusable(BaseException):
+    """The program can't be run as it was asked. Not an Exception, so that its own handlers let this through."""
 
 
 class CannotSimulate(RuntimeError):

@@ -14,7 +14,7 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from . import publishing
+from . import children, publishing
 from .listing import Entries, Entry
 from .overlay import Overlay
 from .patching import when_imported, wrap
@@ -41,6 +41,7 @@ def install(folder: str) -> None:
     caches += [os.path.join(default, name) for name in ("huggingface", "torch")]
     untouched = [folder, "/dev", "/proc", "/sys", *filter(None, caches)]
     _Redirector(Overlay(os.path.join(folder, "files"), untouched)).install()
+    children.install(folder)
     publishing.turn_off(folder)
 
 
