@@ -43,6 +43,4 @@ elif __name__ == "__main__":
         (seconds(__file__, "--train"), seconds(*simulate, __file__, "--train", "--simulated")) for _ in range(ROUNDS)
     ]
     plain, simulated = map(min, zip(*rounds, strict=True))
-    print(
-        f"{STEPS} steps, best of {ROUNDS}: plain {plain:.2f} s, simulated {simulated:.2f} s, {simulated / plain:.2f} times"
-    )
+    print(f"Best of {ROUNDS}: plain {plain:.2f} s, simulated {simulated:.2f} s, {simulated / plain:.2f} times")

@@ -106,3 +106,8 @@ def test_hoisting_stays_within_a_cell():
 def test_diff_is_by_cell(project, cli):
     project("a.ipynb", notebook("md:text", LOAD))
     assert cli("check", "--diff").stdout.startswith("--- a.ipynb:cell 2\n+++ a.ipynb:cell 2\n")
+
+
+def test_extension_in_capitals(project):
+    project("A.IPYNB", notebook(LOAD))
+    assert [finding.cell for finding in torchlint.check(".")] == [1]

@@ -13,6 +13,7 @@ from torchlint.reports.text import plural, printable
 from torchlint.runtime.guest.protocol import DEVICES, SIMULATED, Report
 from torchlint.runtime.launching import run_attached
 from torchlint.runtime.sources import open_program, pieces
+from torchlint.source.parsing import is_notebook
 
 
 @click.command(context_settings=SETTINGS)
@@ -23,7 +24,7 @@ def run(device: str | None, **options: Any) -> None:
     """Run a script, a notebook or a module on a real or simulated device, and explain its device errors."""
     try:
         job = build_job(**options)
-        notebooks = [absolute(job.script)] if job.script and job.script.suffix == ".ipynb" else []
+        notebooks = [absolute(job.script)] if job.script and is_notebook(job.script) else []
         report, status = run_attached(job, device, {str(p.resolve()): pieces(open_program(p), {}) for p in notebooks})
     except UsageError as error:
         raise Failure(error) from error

@@ -14,7 +14,7 @@ from torchlint.fixes.applying import apply_fixes
 from torchlint.runtime.job import Job
 from torchlint.runtime.sources import Pieces, open_program, pieces
 from torchlint.source.document import Document
-from torchlint.source.parsing import open_document
+from torchlint.source.parsing import is_notebook, open_document
 from torchlint.source.workspace import Workspace
 
 
@@ -63,7 +63,7 @@ def find_candidates(job: Job, run: Run) -> Candidates:
     results = run.check(files)
     if error := next((f"{result.path}: {result.error}" for result in results if result.error), None):
         raise UsageError(error)
-    documents = {path: open_program(path) for path in files[:1] if path.suffix == ".ipynb"}
+    documents = {path: open_program(path) for path in files[:1] if is_notebook(path)}
     fixes: list[Finding] = []
     for result in results:
         if fixable := [finding for finding in result.findings if finding.fix]:

@@ -45,7 +45,9 @@ def _search(folder: Path, excludes: Callable[[Path, bool], bool], ignores: _Igno
     if ignores is not None:
         ignores = ignores + _read_ignores(folder, folder / ".gitignore")
     for child, is_folder in children:
-        is_wanted = _is_searched(child) if is_folder else child.suffix in SUFFIXES and not child.name.startswith("._")
+        is_wanted = (
+            _is_searched(child) if is_folder else child.suffix.lower() in SUFFIXES and not child.name.startswith("._")
+        )
         if is_wanted and not _is_ignored(child, is_folder, ignores or []) and not excludes(child, is_folder):
             yield from _search(child, excludes, ignores) if is_folder else [child]
 

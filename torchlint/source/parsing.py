@@ -68,9 +68,13 @@ class Source:
         return next(each for each in enclosing if isinstance(each, tree.FunctionDef | tree.ClassDef | tree.Module))
 
 
+def is_notebook(path: Path) -> bool:
+    return path.suffix.lower() == ".ipynb"
+
+
 def open_document(path: Path, data: bytes) -> Document:
     """Raises SourceError for bytes that hold no source."""
-    return Notebook(path, data) if path.suffix == ".ipynb" else Script(path, data)
+    return Notebook(path, data) if is_notebook(path) else Script(path, data)
 
 
 def parse(document: Document) -> Source:

@@ -13,7 +13,8 @@ from .patching import when_imported, wrap
 from .protocol import Unusable
 
 _CHANGES_FILES = re.compile(
-    r"(^|[;&|(]|\b(sh -c|sudo|xargs|-exec))\s*(\S*/)?(rm|rmdir|mv|cp|ln|rsync|tar|unzip|tee|wget|python[\d.]*|torchrun)\s"
+    r"(^|[;&|(]|\b(sh -c|sudo|xargs|-exec))\s*(\S*/)?"
+    r"(rm|rmdir|mv|cp|ln|rsync|tar|unzip|tee|wget|python[\d.]*|torchrun)\s"
     r"|(^|\s)\d?>>?\s*(?!&|/dev/null)[^\s>]|\s-delete\b"
 )
 

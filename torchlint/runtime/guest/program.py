@@ -41,7 +41,7 @@ def run(plan: Plan, reached: set[str]) -> None:
     path = os.path.abspath(plan.script)
     sys.argv = [plan.script, *plan.arguments]
     sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
-    if path.endswith(".ipynb"):
+    if path.lower().endswith(".ipynb"):
         _run_notebook(path, plan.sources[os.path.realpath(path)], vars(main))
     else:
         main.__file__ = path
