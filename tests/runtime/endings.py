@@ -30,6 +30,7 @@ ENDINGS = {
     "nn.utils.rnn.pack_padded_sequence(gpu, gpu[0].long())": "'lengths' argument should be a 1D CPU",
     "torch.cuda.set_device(None)": "Expected a torch.device with a specified index",
     "torch.cuda.set_device('cuda')": "Expected a torch.device with a specified index",
+    "torch.set_rng_state(torch.get_rng_state().cuda())": "RNG state must be a torch.ByteTensor",
     "gpu.to('cuda:None')": "Invalid device string",
     "with torch.autocast('cuda'): F.binary_cross_entropy(gpu, gpu)": "unsafe to autocast",
     "assert (gpu * cpu.sum()).is_cuda and gpu[cpu.long()].is_cuda": None,

@@ -91,11 +91,12 @@ for _ in range(3):
 dist.all_reduce(loss.detach())
 dist.barrier(device_ids=[rank])
 print(dist.get_world_size(), loss.device)
-dist.destroy_process_group()
+dist.all_reduce(loss.detach().cpu())
 """,
     )
     done = run("--device", gpu, "--launcher", "torchrun", "a.py")
-    assert (done.returncode, done.stdout.splitlines()[-1:]) == (0, ["1 cuda:0"]), done.stderr
+    assert done.stdout.splitlines()[-1:] == ["1 cuda:0"], done.stderr
+    assert "RuntimeError: No backend type associated with device type cpu" in done.stderr
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from functools import cache
 from torchlint.engine.files import FileResult, Task, check_file
 from torchlint.source.workspace import Workspace
 
-_STACK_BYTES = (255 if sys.platform == "win32" else 1024) * 2**20  # reserved, not used; Windows allows no more
+_STACK_BYTES = (255 if sys.platform == "win32" else 512) * 2**20  # reserved, not used; Windows allows no more
 _RECURSION_LIMIT = 20_000
 _MIN_TASKS_FOR_EACH_WORKER = 8
 _CHUNK = 8

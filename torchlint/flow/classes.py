@@ -18,6 +18,7 @@ from torchlint.source import tree
 if TYPE_CHECKING:
     from torchlint.flow.machine import Machine
 
+_MAX_REENTRIES = 1
 _EMPTY_BASES = frozenset(["builtins.object", "abc.ABC", "typing.Generic", "typing.Protocol"])
 
 
@@ -124,13 +125,14 @@ class Class(Definite):
 class Instance(Obj):
     """An object of a project class, or with no `cls` one that the library models. Its cells are its attributes."""
 
-    __slots__ = ("cls", "is_partial", "unseen")
+    __slots__ = ("_open_calls", "cls", "is_partial", "unseen")
 
     def __init__(self, m: Machine, cls: Class | None) -> None:
         super().__init__(m.path)
         self.cls = cls
         self.is_partial = cls is None or cls.inherits_unseen_code(m)  # it may have attributes that weren't seen
         self.unseen = Symbol()  # stands for those
+        self._open_calls = 0
 
     def member(self, m: Machine, name: str) -> Value | None:
         """The attribute, where the project's code defines it."""
@@ -182,7 +184,13 @@ class Instance(Obj):
         return m.call(member, call) if member else self.inherited_method(m, name, call)
 
     def call(self, m: Machine, call: Call) -> Value:
-        return self.call_method(m, "__call__", call)
+        if self._open_calls > _MAX_REENTRIES:  # its `__call__` or its layers lead back to itself
+            return super().call(m, call)
+        self._open_calls += 1
+        try:
+            return self.call_method(m, "__call__", call)
+        finally:
+            self._open_calls -= 1
 
     def item(self, m: Machine, key: Value, site: Site) -> Value:
         return self.call_method(m, "__getitem__", Call(site, [key]))

@@ -5,12 +5,13 @@ from __future__ import annotations
 import contextlib
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
 import torch
 
-from ..patching import returning
+from ..patching import returning, wrap
 from .tags import exact, gpu_index, machine, on
 
 _NAME = "torchlint simulated GPU"
@@ -56,6 +57,12 @@ def _exchange_device(index: int) -> int:
     return previous if index >= 0 else -1
 
 
+def _set_rng_state(set_state: Callable[[torch.Tensor], None], new_state: torch.Tensor) -> None:
+    if new_state.is_cuda:
+        raise TypeError("RNG state must be a torch.ByteTensor")
+    set_state(new_state)
+
+
 def install(memory: int | None) -> None:
     total = memory or _DEFAULT_MEMORY
     properties = SimpleNamespace(name=_NAME, major=8, minor=0, total_memory=total, multi_processor_count=1)
@@ -92,6 +99,8 @@ def install(memory: int | None) -> None:
     for module in (torch.cuda, torch.cuda.random, torch.cuda.memory, torch.accelerator):
         vars(module).update({name: function for name, function in functions.items() if hasattr(module, name)})
     torch.backends.cudnn.is_acceptable = returning(False)
+    for module in (torch, torch.random):
+        wrap(module, "set_rng_state", _set_rng_state)
     torch.Generator = _any_device_generator()
 
 

@@ -13,12 +13,21 @@ from torch.utils._pytree import tree_map_only
 
 from ..patching import wrap
 from ..protocol import CannotSimulate
+from ..tensors import tensors_in
+
+_COLLECTIVES = ("all_reduce", "all_gather", "all_gather_into_tensor", "broadcast", "reduce", "gather", "scatter")
+
+
+class _Group:
+    is_nccl_only = False  # the default group, as the program asked for it
 
 
 def install() -> None:
     torch.nn.DataParallel.forward = _run_whole_batch
     wrap(torch.multiprocessing, "spawn", _spawn)
     if torch.distributed.is_available():
+        for name in _COLLECTIVES:
+            wrap(torch.distributed, name, _collective)
         for module in (torch.distributed, torch.distributed.distributed_c10d):
             wrap(module, "init_process_group", _init_process_group)
             wrap(module, "barrier", lambda barrier, *args, device_ids=None, **kwargs: barrier(*args, **kwargs))
@@ -51,3 +60,17 @@ def _init_process_group(initialize: Callable[..., None], backend: Any = None, *a
         raise CannotSimulate("NCCL between several ranks can't be simulated; --launcher torchrun runs a single one")
     kwargs.pop("device_id", None)
     initialize("gloo", *args, **kwargs)
+    _Group.is_nccl_only = str(backend).lower() == "nccl"
+
+
+def _collective(collective: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    is_default_group = kwargs.get("group") is None and not any(
+        isinstance(a, torch.distributed.ProcessGroup) for a in args
+    )
+    if (
+        _Group.is_nccl_only
+        and is_default_group
+        and not all(each.is_cuda for each in tensors_in((*args, *kwargs.values())))
+    ):
+        raise RuntimeError("No backend type associated with device type cpu")
+    return collective(*args, **kwargs)
