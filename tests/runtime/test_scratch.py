@@ -110,9 +110,11 @@ if __name__ == "__main__":
         ("import os\nos.system('echo cleaning && rm -f best.pt')", "unusable"),
         ("import subprocess\nsubprocess.run('echo new > best.pt', shell=True)", "unusable"),
         ("import subprocess\nsubprocess.run('ls 2>/dev/null', shell=True)", "finished"),
+        ("import os\nos.unlink('best.pt', dir_fd=os.open('.', os.O_RDONLY))", "unusable"),
+        ("from torch.serialization import save\nsave(1, 'best.pt')", "finished"),
         ("import torch\ntorch.multiprocessing.spawn(print, nprocs=2)", "unusable"),
     ],
-    ids=["spawned", "rm", "redirection", "harmless", "ranks"],
+    ids=["spawned", "rm", "redirection", "harmless", "dir_fd", "save", "ranks"],
 )
 def test_child_processes_change_no_file(project, program, ending):
     checkpoint = project("best.pt", "old")

@@ -6,7 +6,8 @@ from torchlint.flow.classes import Instance
 from torchlint.flow.functions import Function
 from torchlint.flow.imports import is_placeholder
 from torchlint.flow.machine import Machine
-from torchlint.flow.values import Const, Supply, Symbol, Value, is_none, options
+from torchlint.flow.symbols import Symbol
+from torchlint.flow.values import Const, Supply, Value, is_none, options
 from torchlint.source import tree
 
 

@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING
 
 from torchlint.flow.arguments import Call
 from torchlint.flow.classes import Class, Instance, Super
-from torchlint.flow.containers import Container, Dict, Seq, elements_of
+from torchlint.flow.containers import Container, Seq, elements_of
+from torchlint.flow.dicts import Dict
 from torchlint.flow.functions import Partial
 from torchlint.flow.library import External
 from torchlint.flow.logic import NEVER, Guard, Logic
+from torchlint.flow.symbols import Symbol
 from torchlint.flow.text import join
-from torchlint.flow.values import ABSENT, UNKNOWN, Const, Supply, Symbol, Value, absent_key, certainty, is_none
+from torchlint.flow.values import ABSENT, UNKNOWN, Const, Supply, Value, absent_key, certainty, is_none
 
 if TYPE_CHECKING:
     from torchlint.flow.machine import Machine
@@ -131,8 +133,12 @@ def _every(combine: Callable[..., Guard]) -> Callable[[Machine, Call], Value]:
     return test
 
 
-def _vars(m: Machine, call: Call) -> Value:
-    return m.attribute(call.argument(0, default=UNKNOWN), "__dict__")
+def attributes_as_dict(m: Machine, owner: Value) -> Value:
+    """`vars(owner)`. Writes through it aren't followed, so the owner escapes."""
+    cells = owner.cells if isinstance(owner, Symbol) else {}
+    view = Dict(m, {key: value for key, value in cells.items() if isinstance(key, str)}, is_open=True)
+    m.escape(owner)
+    return view
 
 
 def _enumerate(m: Machine, call: Call) -> Value:
@@ -218,7 +224,7 @@ MODELS: dict[str, Callable[[Machine, Call], Value]] = {
     "builtins.range": _range,
     "builtins.all": _every(Logic.all_of),
     "builtins.any": _every(Logic.any_of),
-    "builtins.vars": _vars,
+    "builtins.vars": lambda m, call: attributes_as_dict(m, call.argument(0)),
     "builtins.object.__setattr__": _setattr,
     "builtins.zip": _zip,
     "builtins.next": _next,

@@ -6,13 +6,14 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from torchlint.flow.arguments import Call
-from torchlint.flow.containers import is_present, or_else
+from torchlint.flow.dicts import is_present, or_else
 from torchlint.flow.events import Site
 from torchlint.flow.functions import BoundMethod, Function, as_default, decorator_names
 from torchlint.flow.library import External
 from torchlint.flow.logic import ALWAYS, NEVER, Guard
 from torchlint.flow.scopes import Scope
-from torchlint.flow.values import ABSENT, UNKNOWN, Definite, Elements, Obj, Symbol, Value, certainty, is_none, options
+from torchlint.flow.symbols import Symbol
+from torchlint.flow.values import ABSENT, UNKNOWN, Definite, Elements, Obj, Value, certainty, is_none, options
 from torchlint.source import tree
 
 if TYPE_CHECKING:
@@ -146,8 +147,6 @@ class Instance(Obj):
 
     def inherited_attribute(self, m: Machine, name: str) -> Value:
         """An attribute that the project's code doesn't define."""
-        if name == "__dict__":
-            m.escape(self)
         return self.cls if name == "__class__" and self.cls else self.unseen.attribute(m, name)
 
     def inherited_method(self, m: Machine, name: str, call: Call) -> Value:

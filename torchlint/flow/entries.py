@@ -24,7 +24,8 @@ from torchlint.flow.parameters import unknown_arguments
 from torchlint.flow.resolution import Resolver
 from torchlint.flow.scopes import Scope
 from torchlint.flow.statements import EXECUTORS
-from torchlint.flow.values import UNKNOWN, Const, Obj, Symbol, Value, serials
+from torchlint.flow.symbols import Symbol
+from torchlint.flow.values import UNKNOWN, Const, Obj, Value, serials
 from torchlint.source import tree
 from torchlint.source.parsing import Source
 from torchlint.source.uses import bindings

@@ -19,6 +19,10 @@ class Site(NamedTuple):
     def text(self) -> str:
         return self.source.text(self.node)
 
+    @property
+    def parent(self) -> Site:
+        return self.at(self.source.parents[self.node])
+
     def at(self, node: tree.Node) -> Site:
         return Site(self.source, node)
 

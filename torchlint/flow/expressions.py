@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Any
 from torchlint.flow import builtins
 from torchlint.flow.arguments import Call
 from torchlint.flow.conditions import compare
-from torchlint.flow.containers import Dict, Seq, Slice, elements_of
+from torchlint.flow.containers import Seq, Slice, elements_of
+from torchlint.flow.dicts import Dict
 from torchlint.flow.events import Site
 from torchlint.flow.functions import Function
 from torchlint.flow.library import External
 from torchlint.flow.logic import ALWAYS, NEVER, Guard
 from torchlint.flow.scopes import Scope
 from torchlint.flow.targets import assign, iterate
-from torchlint.flow.text import Prefixed, fill, join
+from torchlint.flow.text import Prefixed, fill, join, text_method
 from torchlint.flow.values import UNKNOWN, Choice, Const, Elements, Value
 from torchlint.source import tree
 
@@ -37,6 +38,11 @@ def _fstring(m: Machine, node: tree.FString) -> Value:
     return join(m, pieces, m.site(node))
 
 
+def _attribute(m: Machine, node: tree.Attribute) -> Value:
+    owner = m.evaluate(node.value)
+    return builtins.attributes_as_dict(m, owner) if node.name == "__dict__" else m.attribute(owner, node.name)
+
+
 def _slice(m: Machine, node: tree.Slice) -> Value:
     return Slice([bound and m.constant(m.evaluate(bound)) for bound in (node.lower, node.upper, node.step)])
 
@@ -45,7 +51,13 @@ def _call(m: Machine, node: tree.Call) -> Value:
     m.visited.add(node)
     if isinstance(node.func, tree.Attribute):
         receiver = m.evaluate(node.func.value)
-        return m.call_method(receiver, node.func.name, _arguments(m, node))
+        name, call = node.func.name, _arguments(m, node)
+        return m.each(
+            receiver,
+            lambda each: (
+                text_method(m, each, name, call) if isinstance(each, Const) else each.call_method(m, name, call)
+            ),
+        )
     return m.call(m.evaluate(node.func), _arguments(m, node))
 
 
@@ -242,7 +254,7 @@ EVALUATORS: dict[type, Callable[[Machine, Any], Value]] = {
     tree.Name: _name,
     tree.Constant: lambda m, node: Const(node.value, m.site(node)),
     tree.FString: _fstring,
-    tree.Attribute: lambda m, node: m.attribute(m.evaluate(node.value), node.name),
+    tree.Attribute: _attribute,
     tree.Subscript: lambda m, node: m.item(m.evaluate(node.value), m.evaluate(node.index), m.site(node)),
     tree.Slice: _slice,
     tree.Call: _call,

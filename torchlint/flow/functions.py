@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from torchlint.flow.arguments import Call
-from torchlint.flow.containers import Dict, Seq, or_else
+from torchlint.flow.containers import Seq
+from torchlint.flow.dicts import Dict, or_else
 from torchlint.flow.events import Site
 from torchlint.flow.library import External
 from torchlint.flow.logic import NEVER

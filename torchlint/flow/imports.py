@@ -11,7 +11,8 @@ from torchlint.flow.library import External
 from torchlint.flow.logic import ALWAYS, Guard
 from torchlint.flow.resolution import Resolver
 from torchlint.flow.scopes import Deferred, Scope
-from torchlint.flow.values import UNKNOWN, Const, Definite, Supply, Symbol, Value, is_none, options
+from torchlint.flow.symbols import Symbol
+from torchlint.flow.values import UNKNOWN, Const, Definite, Supply, Value, is_none, options
 from torchlint.source.parsing import Source
 
 if TYPE_CHECKING:

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Protocol
 
-from torchlint.flow.values import Definite, Symbol, Value, certainty
+from torchlint.flow.symbols import Symbol
+from torchlint.flow.values import Definite, Value, certainty
 
 if TYPE_CHECKING:
     from torchlint.flow.arguments import Call

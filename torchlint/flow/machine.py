@@ -12,7 +12,8 @@ from torchlint.flow.heap import Heap
 from torchlint.flow.library import Library
 from torchlint.flow.logic import ALWAYS, NEVER, Guard
 from torchlint.flow.scopes import Deferred, Frame, Scope
-from torchlint.flow.values import UNKNOWN, Choice, Const, Symbol, Value
+from torchlint.flow.symbols import Symbol
+from torchlint.flow.values import UNKNOWN, Choice, Const, Value
 from torchlint.source import tree
 from torchlint.source.parsing import Source
 

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from torchlint.flow.classes import Instance
-from torchlint.flow.containers import Dict, Seq
+from torchlint.flow.containers import Seq
+from torchlint.flow.dicts import Dict
 from torchlint.flow.functions import Function
+from torchlint.flow.imports import Imported
 from torchlint.flow.library import External
 from torchlint.flow.logic import Atom
 from torchlint.flow.machine import Machine
-from torchlint.flow.values import UNKNOWN, Const, Symbol, Value
+from torchlint.flow.symbols import Symbol
+from torchlint.flow.values import UNKNOWN, Const, Value
 from torchlint.source import tree
 
 
@@ -59,8 +62,6 @@ def _annotated_types(m: Machine, function: Function, annotation: tree.Expr | Non
 
 def _starts_outside_the_project(m: Machine, function: Function, node: tree.Expr) -> bool:
     """Checked first, since reading a project file for the sake of an annotation would be wasted."""
-    from torchlint.flow.imports import Imported
-
     while isinstance(node, tree.Attribute):
         node = node.value
     if not isinstance(node, tree.Name):

@@ -12,8 +12,9 @@ from torchlint.flow.expressions import define_function, operate
 from torchlint.flow.functions import Function
 from torchlint.flow.imports import Imported, is_code
 from torchlint.flow.scopes import Scope
+from torchlint.flow.symbols import Symbol
 from torchlint.flow.targets import assign
-from torchlint.flow.values import ABSENT, UNKNOWN, Symbol
+from torchlint.flow.values import ABSENT, UNKNOWN
 from torchlint.source import tree
 
 if TYPE_CHECKING:

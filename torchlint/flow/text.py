@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 from torchlint.flow.arguments import Call
 from torchlint.flow.events import Site
 from torchlint.flow.logic import NEVER, Guard
-from torchlint.flow.values import UNKNOWN, Const, Symbol, Value, certainty
+from torchlint.flow.symbols import Symbol
+from torchlint.flow.values import UNKNOWN, Const, Value, certainty
 
 if TYPE_CHECKING:
     from torchlint.flow.machine import Machine
@@ -75,6 +76,8 @@ def fill(m: Machine, template: str, placeholder: str, value: Piece, site: Site) 
 
 
 def text_method(m: Machine, text: Const, name: str, call: Call) -> Value:
+    if not isinstance(text.value, str):
+        return UNKNOWN
     if name == "format" and len(call.values()) == 1:
         keyword = next(iter(call.keywords), None)
         return fill(m, str(text.value), r"\{\w*\}", (call.argument(0, keyword), call.site_of(0, keyword)), call.site)

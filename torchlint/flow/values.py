@@ -99,7 +99,7 @@ class Unknown(Value):
         return Unknown
 
     def call_method(self, m: Machine, name: str, call: Call) -> Value:
-        return Symbol().call_method(m, name, call)
+        return m.identified(self).call_method(m, name, call)
 
 
 class Absent(Value):
@@ -181,11 +181,6 @@ class Const(Value):
             return m.logic.atom()
         return certainty(any(name == f"builtins.{kind.__name__}" for kind in type(self.value).__mro__))
 
-    def call_method(self, m: Machine, name: str, call: Call) -> Value:
-        from torchlint.flow.text import text_method
-
-        return text_method(m, self, name, call) if isinstance(self.value, str) else UNKNOWN
-
 
 NONE, TRUE, FALSE = Const(None), Const(True), Const(False)
 
@@ -215,107 +210,6 @@ class Obj(Value):
         for key, value in list(self.cells.items()):
             if any(is_none(option) for option in options(value)):
                 m.write(self, key, m.replace(value, lambda option: UNKNOWN if is_none(option) else option))
-
-
-class Symbol(Obj):
-    """A value that isn't known but stays the same, so that two tests of it or of its attributes agree."""
-
-    __slots__ = ("answers", "excluded", "hints", "parent")
-
-    def __init__(self, parent: Symbol | None = None) -> None:
-        super().__init__()
-        self.age = parent.age if parent else self.age
-        self.parent = parent  # what this is an attribute or an item of
-        self.excluded: tuple[object, ...] = ()  # constants that it can't be
-        self.answers: dict[tuple[str, object], Guard] = {}
-        self.hints: dict[str, object] = {}  # what the library has learnt from its uses
-
-    def identity(self) -> Hashable:
-        """Symbols about which nothing has been learnt aren't worth telling apart."""
-        is_blank = type(self) is Symbol and not (self.cells or self.parent or self.hints.keys() - {"made by"})
-        return Unknown if is_blank and not self.excluded else id(self)
-
-    def merged_with(self, other: Value) -> Value:
-        return self if other is self else UNKNOWN
-
-    def unset(self, key: Hashable) -> Value:
-        if isinstance(key, Enum):
-            return UNKNOWN
-        part = self.cells[key] = Symbol(self)
-        return part
-
-    def ask(self, m: Machine, question: str, subject: object = None) -> Guard:
-        """The guard under which a yes-or-no question about this value is answered yes."""
-        from torchlint.flow.questions import answer
-
-        return self.answers.get((question, subject)) or answer(m.logic, self, question, subject)
-
-    def attribute(self, m: Machine, name: str) -> Value:
-        if name == "__dict__":
-            from torchlint.flow.containers import Dict
-
-            view = Dict(m, {key: value for key, value in self.cells.items() if isinstance(key, str)}, is_open=True)
-            self.forget(m)  # writes through the view aren't followed
-            return view
-        return m.library.unknown_attribute(m, self, name)
-
-    def set_attribute(self, m: Machine, name: str, value: Value) -> None:
-        m.library.unknown_changed(m, self, name)
-        m.write(self, name, value)
-
-    def has_attribute(self, m: Machine, name: str) -> Guard:
-        return self.ask(m, "has attribute", name)
-
-    def call(self, m: Machine, call: Call) -> Value:
-        return m.library.unknown_method(m, self, "__call__", call) or super().call(m, call)
-
-    def call_method(self, m: Machine, name: str, call: Call) -> Value:
-        if result := m.library.unknown_method(m, self, name, call):
-            return result
-        key = call.argument(0)
-        if name in ("get", "pop") and isinstance(key, Const) and isinstance(key.value, str):
-            missing = call.argument(1, default=absent_key(key, call.site, Supply.OUTSIDE))
-            return m.either(self.contains(m, key), self.item(m, key, call.site), missing)
-        m.escape(*call.values())
-        if name not in ("items", "keys", "values", "copy"):
-            self.forget(m)
-        return UNKNOWN
-
-    def item(self, m: Machine, key: Value, site: Site) -> Value:
-        return self.cell(("item", key.value)) if isinstance(key, Const) else Symbol(self)
-
-    def set_item(self, m: Machine, key: Value, value: Value) -> None:
-        m.library.unknown_changed(m, self, "__setitem__")
-        if isinstance(key, Const):
-            m.write(self, ("item", key.value), value)
-        else:
-            m.escape(value)
-
-    def contains(self, m: Machine, value: Value) -> Guard:
-        if not isinstance(value, Const):
-            return m.logic.atom()
-        is_stored = not isinstance(self.cells.get(("item", value.value), self), Symbol)
-        return ALWAYS if is_stored else self.ask(m, "contains", value.value)
-
-    def elements(self, m: Machine) -> Elements:
-        return Elements((Symbol(self),), exact=False)
-
-    def truth(self, m: Machine) -> Guard:
-        return self.ask(m, "truth")
-
-    def compare(self, m: Machine, operator: str, other: Value) -> Guard | None:
-        if isinstance(other, Const):
-            return self.ask(m, "==" if operator == "is" else operator, other.value)
-        if other is self:
-            return certainty(operator in ("is", "=="))
-        return self.ask(m, f"{operator} object", other.serial) if isinstance(other, Symbol) else None
-
-    def is_instance(self, m: Machine, name: str) -> Guard:
-        return self.ask(m, "is instance", name)
-
-    def forget(self, m: Machine) -> None:
-        self.forget_placeholders(m)
-        m.library.unknown_changed(m, self, None)
 
 
 def absent_key(key: Const, site: Site, supply: Supply) -> Const:

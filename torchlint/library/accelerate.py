@@ -9,13 +9,14 @@ from torchlint.flow.classes import Instance
 from torchlint.flow.containers import Seq
 from torchlint.flow.events import Note, Site
 from torchlint.flow.machine import Machine
-from torchlint.flow.values import ABSENT, UNKNOWN, Definite, Symbol, Value
+from torchlint.flow.symbols import Symbol
+from torchlint.flow.values import ABSENT, UNKNOWN, Definite, Value
+from torchlint.library.device_maps import InferredMap, dispatch
 from torchlint.library.events import TrainingPrepared
 from torchlint.library.modules import Module
 from torchlint.library.moves import mapped_members
 from torchlint.library.optimizers import Optimizer
 from torchlint.library.places import META, Placement, Quantization, facts
-from torchlint.library.pretrained import InferredMap, dispatch
 from torchlint.library.unknowns import as_module
 from torchlint.library.world import State, models, world
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from torchlint.flow.events import Analysis, Scene, Site
 from torchlint.flow.logic import NEVER
-from torchlint.flow.values import Symbol
+from torchlint.flow.symbols import Symbol
 from torchlint.library.events import ModelConverted, StateRestored
 from torchlint.library.modules import owner_of
 from torchlint.source import tree

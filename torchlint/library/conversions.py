@@ -5,7 +5,8 @@ from __future__ import annotations
 from torchlint.flow.arguments import Call
 from torchlint.flow.events import Site
 from torchlint.flow.machine import Machine
-from torchlint.flow.values import ABSENT, NONE, Const, Obj, Symbol, Value, is_none, options
+from torchlint.flow.symbols import Symbol
+from torchlint.flow.values import ABSENT, NONE, Const, Obj, Value, is_none, options
 from torchlint.library.devices import DTYPES, Device, DType, as_device, device_of
 from torchlint.library.events import Conversion
 from torchlint.library.places import CPU, Place, facts, placement_of
@@ -25,7 +26,7 @@ def is_conversion(method: str) -> bool:
 def read_conversion(m: Machine, method: str, call: Call) -> tuple[Value, Conversion]:
     """The target, as `as_device` gives it, and the request as rules see it."""
     device: Value = NONE
-    dtype = device_site = dtype_site = None
+    dtype = device_site = None
     if method in CASTS:
         dtype = DTYPES[method]
     elif method == "cpu":
@@ -35,14 +36,14 @@ def read_conversion(m: Machine, method: str, call: Call) -> tuple[Value, Convers
     else:
         first = call.argument(0)
         if _is_dtype(first):
-            dtype, dtype_site = _dtype_name(m, first), call.site_of(0)
+            dtype = _dtype_name(m, first)
         else:
             device_site, device = call.site_of(0, "device"), _target(m, call)
             second = call.argument(1 if len(call.positional) > 1 else None, "dtype")
             if second is not ABSENT and not call.unseen_keywords and not isinstance(m.narrow(second), Const):
-                dtype, dtype_site = _dtype_name(m, second), call.site_of(1, "dtype")
+                dtype = _dtype_name(m, second)
     targets = [(guard, each.place) for guard, each in facts(m, device, Device)]
-    return device, Conversion(method, targets, dtype, _argument(call, device_site), _argument(call, dtype_site))
+    return device, Conversion(method, targets, dtype, _argument(call, device_site))
 
 
 def _indexed(m: Machine, kind: str, call: Call) -> Value:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from torchlint.flow.arguments import Call
 from torchlint.flow.classes import Instance
-from torchlint.flow.containers import Dict, Seq, elements_of
+from torchlint.flow.containers import Seq, elements_of
+from torchlint.flow.dicts import Dict
 from torchlint.flow.events import Note, Site
 from torchlint.flow.machine import Machine
-from torchlint.flow.values import ABSENT, UNKNOWN, Elements, Symbol, Value, is_none
+from torchlint.flow.symbols import Symbol
+from torchlint.flow.values import ABSENT, UNKNOWN, Elements, Value, is_none
 from torchlint.library.places import CPU, Placement
 from torchlint.library.tensors import Tensor
 from torchlint.library.world import models

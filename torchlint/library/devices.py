@@ -11,8 +11,9 @@ from torchlint.flow.arguments import Call
 from torchlint.flow.events import Note, Site
 from torchlint.flow.logic import NEVER, Guard
 from torchlint.flow.machine import Machine
+from torchlint.flow.symbols import Symbol
 from torchlint.flow.text import Prefixed
-from torchlint.flow.values import ABSENT, NONE, UNKNOWN, Const, Definite, Obj, Symbol, Value, certainty, is_none
+from torchlint.flow.values import ABSENT, NONE, UNKNOWN, Const, Definite, Obj, Value, certainty, is_none
 from torchlint.library.events import NoneUsedAsDevice
 from torchlint.library.places import ACCELERATORS, Place, Placement
 from torchlint.library.world import MODELS, State, models, world

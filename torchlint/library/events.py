@@ -8,7 +8,8 @@ from typing import Literal, NamedTuple
 
 from torchlint.flow.events import Event, Site, Trace
 from torchlint.flow.logic import Guard
-from torchlint.flow.values import Const, Symbol
+from torchlint.flow.symbols import Symbol
+from torchlint.flow.values import Const
 from torchlint.library.places import Dispatch, Place, Placement, Quantization
 from torchlint.source import tree
 
@@ -47,7 +48,6 @@ class Conversion(NamedTuple):
     targets: Sequence[tuple[Guard, Place]]
     dtype: str | None  # a name in torch, or "?"
     device_argument: tree.Argument | None
-    dtype_argument: tree.Argument | None
 
 
 class Mapped(NamedTuple):

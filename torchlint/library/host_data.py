@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from torchlint.flow.containers import Seq
-from torchlint.flow.values import Const, Symbol, Value, options
+from torchlint.flow.symbols import Symbol
+from torchlint.flow.values import Const, Value, options
 
 _MAKERS = ("numpy.", "random.", "json.", "pandas.", "cv2.", "sklearn.", "builtins.range")
 _TYPES = ("numpy.ndarray", "builtins.list", "builtins.int", "builtins.float")

@@ -6,7 +6,8 @@ from functools import partial
 
 from torchlint.flow.arguments import Call
 from torchlint.flow.classes import Class
-from torchlint.flow.containers import Dict, Seq, elements_of
+from torchlint.flow.containers import Seq, elements_of
+from torchlint.flow.dicts import Dict
 from torchlint.flow.events import Site
 from torchlint.flow.logic import Guard
 from torchlint.flow.machine import Machine

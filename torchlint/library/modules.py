@@ -11,7 +11,8 @@ from torchlint.flow.containers import Seq
 from torchlint.flow.events import Note, Site, Trace
 from torchlint.flow.logic import ALWAYS, NEVER, Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.values import NONE, UNKNOWN, Const, Obj, Symbol, Value, certainty
+from torchlint.flow.symbols import Symbol
+from torchlint.flow.values import NONE, UNKNOWN, Const, Obj, Value, certainty
 from torchlint.library import tables
 from torchlint.library.conversions import is_conversion
 from torchlint.library.operands import running_model

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from torchlint.flow.arguments import Call
-from torchlint.flow.containers import Dict
+from torchlint.flow.dicts import Dict
 from torchlint.flow.events import Scene, Site
 from torchlint.flow.logic import NEVER, Guard
 from torchlint.flow.machine import Machine

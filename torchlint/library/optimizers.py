@@ -12,7 +12,8 @@ from torchlint.flow.containers import Container, Seq
 from torchlint.flow.events import Note, Site, Trace
 from torchlint.flow.logic import ALWAYS, NEVER, Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.values import FALSE, TRUE, UNKNOWN, Const, Obj, Symbol, Value, certainty, options
+from torchlint.flow.symbols import Symbol
+from torchlint.flow.values import FALSE, TRUE, UNKNOWN, Const, Obj, Value, certainty, options
 from torchlint.library import tables
 from torchlint.library.events import StateLeftBehind, StateRestored
 from torchlint.library.modules import Module, owner_of

@@ -9,7 +9,8 @@ from typing import NamedTuple, TypeVar
 from torchlint.flow.events import Note, Scene, Site, Trace
 from torchlint.flow.logic import NEVER, Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.values import ABSENT, UNKNOWN, Const, Obj, Symbol, Value
+from torchlint.flow.symbols import Symbol
+from torchlint.flow.values import ABSENT, UNKNOWN, Const, Obj, Value
 from torchlint.library.world import State, world
 
 ACCELERATORS = ("cuda", "mps", "xpu")

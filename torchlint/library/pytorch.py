@@ -12,7 +12,8 @@ from torchlint.flow.classes import Class, Instance
 from torchlint.flow.events import Note
 from torchlint.flow.library import External
 from torchlint.flow.machine import Machine
-from torchlint.flow.values import UNKNOWN, Symbol, Value
+from torchlint.flow.symbols import Symbol
+from torchlint.flow.values import UNKNOWN, Value
 from torchlint.library import (
     accelerate,
     data,

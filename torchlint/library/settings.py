@@ -11,20 +11,8 @@ from torchlint.flow.library import External
 from torchlint.flow.logic import ALWAYS, Atom, Guard
 from torchlint.flow.machine import Machine
 from torchlint.flow.parameters import overridable
-from torchlint.flow.values import (
-    ABSENT,
-    FALSE,
-    NONE,
-    TRUE,
-    UNKNOWN,
-    Const,
-    Definite,
-    Obj,
-    Supply,
-    Symbol,
-    Value,
-    is_none,
-)
+from torchlint.flow.symbols import Symbol
+from torchlint.flow.values import ABSENT, FALSE, NONE, TRUE, UNKNOWN, Const, Definite, Obj, Supply, Value, is_none
 from torchlint.library.events import OptionDeclared
 from torchlint.library.world import models, world
 from torchlint.source import tree

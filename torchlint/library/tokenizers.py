@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from torchlint.flow.arguments import Call
-from torchlint.flow.containers import Dict
+from torchlint.flow.dicts import Dict
 from torchlint.flow.logic import Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.values import ABSENT, UNKNOWN, Const, Symbol, Value
+from torchlint.flow.symbols import Symbol
+from torchlint.flow.values import ABSENT, UNKNOWN, Const, Value
 from torchlint.library.host_data import host_data
 from torchlint.library.places import default_placement
 from torchlint.library.tensors import Tensor

@@ -6,16 +6,18 @@ from torchlint.flow.arguments import Call
 from torchlint.flow.events import Site
 from torchlint.flow.logic import ALWAYS
 from torchlint.flow.machine import Machine
-from torchlint.flow.values import NONE, TRUE, UNKNOWN, Const, Symbol, Value, options
+from torchlint.flow.symbols import Symbol
+from torchlint.flow.values import NONE, TRUE, UNKNOWN, Const, Value, options
 from torchlint.library import tables
 from torchlint.library.conversions import CASTS, MOVES, read_conversion
+from torchlint.library.device_maps import STRATEGIES
 from torchlint.library.devices import DType, device_of, placed
 from torchlint.library.events import StateRestored
 from torchlint.library.host_data import host_data
 from torchlint.library.modules import Module, owner_of
 from torchlint.library.moves import convert, empty_members, mapped_members
 from torchlint.library.places import UNSEEN, Placement
-from torchlint.library.pretrained import STRATEGIES, from_pretrained
+from torchlint.library.pretrained import from_pretrained
 from torchlint.library.settings import declare_option
 from torchlint.library.tensors import Tensor
 from torchlint.library.weights import assigns

@@ -10,7 +10,8 @@ from typing import TypeVar
 from torchlint.flow.arguments import Call
 from torchlint.flow.logic import Atom, Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.values import UNKNOWN, Obj, Symbol, Value
+from torchlint.flow.symbols import Symbol
+from torchlint.flow.values import UNKNOWN, Obj, Value
 
 Model = Callable[[Machine, Call], Value]
 F = TypeVar("F", bound=Model)

@@ -6,7 +6,8 @@ from torchlint.flow.arguments import Call
 from torchlint.flow.events import Note, Site, Trace
 from torchlint.flow.logic import Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.values import UNKNOWN, Symbol, Value
+from torchlint.flow.symbols import Symbol
+from torchlint.flow.values import UNKNOWN, Value
 from torchlint.library.modules import Module
 from torchlint.library.places import UNSEEN, Placement
 from torchlint.library.pretrained import from_pretrained

@@ -2,14 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 from torchlint.source import tree
 from torchlint.source.parsing import Source
-
-
-def names_in(nodes: Iterable[tree.Node]) -> set[str]:
-    return {each.id for node in nodes for each in node.walk() if isinstance(each, tree.Name)}
 
 
 def later_reads(source: Source, assignment: tree.Assign, name: str) -> list[tree.Name] | None:

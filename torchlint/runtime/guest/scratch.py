@@ -18,6 +18,7 @@ from . import children, publishing
 from .listing import Entries, Entry
 from .overlay import Overlay
 from .patching import when_imported, wrap
+from .protocol import Unusable
 
 if TYPE_CHECKING:  # Python 3.8 can't subscript it
     _Function = Callable[..., Any]
@@ -25,7 +26,7 @@ if TYPE_CHECKING:  # Python 3.8 can't subscript it
 _WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 # Functions that open a path in native code: module -> function -> the path's position and keyword, and if it writes.
 _NATIVE: dict[str, dict[str, tuple[int, str, bool]]] = {
-    "torch": {"save": (1, "f", True), "load": (0, "f", False)},
+    "torch.serialization": {"save": (1, "f", True), "load": (0, "f", False)},
     "torch.jit": {"save": (1, "f", True), "load": (0, "f", False)},
     "safetensors": {"serialize_file": (1, "filename", True), "safe_open": (0, "filename", False)},
     "sqlite3": {"connect": (0, "database", True)},
@@ -125,19 +126,21 @@ class _Redirector:
             keyword = next((key for key in ("path", "file", "src") if key in kwargs), None)
             if not args and (keyword or name in ("listdir", "scandir")):
                 args = (kwargs.pop(keyword) if keyword else ".",)
-            if (
-                not args
-                or not self._applies_to(args[0])
-                or any(kwargs.get(key) is not None for key in ("dir_fd", "src_dir_fd"))
-            ):
+            if not args or not self._applies_to(args[0]):
                 return original(*args, **kwargs)
-            path = self._guarded(lambda: self._resolve(args[0], follows and kwargs.get("follow_symlinks", True)))
+            if any(value is not None for key, value in kwargs.items() if key.endswith("dir_fd")):
+                if handler == self._read or (name == "open" and not args[1] & _WRITE_FLAGS):
+                    return original(*args, **kwargs)
+                raise Unusable(f"a trial can't redirect `os.{name}` with a `dir_fd`")
+            return self._guarded(lambda: route(original, *args, **kwargs))
+
+        def route(original: _Function, given: Any, *args: Any, **kwargs: Any) -> Any:
+            path = self._resolve(given, follows and kwargs.get("follow_symlinks", True))
+            is_plain_listing = name in ("listdir", "scandir") and not self._overlay.is_changed(path)
             is_untouched = not self._overlay.covers(path) and handler not in (self._rename, self._chdir)
-            if is_untouched or (
-                name in ("listdir", "scandir") and not self._guarded(lambda: self._overlay.is_changed(path))
-            ):
-                return original(path if self._folder else args[0], *args[1:], **kwargs)
-            return self._guarded(lambda: handler(original, path, *args, **kwargs))
+            if is_plain_listing or (is_untouched and not kwargs.get("opener")):
+                return original(path if self._folder else given, *args, **kwargs)
+            return handler(original, path, given, *args, **kwargs)
 
         original = getattr(owner, name, None)
         wrap(owner, name, wrapper)

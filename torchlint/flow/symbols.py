@@ -1,0 +1,151 @@
+"""Unknown values with identity, whose answers stay consistent: `n > 1` rules out `n == 1`."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from enum import Enum
+from typing import TYPE_CHECKING
+
+from torchlint.flow.events import Site
+from torchlint.flow.logic import ALWAYS, NEVER, Guard, Logic
+from torchlint.flow.values import UNKNOWN, Const, Elements, Obj, Supply, Unknown, Value, absent_key, certainty, holds
+
+if TYPE_CHECKING:
+    from torchlint.flow.arguments import Call
+    from torchlint.flow.machine import Machine
+
+_ABOUT_THE_VALUE = ("truth", "==", "<", ">")
+_MAX_RELATED = 12
+_OTHER = object()
+
+
+class Symbol(Obj):
+    """A value that isn't known but stays the same, so that two tests of it or of its attributes agree."""
+
+    __slots__ = ("answers", "excluded", "hints", "parent")
+
+    def __init__(self, parent: Symbol | None = None) -> None:
+        super().__init__()
+        self.age = parent.age if parent else self.age
+        self.parent = parent  # what this is an attribute or an item of
+        self.excluded: tuple[object, ...] = ()  # constants that it can't be
+        self.answers: dict[tuple[str, object], Guard] = {}
+        self.hints: dict[str, object] = {}  # what the library has learnt from its uses
+
+    def identity(self) -> Hashable:
+        """Symbols about which nothing has been learnt aren't worth telling apart."""
+        is_blank = type(self) is Symbol and not (self.cells or self.parent or self.hints.keys() - {"made by"})
+        return Unknown if is_blank and not self.excluded else id(self)
+
+    def merged_with(self, other: Value) -> Value:
+        return self if other is self else UNKNOWN
+
+    def unset(self, key: Hashable) -> Value:
+        if isinstance(key, Enum):
+            return UNKNOWN
+        part = self.cells[key] = Symbol(self)
+        return part
+
+    def ask(self, m: Machine, question: str, subject: object = None) -> Guard:
+        """The guard under which a yes-or-no question about this value is answered yes."""
+        return self.answers.get((question, subject)) or _answer(m.logic, self, question, subject)
+
+    def attribute(self, m: Machine, name: str) -> Value:
+        return m.library.unknown_attribute(m, self, name)
+
+    def set_attribute(self, m: Machine, name: str, value: Value) -> None:
+        m.library.unknown_changed(m, self, name)
+        m.write(self, name, value)
+
+    def has_attribute(self, m: Machine, name: str) -> Guard:
+        return self.ask(m, "has attribute", name)
+
+    def call(self, m: Machine, call: Call) -> Value:
+        return m.library.unknown_method(m, self, "__call__", call) or super().call(m, call)
+
+    def call_method(self, m: Machine, name: str, call: Call) -> Value:
+        if result := m.library.unknown_method(m, self, name, call):
+            return result
+        key = call.argument(0)
+        if name in ("get", "pop") and isinstance(key, Const) and isinstance(key.value, str):
+            missing = call.argument(1, default=absent_key(key, call.site, Supply.OUTSIDE))
+            return m.either(self.contains(m, key), self.item(m, key, call.site), missing)
+        m.escape(*call.values())
+        if name not in ("items", "keys", "values", "copy"):
+            self.forget(m)
+        return UNKNOWN
+
+    def item(self, m: Machine, key: Value, site: Site) -> Value:
+        return self.cell(("item", key.value)) if isinstance(key, Const) else Symbol(self)
+
+    def set_item(self, m: Machine, key: Value, value: Value) -> None:
+        m.library.unknown_changed(m, self, "__setitem__")
+        if isinstance(key, Const):
+            m.write(self, ("item", key.value), value)
+        else:
+            m.escape(value)
+
+    def contains(self, m: Machine, value: Value) -> Guard:
+        if not isinstance(value, Const):
+            return m.logic.atom()
+        is_stored = not isinstance(self.cells.get(("item", value.value), self), Symbol)
+        return ALWAYS if is_stored else self.ask(m, "contains", value.value)
+
+    def elements(self, m: Machine) -> Elements:
+        return Elements((Symbol(self),), exact=False)
+
+    def truth(self, m: Machine) -> Guard:
+        return self.ask(m, "truth")
+
+    def compare(self, m: Machine, operator: str, other: Value) -> Guard | None:
+        if isinstance(other, Const):
+            return self.ask(m, "==" if operator == "is" else operator, other.value)
+        if other is self:
+            return certainty(operator in ("is", "=="))
+        return self.ask(m, f"{operator} object", other.serial) if isinstance(other, Symbol) else None
+
+    def is_instance(self, m: Machine, name: str) -> Guard:
+        return self.ask(m, "is instance", name)
+
+    def forget(self, m: Machine) -> None:
+        self.forget_placeholders(m)
+        m.library.unknown_changed(m, self, None)
+
+
+def _answer(logic: Logic, symbol: Symbol, question: str, subject: object) -> Guard:
+    guard = _relate(logic, symbol, question, subject) if question in _ABOUT_THE_VALUE else logic.atom()
+    symbol.answers[question, subject] = guard
+    return guard
+
+
+def _relate(logic: Logic, symbol: Symbol, question: str, subject: object) -> Guard:
+    """Tries sample values to see which earlier answers settle the new one, and adds an atom for the rest."""
+    earlier = [(key, guard) for key, guard in symbol.answers.items() if key[0] in _ABOUT_THE_VALUE][-_MAX_RELATED:]
+    if not earlier and not symbol.excluded:
+        return logic.atom()
+    samples = _samples(symbol, [subject, *(key[1] for key, _ in earlier)])
+    new = [_test(sample, question, subject) for sample in samples]
+    if all(new) or not any(new):
+        return ALWAYS if new[0] else NEVER
+    settled = {True: NEVER, False: NEVER}
+    for key, guard in earlier:
+        old = [_test(sample, *key) for sample in samples]
+        for outcome, when in ((True, guard), (False, -guard)):
+            implied = {now for before, now in zip(old, new, strict=True) if before == outcome}
+            if len(implied) == 1:
+                result = implied.pop()
+                settled[result] = logic.either(settled[result], when)
+    return logic.either(settled[True], logic.both(-settled[False], logic.atom()))
+
+
+def _samples(symbol: Symbol, subjects: list[object]) -> list[object]:
+    numbers = [subject for subject in (*subjects, 0, 1) if isinstance(subject, int | float)]
+    samples = [*subjects, *(number + step for number in numbers for step in (-2, -1, 0, 1, 2)), None, "", _OTHER]
+    least = symbol.hints.get("at least")
+    if isinstance(least, int):
+        return [sample for sample in samples if isinstance(sample, int) and sample >= least]
+    return [sample for sample in samples if sample not in symbol.excluded]
+
+
+def _test(sample: object, question: str, subject: object) -> bool:
+    return bool(sample) if question == "truth" else holds(sample, question, subject)
