@@ -71,7 +71,11 @@ class Pretrained(Module):
 
     def forward(self, m: Machine, call: Call, generates: bool = False) -> Value:
         name = next((name for name in _FIRST_INPUTS if name in call.keywords), None)
-        meet(m, [as_input(self, call), argument(m, call, 0, name)], call.site, generates, pretrained=True)
+        # With many releases of bitsandbytes, a quantized model gets hooks that move its inputs.
+        with m.assuming(
+            m.when(self.cell(State.QUANTIZATION), lambda value: -certainty(isinstance(value, Quantization)))
+        ):
+            meet(m, [as_input(self, call), argument(m, call, 0, name)], call.site, generates, pretrained=True)
         return UNKNOWN
 
     def unknown_method(self, m: Machine, name: str, call: Call) -> Value:

@@ -62,7 +62,7 @@ class Experiment:
         after = self.run(everything)
         if works(before) and works(after) and self.compare(nothing, everything).verdict == "preserves":
             self.best = everything
-            return {fix: Outcome("preserves" if self._ran(fix) else "not reached") for fix in everything}
+            return {fix: Outcome("preserves") if self._ran(fix) else self._not_reached() for fix in everything}
         working = next((chosen for chosen in self._attempts(before, after) if works(self.run(chosen))), None)
         if working is None:
             self.best = everything
@@ -72,7 +72,7 @@ class Experiment:
         outcomes = self._take_away(working)
         self.best = working
         for fix in sorted(everything - working):  # one at a time, so that two which clash are told apart
-            outcomes[fix] = self.compare(self.best, self.best | {fix}) if self._ran(fix) else Outcome("not reached")
+            outcomes[fix] = self.compare(self.best, self.best | {fix}) if self._ran(fix) else self._not_reached()
             if outcomes[fix].verdict == "preserves":
                 self.best |= {fix}
         return outcomes
@@ -94,6 +94,10 @@ class Experiment:
 
     def _ran(self, fix: int) -> bool:
         return any(str(fix) in report.reached for report in self._reports.values())
+
+    def _not_reached(self) -> Outcome:
+        was_cut_short = any(report.ending == "stopped" for report in self._reports.values())
+        return Outcome("not reached", "the run was stopped early, and more --steps may reach it" * was_cut_short)
 
     def _attempts(self, before: Report, after: Report) -> Iterator[Chosen]:
         """Choices of fixes with which the program might work, the likeliest first."""
@@ -117,8 +121,8 @@ class Experiment:
         return outcomes
 
     def _without(self, fix: int, working: Chosen) -> Outcome:
-        is_marked = any(fix not in chosen and works(report) for chosen, report in self._reports.items())
-        if not self._ran(fix) and is_marked:
-            return Outcome("not reached")
+        worked_without_it = any(fix not in chosen and works(report) for chosen, report in self._reports.items())
+        if worked_without_it and not self._ran(fix):
+            return self._not_reached()
         outcome = self.compare(working - {fix}, working)
-        return outcome if self._ran(fix) or outcome.verdict != "preserves" else Outcome("not reached")
+        return outcome if self._ran(fix) or outcome.verdict != "preserves" else self._not_reached()
