@@ -103,7 +103,7 @@ class Experiment:
         """Choices of fixes with which the program might work, the likeliest first."""
         everything = self._everything
         yield from (frozenset(), everything)
-        if is_inconclusive(after) or (before.error, before.reached) == (after.error, after.reached):
+        if is_inconclusive(after) or (before.error == after.error and set(after.reached) <= set(before.reached)):
             return  # the fixes made no difference to how it fails
         is_small = len(everything) <= _MAX_FIXES_FOR_EVERY_SUBSET
         for size in range(len(everything) - 1, 0, -1) if is_small else (len(everything) - 1, 1):
