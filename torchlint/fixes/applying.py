@@ -19,7 +19,7 @@ def apply_fixes(document: Document, findings: Sequence[Finding]) -> tuple[bytes,
     """The new bytes, and the findings whose fix is in them. A fix that overlaps another waits for the next pass."""
     chosen: list[Finding] = []
     for finding in findings:
-        if not any(_overlap(new, old) for new in _edits([finding]) for old in _edits(chosen)):
+        if not any(_overlap(new, old) for new in distinct_edits([finding]) for old in distinct_edits(chosen)):
             chosen.append(finding)
     data = _valid_result(document, chosen)
     if data is None:
@@ -28,7 +28,7 @@ def apply_fixes(document: Document, findings: Sequence[Finding]) -> tuple[bytes,
     return document.data if data is None else data, chosen
 
 
-def _edits(findings: Sequence[Finding]) -> list[_Placed]:
+def distinct_edits(findings: Sequence[Finding]) -> list[_Placed]:
     """Two fixes that need the same import add it once."""
     return list(dict.fromkeys((each.cell, edit) for each in findings if each.fix for edit in each.fix.edits))
 
@@ -42,7 +42,7 @@ def _overlap(first: _Placed, second: _Placed) -> bool:
 def _valid_result(document: Document, findings: Sequence[Finding]) -> bytes | None:
     cells = {finding.cell for finding in findings}
     try:
-        edited = open_document(document.path, document.edited(_edits(findings)))
+        edited = open_document(document.path, document.edited(distinct_edits(findings)))
         if any(problem.cell in cells for problem in parse(edited).problems):
             return None
     except (SourceError, UnicodeError):

@@ -9,25 +9,18 @@ from torchlint.library.tables import RETURNS_THE_MODULE
 from torchlint.source import tree
 
 
-def receiver(site: Site) -> Site | None:
-    match site.node:
-        case tree.Call(tree.Attribute(value)):
-            return site.at(value)
-    return None
-
-
 def subject(site: Site, otherwise: str = "the model") -> str:
     """What a message calls the receiver of a method, looking through calls that return theirs."""
-    model = receiver(site)
+    model = site.receiver
     while model and isinstance(model.node, tree.Call) and isinstance(method := model.node.func, tree.Attribute):
-        model = receiver(model) if is_conversion(method.name) or method.name in RETURNS_THE_MODULE else None
+        model = model.receiver if is_conversion(method.name) or method.name in RETURNS_THE_MODULE else None
     is_short = model and is_repeatable(model.node) and len(model.text) <= 40 and model.text.isprintable()
     return f"`{model.text}`" if model and is_short else otherwise
 
 
 def only_converts(site: Site) -> tree.Stmt | None:
     """The statement, if it is `model.to(...)` or `model = model.to(...)` and nothing more."""
-    model, statement = receiver(site), site.source.parents[site.node]
+    model, statement = site.receiver, site.source.parents[site.node]
     if model is None or not is_repeatable(model.node):
         return None
     match statement:
@@ -45,7 +38,7 @@ def drop_conversion(site: Site) -> Splice:
 
 def convert_only_if(site: Site, condition: str) -> list[Splice]:
     """Puts a statement that only converts under an `if`. `condition` has a `{}` for the model."""
-    statement, model = only_converts(site), receiver(site)
+    statement, model = only_converts(site), site.receiver
     indent = indentation(site.at(statement)) if statement else None
     if statement is None or model is None or indent is None or "\n" in site.text:
         return []

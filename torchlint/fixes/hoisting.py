@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-from torchlint.fixes.conversions import only_converts, receiver
+from torchlint.fixes.conversions import only_converts
 from torchlint.fixes.patch import Patch, Splice, indentation, whole_lines
 from torchlint.flow.events import Analysis, Site
 from torchlint.library.names import is_indifferent_to_devices
+from torchlint.library.tables import CHOOSE_THE_DEVICE, SAME_ON_ANY_DEVICE
 from torchlint.source import tree
 from torchlint.source.parsing import Source
 from torchlint.source.uses import bindings
 
-_SAME_ON_ANY_DEVICE = ("parameters", "named_parameters", "load_state_dict", "train", "eval", "requires_grad_")
-_CHOOSE_THE_DEVICE = ("set_device", "init_process_group")
-
 
 def hoist_move(move: Site, optimizer: Site, analysis: Analysis) -> Patch | None:
     """Safe where nothing between the two can tell. A device that is chosen between them is hoisted too."""
-    source, model, statement = move.source, receiver(move), only_converts(move)
+    source, model, statement = move.source, move.receiver, only_converts(move)
     if optimizer.source is not source or model is None or statement is None:
         return None
     parent = source.parents[statement]
@@ -77,19 +75,19 @@ def _is_in_the_way(source: Source, node: tree.Node, model: Site, hoisted: list[t
         return True
     if isinstance(node, tree.Call) and isinstance(node.func, tree.Attribute | tree.Name):
         name = node.func.name if isinstance(node.func, tree.Attribute) else node.func.id
-        if name in _CHOOSE_THE_DEVICE:
+        if name in CHOOSE_THE_DEVICE:
             return True
     if not isinstance(node, tree.Name | tree.Attribute) or source.text(node) != model.text:
         return False
     while isinstance(parent := source.parents[node], tree.Attribute):
         node = parent
-    return not (isinstance(node, tree.Attribute) and node.name in _SAME_ON_ANY_DEVICE)
+    return not (isinstance(node, tree.Attribute) and node.name in SAME_ON_ANY_DEVICE)
 
 
 def _is_inert(node: tree.Node, analysis: Analysis) -> bool:
     """Any other call could reach the model under another name, or choose the GPU."""
     if isinstance(node, tree.Call):
-        is_method = isinstance(node.func, tree.Attribute) and node.func.name in _SAME_ON_ANY_DEVICE
+        is_method = isinstance(node.func, tree.Attribute) and node.func.name in SAME_ON_ANY_DEVICE
         is_known = is_method or is_indifferent_to_devices(analysis.external_calls.get(node, ""))
         return is_known and node not in analysis.project_calls and all(a.keyword != "assign" for a in node.arguments)
     if isinstance(node, tree.Binary):  # arithmetic on an alias of a parameter

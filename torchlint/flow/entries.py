@@ -16,13 +16,12 @@ from torchlint.flow.dead_code import read_dead_code
 from torchlint.flow.events import Analysis, Event, Site
 from torchlint.flow.expressions import EVALUATORS
 from torchlint.flow.functions import Function
-from torchlint.flow.imports import Importer, forget_rebound_globals, is_code
+from torchlint.flow.imports import Importer, forget_data, forget_rebound_globals
 from torchlint.flow.library import Library
 from torchlint.flow.logic import ALWAYS, NEVER, Guard, TooComplex
 from torchlint.flow.machine import Machine
 from torchlint.flow.parameters import unknown_arguments
 from torchlint.flow.resolution import Resolver
-from torchlint.flow.scopes import Scope
 from torchlint.flow.statements import EXECUTORS
 from torchlint.flow.symbols import Symbol
 from torchlint.flow.values import UNKNOWN, Const, Obj, Value, serials
@@ -48,7 +47,6 @@ class _Run:
 def explore(source: Source, library: Library, resolver: Resolver) -> Analysis:
     m = Machine(source, library, Importer(resolver), EVALUATORS, EXECUTORS)
     _Explorer(m).explore()
-    m.logic.allow(None)
     return Analysis(m.events, m.project_calls, m.external_calls)
 
 
@@ -67,11 +65,9 @@ class _Explorer:
         definitions, m.definitions = m.definitions, []
         # What the top level has called saw the globals as they were then, not as they are now.
         called = [each for each in definitions if _was_called(each)]
-        for name in _rebound_after_a_definition(m.source.module):
-            if not is_code(scope.cell(name)):
-                m.overwrite(scope, name, Symbol())
+        forget_data(m, scope, _rebound_after_a_definition(m.source.module))
         self._group([each for each in definitions if each not in called])
-        _forget_data(m, scope)
+        forget_data(m, scope)
         self._group(called)
 
     def _top_level(self) -> None:
@@ -93,7 +89,7 @@ class _Explorer:
         except TooComplex:
             m.frame, m.frame.scope, m.handlers, m.path = state
             m.loop_depth = 0
-            _forget_data(m, m.frame.scope)
+            forget_data(m, m.frame.scope)
         finally:
             m.logic.allow(None)
         if m.path in m.excluded[len(excluded) :]:  # `sys.exit(main())`, or a notebook cell that raises
@@ -215,9 +211,3 @@ def _rebound_after_a_definition(module: tree.Module) -> list[str]:
 def _was_called(definition: Function | Class) -> bool:
     members: list[Value] = list(definition.scope.cells.values()) if isinstance(definition, Class) else [definition]
     return any(isinstance(member, Function) and member.was_called for member in members)
-
-
-def _forget_data(m: Machine, scope: Scope) -> None:
-    for name, value in list(scope.cells.items()):
-        if not is_code(value) and name != "__name__":
-            m.overwrite(scope, name, Symbol())

@@ -23,6 +23,14 @@ class Site(NamedTuple):
     def parent(self) -> Site:
         return self.at(self.source.parents[self.node])
 
+    @property
+    def receiver(self) -> Site | None:
+        """What a method is called on."""
+        match self.node:
+            case tree.Call(tree.Attribute(value)):
+                return self.at(value)
+        return None
+
     def at(self, node: tree.Node) -> Site:
         return Site(self.source, node)
 

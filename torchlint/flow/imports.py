@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -125,6 +126,13 @@ class Importer:
 def is_code(value: Value) -> bool:
     """Whether a name stands for an import or a definition, and not for data."""
     return any(isinstance(each, Deferred | Function | Class | External | ProjectModule) for each in options(value))
+
+
+def forget_data(m: Machine, scope: Scope, names: Iterable[Hashable] | None = None) -> None:
+    """Makes these names unknown, or all of the scope's. Imports and definitions stay."""
+    for name in [each for each in scope.cells if each != "__name__"] if names is None else names:
+        if not is_code(scope.cell(name)):
+            m.overwrite(scope, name, Symbol())
 
 
 def is_placeholder(value: Value) -> bool:

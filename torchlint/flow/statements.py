@@ -10,9 +10,8 @@ from torchlint.flow.classes import Class
 from torchlint.flow.containers import Seq, elements_of
 from torchlint.flow.expressions import define_function, operate
 from torchlint.flow.functions import Function
-from torchlint.flow.imports import Imported, is_code
+from torchlint.flow.imports import Imported, forget_data
 from torchlint.flow.scopes import Scope
-from torchlint.flow.symbols import Symbol
 from torchlint.flow.targets import assign
 from torchlint.flow.values import ABSENT, UNKNOWN
 from torchlint.source import tree
@@ -91,13 +90,6 @@ def _class(m: Machine, node: tree.ClassDef) -> None:
     m.bind(node.name, cls)
 
 
-def _unreadable(m: Machine, node: tree.Unreadable) -> None:
-    scope = m.frame.scope
-    for name, value in list(scope.cells.items()):
-        if not is_code(value) and name != "__name__":
-            m.overwrite(scope, name, Symbol())
-
-
 EXECUTORS: dict[type, Callable[[Machine, Any], None]] = {
     tree.ExprStmt: _expression,
     tree.Assign: _assign,
@@ -109,6 +101,6 @@ EXECUTORS: dict[type, Callable[[Machine, Any], None]] = {
     tree.ImportFrom: _import_from,
     tree.FunctionDef: _function,
     tree.ClassDef: _class,
-    tree.Unreadable: _unreadable,
+    tree.Unreadable: lambda m, node: forget_data(m, m.frame.scope),
     **control.EXECUTORS,
 }

@@ -18,7 +18,8 @@ from torchlint.library.places import Dispatch, Moved, Placement, Quantization, f
 from torchlint.library.world import State, world
 
 
-def convert(m: Machine, module: Module, method: str, call: Call) -> None:
+def convert(m: Machine, module: Module, method: str, call: Call) -> Value:
+    """Returns the target, as `as_device` gives it."""
     device, conversion = read_conversion(m, method, call)
     members, scene = module.members(m), m.scene(call.site)
     m.emit(
@@ -36,7 +37,7 @@ def convert(m: Machine, module: Module, method: str, call: Call) -> None:
         )
     )
     if device is NONE:
-        return
+        return device
     target = placed(m, device, call.site, "the model moves to {}", NONE)
     target = m.replace(
         target, lambda each: Moved(each.place, each.trace, True, scene) if isinstance(each, Placement) else each
@@ -50,6 +51,7 @@ def convert(m: Machine, module: Module, method: str, call: Call) -> None:
         old = member.cells[State.PLACEMENT]
         with m.assuming(guard):
             m.write(member, State.PLACEMENT, m.replace(old, lambda before: _after_move(m, before, target)))
+    return device
 
 
 def _is_dispatched(placement: Value) -> bool:

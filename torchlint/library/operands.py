@@ -44,13 +44,6 @@ def is_movable_mapping(m: Machine, mapping: Value) -> bool:
     return all(isinstance(each, Dict) and type(each) is not Dict for _, each in m.alternatives(mapping))
 
 
-def receiver_site(call: Call) -> Site | None:
-    match call.site.node:
-        case tree.Call(tree.Attribute(value)):
-            return call.site.at(value)
-    return None
-
-
 @contextmanager
 def running_model(m: Machine, call: Call) -> Iterator[None]:
     """While a model's own code runs, an input that doesn't match its layers is the fault of this call."""

@@ -66,4 +66,8 @@ LEAVES_THE_MODULE = _names("""
     enable_input_require_grads print_trainable_parameters get_memory_footprint num_parameters set_adapter
 """)
 
+# What a model's move may be hoisted past, and what it may not.
+SAME_ON_ANY_DEVICE = _names("parameters named_parameters load_state_dict train eval requires_grad_")
+CHOOSE_THE_DEVICE = _names("set_device init_process_group")
+
 OPTIMIZERS = _names("SGD Adam AdamW Adamax Adadelta Adagrad Adafactor ASGD LBFGS NAdam RAdam RMSprop Rprop SparseAdam")

@@ -13,7 +13,7 @@ from torchlint.flow.values import ABSENT, UNKNOWN, Const, Elements, Obj, Value, 
 from torchlint.library import tables
 from torchlint.library.conversions import is_conversion, read_conversion
 from torchlint.library.devices import DType, as_device, device_of, placed
-from torchlint.library.operands import Input, meet, receiver_site
+from torchlint.library.operands import Input, meet
 from torchlint.library.places import placement_of
 from torchlint.library.world import State
 from torchlint.source import tree
@@ -108,7 +108,7 @@ class Tensor(Obj):
             return Tensor(m, placed(m, device, call.site, "made on {}", m.narrow(self.placement)))
         if name == "type_as":
             return Tensor(m, placement_of(m, call.argument(0, "other")), self.least_rank)
-        return apply(m, name, (self, receiver_site(call)), call, first_operand=0)
+        return apply(m, name, (self, call.site.receiver), call, first_operand=0)
 
 
 def apply(m: Machine, name: str, subject: tuple[Value, Site | None], call: Call, first_operand: int) -> Value:

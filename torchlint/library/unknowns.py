@@ -9,7 +9,7 @@ from torchlint.flow.machine import Machine
 from torchlint.flow.symbols import Symbol
 from torchlint.flow.values import NONE, TRUE, UNKNOWN, Const, Value, options
 from torchlint.library import tables
-from torchlint.library.conversions import CASTS, MOVES, read_conversion
+from torchlint.library.conversions import CASTS, MOVES
 from torchlint.library.device_maps import STRATEGIES
 from torchlint.library.devices import DType, device_of, placed
 from torchlint.library.events import StateRestored
@@ -110,8 +110,7 @@ def mapped_by_strategy(m: Machine, call: Call) -> Value | None:
 
 def _converted(m: Machine, symbol: Symbol, name: str, call: Call) -> Value:
     module = as_module(m, symbol, call.site)
-    convert(m, module, name, call)
-    device, _ = read_conversion(m, name, call)
+    device = convert(m, module, name, call)
     placement = placed(m, device, call.site, "moved to {}", symbol.cell(State.PLACEMENT))
     if symbol.hints.get("type") == "torch.Tensor":
         return Tensor(m, placement)

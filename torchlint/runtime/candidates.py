@@ -10,10 +10,10 @@ from torchlint.config.options import UsageError
 from torchlint.engine.runs import Run, absolute
 from torchlint.engine.verdicts import resolver_for
 from torchlint.findings import Finding
-from torchlint.fixes.applying import apply_fixes
+from torchlint.fixes.applying import apply_fixes, distinct_edits
 from torchlint.runtime.job import Job
 from torchlint.runtime.sources import Pieces, open_program, pieces
-from torchlint.source.document import Document
+from torchlint.source.document import Document, Edit, Location
 from torchlint.source.parsing import is_notebook, open_document
 from torchlint.source.workspace import Workspace
 
@@ -38,24 +38,20 @@ class Candidates:
 
     def _marks(self, path: Path, chosen: Collection[int]) -> dict[str, tuple[int | None, int]]:
         """Where each finding's statement is once the chosen fixes have shifted it, unless one has removed it."""
+        applied = distinct_edits([self.fixes[i] for i in chosen if self.fixes[i].filename == path])
         marks = {}
         for i, finding in enumerate(self.fixes):
-            if finding.filename == path:
-                applied = [
-                    self.fixes[j]
-                    for j in chosen
-                    if (self.fixes[j].filename, self.fixes[j].cell) == (path, finding.cell)
-                ]
-                edits = list(dict.fromkeys(edit for each in applied if each.fix for edit in each.fix.edits))
-                at = finding.location
-                if not any(
-                    edit.location <= at < edit.end_location and edit.location.row < edit.end_location.row
-                    for edit in edits
-                ):
-                    above = [edit for edit in edits if edit.end_location <= at]
-                    shift = sum(e.content.count("\n") - (e.end_location.row - e.location.row) for e in above)
-                    marks[str(i)] = finding.cell, at.row + shift
+            edits = [edit for cell, edit in applied if cell == finding.cell]
+            if finding.filename == path and (row := _row_after(edits, finding.location)) is not None:
+                marks[str(i)] = finding.cell, row
         return marks
+
+
+def _row_after(edits: Sequence[Edit], at: Location) -> int | None:
+    if any(edit.location <= at < edit.end_location and edit.location.row < edit.end_location.row for edit in edits):
+        return None
+    above = [edit for edit in edits if edit.end_location <= at]
+    return at.row + sum(edit.content.count("\n") - (edit.end_location.row - edit.location.row) for edit in above)
 
 
 def find_candidates(job: Job, run: Run) -> Candidates:

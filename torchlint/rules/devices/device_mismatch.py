@@ -2,7 +2,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchlint.fixes.conversions import receiver
 from torchlint.fixes.patch import Patch, append, is_repeatable
 from torchlint.flow.events import Note
 from torchlint.library.events import DevicesMet, Operand
@@ -52,7 +51,7 @@ def _fix(event: DevicesMet) -> Patch | None:
     tensor, other = event.on_cpu.site, event.elsewhere.site
     if event.on_cpu.is_model or tensor is None or other is None:
         return None
-    other = receiver(event.scene.site) if event.is_generation else other
+    other = event.scene.site.receiver if event.is_generation else other
     parent = tensor.source.parents[tensor.node]
     if (
         other is None

@@ -57,7 +57,7 @@ def _set_up_and_run(plan: Plan, report: Report) -> None:
         print(f"torchlint: running on {devices.describe(report.device)}", file=sys.stderr)
     if plan.steps or plan.scratch:
         steps.Watcher(plan.steps, report.observed if plan.scratch else None).install()
-    tracker = origins.install()
+    tracker = None if plan.scratch else origins.install()  # only `run` explains an error
     reached: set[str] = set()
     try:
         program.run(plan, reached)
@@ -71,7 +71,7 @@ def _set_up_and_run(plan: Plan, report: Report) -> None:
         raise
     except BaseException as error:
         _report_error(error, report)
-        report.explanation = tracker.explain(error)
+        report.explanation = tracker.explain(error) if tracker else []
         sys.exit(130 if isinstance(error, KeyboardInterrupt) else 1)
     finally:
         report.reached = sorted(reached)
