@@ -14,6 +14,10 @@ def sections(rule):
     return {case.title: case for case in read_cases(PAGES / f"{rule.name}.md")}
 
 
+def selection(rule):
+    return [each.code for each in all_rules() if each.is_default or each is rule]
+
+
 def test_every_page_belongs_to_a_rule():
     assert sorted(file.stem for file in PAGES.iterdir()) == sorted(rule.name for rule in all_rules())
 
@@ -28,7 +32,7 @@ def test_page_is_complete(rule):
 @each_rule
 def test_programs_have_the_marked_findings(rule, tmp_path):
     for case in sections(rule).values():
-        found = torchlint.check_source(case.files["main.py"], tmp_path / "main.py")
+        found = torchlint.check_source(case.files["main.py"], tmp_path / "main.py", select=selection(rule))
         assert [("main.py", f.location.row, f.severity, f.name) for f in found] == case.expected()
         assert [f.name for f in found] == ([rule.name] if case.title == "Wrong" else [])
 
@@ -39,7 +43,7 @@ def test_fix_is_the_one_shown(rule, tmp_path):
     if "Wrong" in cases:
         wrong = MARKER.sub("", cases["Wrong"].files["main.py"])
         expected = cases["Fixed"].files["main.py"] if "Fixed" in cases else wrong
-        assert torchlint.fix_source(wrong, tmp_path / "main.py", unsafe=True) == expected
+        assert torchlint.fix_source(wrong, tmp_path / "main.py", unsafe=True, select=selection(rule)) == expected
 
 
 def test_index_lists_every_rule():

@@ -98,7 +98,7 @@ def _load(file: Path) -> Options | None:
 
 def _selected(layers: Sequence[Options]) -> set[str]:
     """As in Ruff, a later `select` starts afresh, and within a layer the more specific selector wins."""
-    selected = {rule.code for rule in all_rules()}
+    selected = {rule.code for rule in all_rules() if rule.is_default}
     for layer in layers:
         if layer.select is not None:
             selected = {rule.code for rule in matching_rules("TL0")}  # an unreadable file never passes silently
@@ -111,7 +111,7 @@ def _selected(layers: Sequence[Options]) -> set[str]:
 
 
 def _specificity(selector: str) -> int:
-    return 0 if selector.upper() == "ALL" else min(len(selector), len("TL101"))
+    return {"ALL": 0, "ADVICE": len("TL9")}.get(selector.upper(), min(len(selector), len("TL101")))
 
 
 @cache

@@ -52,6 +52,10 @@ class Suppressions:
 
 
 def _noqa(listed: str | None) -> set[str]:
-    """Other linters' codes are passed over."""
-    words = None if listed is None else listed.lower().replace(",", " ").split()
-    return {rule.code for rule in all_rules() if words is None or rule.code.lower() in words or rule.name in words}
+    """Other linters' codes are passed over, unless a rule has taken their place."""
+    words = None if listed is None else set(listed.lower().replace(",", " ").split())
+    return {
+        rule.code
+        for rule in all_rules()
+        if words is None or words & {each.lower() for each in (rule.code, rule.name, *rule.aliases)}
+    }

@@ -44,8 +44,20 @@ class _Run:
     changed: list[tuple[Obj, Hashable]] = field(default_factory=list)
 
 
-def explore(source: Source, library: Library, resolver: Resolver) -> Analysis:
-    m = Machine(source, library, Importer(resolver), EVALUATORS, EXECUTORS)
+Watcher = Callable[[Machine, tree.Expr, Value], None]
+
+
+def explore(source: Source, library: Library, resolver: Resolver, watcher: Watcher | None = None) -> Analysis:
+    """A `watcher` is shown each expression's value, every time that it is evaluated."""
+
+    def watched(m: Machine, node: tree.Expr) -> Value:
+        value = EVALUATORS[type(node)](m, node)
+        if watcher:
+            watcher(m, node, value)
+        return value
+
+    evaluators = dict.fromkeys(EVALUATORS, watched) if watcher else EVALUATORS
+    m = Machine(source, library, Importer(resolver), evaluators, EXECUTORS)
     _Explorer(m).explore()
     return Analysis(m.events, m.project_calls, m.external_calls)
 

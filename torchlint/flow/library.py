@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Protocol
 
+from torchlint.flow.events import Site
 from torchlint.flow.symbols import Symbol
 from torchlint.flow.values import Definite, Value, certainty
 
@@ -26,6 +27,9 @@ class Library(Protocol):
         """Whether `from package import *` is known to bind `name`."""
 
     def call_external(self, m: Machine, name: str, call: Call) -> Value: ...
+
+    def name_used(self, m: Machine, name: str, site: Site) -> None:
+        """The checked file imports a dotted name, or reads it without calling it."""
 
     def unknown_context(self, m: Machine, manager: Value) -> AbstractContextManager[Value]: ...
 

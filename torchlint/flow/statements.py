@@ -54,6 +54,7 @@ def _global(m: Machine, node: tree.Global) -> None:
 
 def _import(m: Machine, node: tree.Import) -> None:
     for alias in node.aliases:
+        _announce(m, "", alias)
         m.bind(alias.bound, Imported(m.frame.scope.source, 0, alias.name if alias.asname else alias.bound))
 
 
@@ -62,7 +63,17 @@ def _import_from(m: Machine, node: tree.ImportFrom) -> None:
     if not node.aliases:
         m.frame.scope.module.stars.append(Imported(source, node.level, node.module))
     for alias in node.aliases:
+        if not node.level:
+            _announce(m, node.module, alias)
         m.bind(alias.bound, Imported(source, node.level, node.module, alias.name))
+
+
+def _announce(m: Machine, module: str, alias: tree.Alias) -> None:
+    name = f"{module}.{alias.name}".lstrip(".")
+    package = name.partition(".")[0]
+    is_checked = m.frame.scope.source is m.source and package in m.library.packages
+    if is_checked and not m.importer.resolver.locate(m.source, 0, package):
+        m.library.name_used(m, name, m.site(alias))
 
 
 def _function(m: Machine, node: tree.FunctionDef) -> None:

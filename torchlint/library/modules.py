@@ -13,7 +13,7 @@ from torchlint.flow.logic import ALWAYS, NEVER, Guard
 from torchlint.flow.machine import Machine
 from torchlint.flow.symbols import Symbol
 from torchlint.flow.values import NONE, UNKNOWN, Const, Obj, Value, certainty
-from torchlint.library import tables
+from torchlint.library import api, tables
 from torchlint.library.conversions import is_conversion
 from torchlint.library.operands import running_model
 from torchlint.library.places import UNSEEN, Placement, empty_placement, placement_of
@@ -126,6 +126,7 @@ class Module(Instance):
     def inherited_method(self, m: Machine, name: str, call: Call) -> Value:
         from torchlint.library import moves, weights
 
+        api.method_called(m, "torch.nn.Module", name, call)
         if name == "__call__":
             return self.call_method(m, "forward", call)
         if name == "forward":

@@ -9,13 +9,14 @@ from contextlib import AbstractContextManager, nullcontext
 from torchlint.flow import builtins
 from torchlint.flow.arguments import Call
 from torchlint.flow.classes import Class, Instance
-from torchlint.flow.events import Note
+from torchlint.flow.events import Note, Site
 from torchlint.flow.library import External
 from torchlint.flow.machine import Machine
 from torchlint.flow.symbols import Symbol
 from torchlint.flow.values import UNKNOWN, Value
 from torchlint.library import (
     accelerate,
+    api,
     data,
     functions,  # noqa: F401 (registers its models)
     layers,
@@ -60,6 +61,7 @@ class PyTorch(World):
         return (dotted in MODELS and name not in builtins.NAMES) or dotted in ("torch.nn.Module", "torch.nn")
 
     def call_external(self, m: Machine, name: str, call: Call) -> Value:
+        api.function_called(m, name, call)
         if model := MODELS.get(name) or builtins.MODELS.get(name):
             return model(m, call)
         owner, _, method = name.rpartition(".")
@@ -82,6 +84,9 @@ class PyTorch(World):
         if (method[:1].isupper() or method == "from_config") and (empty := empty_placement(m)):
             unknowns.as_module(m, result, call.site).cells[State.PLACEMENT] = empty
         return result
+
+    def name_used(self, m: Machine, name: str, site: Site) -> None:
+        api.name_used(m, name, site)
 
     def _class_method(self, m: Machine, cls: Class | None, owner: str, name: str, call: Call) -> Value | None:
         if pretrained.is_model_class(owner):

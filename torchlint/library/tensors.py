@@ -10,7 +10,7 @@ from torchlint.flow.events import Site
 from torchlint.flow.logic import NEVER, Guard
 from torchlint.flow.machine import Machine
 from torchlint.flow.values import ABSENT, UNKNOWN, Const, Elements, Obj, Value, certainty, is_none, options
-from torchlint.library import tables
+from torchlint.library import api, tables
 from torchlint.library.conversions import is_conversion, read_conversion
 from torchlint.library.devices import DType, as_device, device_of, placed
 from torchlint.library.operands import Input, meet
@@ -100,6 +100,7 @@ class Tensor(Obj):
         return combine(m, operands, site, is_pointwise=operator != "@")
 
     def call_method(self, m: Machine, name: str, call: Call) -> Value:
+        api.method_called(m, "torch.Tensor", name, call)
         if is_conversion(name):
             device, _ = read_conversion(m, name, call)
             return Tensor(m, placed(m, device, call.site, "moved to {}", m.narrow(self.placement)), self.least_rank)

@@ -8,7 +8,7 @@ from torchlint.flow.logic import ALWAYS
 from torchlint.flow.machine import Machine
 from torchlint.flow.symbols import Symbol
 from torchlint.flow.values import NONE, TRUE, UNKNOWN, Const, Value, options
-from torchlint.library import tables
+from torchlint.library import api, tables
 from torchlint.library.conversions import CASTS, MOVES
 from torchlint.library.device_maps import STRATEGIES
 from torchlint.library.devices import DType, device_of, placed
@@ -109,6 +109,7 @@ def mapped_by_strategy(m: Machine, call: Call) -> Value | None:
 
 
 def _converted(m: Machine, symbol: Symbol, name: str, call: Call) -> Value:
+    api.method_called(m, None, name, call)
     module = as_module(m, symbol, call.site)
     device = convert(m, module, name, call)
     placement = placed(m, device, call.site, "moved to {}", symbol.cell(State.PLACEMENT))

@@ -12,6 +12,8 @@ from pathlib import Path
 from torchlint import rules
 from torchlint.rules.rule import Rule
 
+_GROUPS = {"ALL": "TL", "ADVICE": "TL9"}
+
 
 class UnknownRule(LookupError):
     def __init__(self, wanted: str) -> None:
@@ -41,8 +43,8 @@ def find_rule(code_or_name: str) -> Rule:
 
 
 def matching_rules(selector: str) -> list[Rule]:
-    """A selector is a name, a code, the start of a code, or `ALL`."""
-    prefix = "TL" if selector.upper() == "ALL" else selector.upper()
+    """A selector is a name, a code, the start of a code, `advice` or `ALL`."""
+    prefix = _GROUPS.get(selector.upper(), selector.upper())
     matches = [rule for rule in all_rules() if prefix.startswith("TL") and rule.code.startswith(prefix)]
     return matches or [find_rule(selector)]
 

@@ -41,9 +41,19 @@ class Rule:
     check: Callable[[Any, Context], Iterable[Report]] | None = None
     supersedes: tuple[str, ...] = ()  # rules that would report the same cause in the same statement
     is_local: bool = False  # no caller is ever to blame, so it is reported only in the file where it happens
+    is_default: bool = True  # else it runs only when it is selected
+    aliases: tuple[str, ...] = ()  # other linters' codes, whose `noqa` comments silence it too
 
 
 def rule(
-    code: str, name: str, summary: str, *, on: type[E], supersedes: tuple[str, ...] = (), is_local: bool = False
+    code: str,
+    name: str,
+    summary: str,
+    *,
+    on: type[E],
+    supersedes: tuple[str, ...] = (),
+    is_local: bool = False,
+    is_default: bool = True,
+    aliases: tuple[str, ...] = (),
 ) -> Callable[[Callable[[E, Context], Iterable[Report]]], Rule]:
-    return lambda check: Rule(code, name, summary, on, check, supersedes, is_local)
+    return lambda check: Rule(code, name, summary, on, check, supersedes, is_local, is_default, aliases)

@@ -1,0 +1,35 @@
+"""What the analysis knows about a value, in words."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from torchlint.flow.events import Site
+from torchlint.flow.machine import Machine
+from torchlint.flow.values import Value
+from torchlint.library.modules import Module
+from torchlint.library.optimizers import Optimizer
+from torchlint.library.places import Placement, facts, placement_of
+from torchlint.library.tensors import Tensor
+
+
+class Fact(NamedTuple):
+    """One possibility. A value may have several facts of one topic, on different paths."""
+
+    topic: str  # "kind", "device" or "dtype"
+    text: str
+    decided_at: Site | None
+
+
+def describe(m: Machine, value: Value) -> list[Fact]:
+    found: list[Fact] = []
+    for _, option in m.alternatives(value):
+        if isinstance(option, Tensor):
+            found.append(Fact("kind", "parameter" if option.is_parameter else "tensor", None))
+        elif isinstance(option, Module | Optimizer):
+            found.append(Fact("kind", "model" if isinstance(option, Module) else "optimizer", option.site))
+        holders = [each.value for each in option.holders(m)] if isinstance(option, Module) else [option]
+        for holder in list(option.holders) if isinstance(option, Optimizer) else holders:
+            placements = facts(m, placement_of(m, holder), Placement)
+            found += [Fact("device", str(each.place), each.trace[-1].site) for _, each in placements if each.trace]
+    return list(dict.fromkeys(found))
