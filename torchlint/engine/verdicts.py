@@ -12,7 +12,7 @@ from torchlint.flow.entries import explore
 from torchlint.flow.events import Scene, Site
 from torchlint.flow.resolution import Resolver
 from torchlint.library.pytorch import PyTorch
-from torchlint.rules.registry import all_rules
+from torchlint.rules.registry import rules_for
 from torchlint.rules.rule import Context, Report, Rule
 from torchlint.source.parsing import Source
 from torchlint.source.workspace import Workspace
@@ -68,10 +68,10 @@ def _verdicts(source: Source, workspace: Workspace, settings: Settings) -> Itera
     analysis = explore(source, PyTorch(), resolver_for(source, workspace, settings))
     context = Context(analysis, versions_for(workspace, source.path, dict(settings.versions)))
     for event in analysis.events:
-        scene = event.scene
-        site = next((each for each in (scene.site, *reversed(scene.callers)) if each.source is source), None)
-        for rule in all_rules():
-            if site and rule.check and rule.event is type(event) and (site is scene.site or not rule.is_local):
+        for rule in rules_for(type(event).__name__):
+            scene = event.scene
+            site = next((each for each in (scene.site, *reversed(scene.callers)) if each.source is source), None)
+            if site and rule.check and (site is scene.site or not rule.is_local):
                 yield from (Verdict(rule, report, scene, site) for report in rule.check(event, context))
 
 

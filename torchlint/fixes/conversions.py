@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from torchlint.fixes.patch import Splice, indentation, is_repeatable, remove_statement, replace_method
+from torchlint.fixes.patch import Splice, is_repeatable, only_if, remove_statement, replace_method
 from torchlint.flow.events import Site
 from torchlint.library.conversions import is_conversion
 from torchlint.library.tables import RETURNS_THE_MODULE
@@ -39,9 +39,4 @@ def drop_conversion(site: Site) -> Splice:
 def convert_only_if(site: Site, condition: str) -> list[Splice]:
     """Puts a statement that only converts under an `if`. `condition` has a `{}` for the model."""
     statement, model = only_converts(site), site.receiver
-    indent = indentation(site.at(statement)) if statement else None
-    if statement is None or model is None or indent is None or "\n" in site.text:
-        return []
-    step = "\t" if "\t" in indent or "\n\t" in site.source.document.text else "    "
-    header = f"if {condition.format(model.text)}:\n{indent}{step}"
-    return [Splice(site.source, statement.start, statement.start, header)]
+    return only_if(site.at(statement), condition.format(model.text)) if statement and model else []

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 from torchlint.findings import Applicability
 from torchlint.flow.events import Site
 from torchlint.source import tree
 from torchlint.source.parsing import Source
+from torchlint.source.uses import bindings
 
 
 class Splice(NamedTuple):
@@ -91,6 +93,48 @@ def whole_lines(site: Site) -> tuple[int, int]:
     document, node = site.source.document, site.node
     start, end, cell = document.line_start(node.start), document.line_end(node.end), document.cell_at(node.start)
     return (start, end + 1) if end < cell.end else (max(start - 1, cell.start), end)
+
+
+def insert_line(anchor: Site, text: str, is_before: bool = False) -> list[Splice]:
+    """Adds a statement beside the simple one that holds `anchor`."""
+    source = anchor.source
+    statement = source.statement(anchor.node)
+    indent = indentation(anchor.at(statement))
+    if indent is None or not isinstance(statement, tree.ExprStmt | tree.Assign):
+        return []
+    at = statement.start if is_before else source.document.line_end(statement.end)
+    return [Splice(source, at, at, f"{text}\n{indent}" if is_before else f"\n{indent}{text}")]
+
+
+def only_if(statement: Site, condition: str) -> list[Splice]:
+    """Puts a statement of one line under an `if`."""
+    indent = indentation(statement)
+    if indent is None or "\n" in statement.text:
+        return []
+    step = "\t" if "\t" in indent or "\n\t" in statement.source.document.text else "    "
+    return [Splice(statement.source, statement.node.start, statement.node.start, f"if {condition}:\n{indent}{step}")]
+
+
+def remove_keyword(site: Site, name: str) -> list[Splice]:
+    """Removes an argument that follows another, unless a comment would go with it."""
+    assert isinstance(site.node, tree.Call)
+    for before, argument in pairwise(site.node.arguments):
+        gap = site.source.document.text[before.end : argument.start]
+        if argument.keyword == name and gap.strip() == ",":
+            return [Splice(site.source, before.end, argument.end, "")]
+    return []
+
+
+def is_own_variable(site: Site) -> bool:
+    """Whether assigning to an expression changes it, and doesn't make a local variable that hides it."""
+    if not isinstance(site.node, tree.Name):
+        return isinstance(site.node, tree.Attribute | tree.Subscript) and is_repeatable(site.node)
+    return any(name == site.node.id for name, _ in bindings(site.source.scope(site.node)))
+
+
+def suffix_fix(site: Site | None, suffix: str, applicability: Applicability = "unsafe") -> Patch | None:
+    """Adds a method call, such as `.cpu()`, to an expression."""
+    return Patch(applicability, f"Add `{suffix}`", append(site, suffix)) if site else None
 
 
 def remove_statement(site: Site) -> Splice:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from torchlint.flow.events import Site
 from torchlint.flow.values import ABSENT, UNKNOWN, Value
@@ -18,6 +18,7 @@ class Call:
     unseen_keywords: list[Value] = field(default_factory=list)  # each `**` with unknown keys
     spread_from: dict[str, tuple[Value, Site]] = field(default_factory=dict)  # keyword -> the `**` that gave it
     is_written: bool = True  # false for a call that the library makes on behalf of the one at `site`
+    skipped: int = 0  # leading arguments that are written, and left out of `positional`
 
     def argument(self, position: int | None, name: str | None = None, default: Value = ABSENT) -> Value:
         """UNKNOWN where a `*` or `**` may hide the argument."""
@@ -35,6 +36,10 @@ class Call:
     def with_positional(self, positional: list[Value]) -> Call:
         return Call(self.site, positional, self.keywords, self.unseen_positional, self.unseen_keywords)
 
+    def without_first(self) -> Call:
+        """The call of a function, as that of a method on its first argument."""
+        return replace(self, positional=self.positional[1:], skipped=self.skipped + bool(self.positional))
+
     @property
     def written(self) -> list[tree.Argument]:
         return self.site.node.arguments if isinstance(self.site.node, tree.Call) and self.is_written else []
@@ -42,6 +47,6 @@ class Call:
     def site_of(self, position: int | None, name: str | None = None) -> Site | None:
         """Where an argument's expression is written, unless it arrives through `*`, `**` or a partial."""
         plain = [each for each in self.written if not each.keyword and each.star != "**"]
-        if position is not None and position < len(plain) == len(self.positional):
-            return None if any(each.star for each in plain) else self.site.at(plain[position].value)
+        if position is not None and 0 <= position + self.skipped < len(plain) == len(self.positional) + self.skipped:
+            return None if any(each.star for each in plain) else self.site.at(plain[position + self.skipped].value)
         return next((self.site.at(each.value) for each in self.written if name and each.keyword == name), None)

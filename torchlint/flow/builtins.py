@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from torchlint.flow.arguments import Call
 from torchlint.flow.classes import Class, Instance, Super
-from torchlint.flow.containers import Container, Seq, elements_of
+from torchlint.flow.containers import Container, Seq, elements_of, exhaust
 from torchlint.flow.dicts import Dict
 from torchlint.flow.functions import Partial
 from torchlint.flow.library import External
@@ -41,7 +41,7 @@ def _isinstance(m: Machine, call: Call) -> Value:
 def _type(m: Machine, call: Call) -> Value:
     def of(value: Value) -> Value:
         if isinstance(value, Instance):
-            return value.cls or UNKNOWN
+            return value.type_of(m)
         if isinstance(value, Const | Container):
             return External(f"builtins.{value.kind if isinstance(value, Container) else type(value.value).__name__}")
         return UNKNOWN
@@ -94,6 +94,8 @@ def _collect(kind: str, keeps_order: bool = True) -> Callable[[Machine, Call], V
         if not call.values():
             return Seq(m, kind, [])
         items, exact = elements_of(m, call.argument(0))
+        if kind != "iterator":
+            exhaust(m, call.argument(0), call.site)
         return Seq(m, kind, items, exact and keeps_order)
 
     return collect
@@ -179,11 +181,30 @@ def _int(m: Machine, call: Call) -> Value:
     def convert(value: Value) -> Value:
         if isinstance(value, Const) and len(text := str(value.value)) < 10 and text.removeprefix("-").isdecimal():
             return Const(int(text), value.site, value.supply, value.why)
+        if isinstance(value, Symbol) and isinstance(known := value.hints.get("as int"), Value):
+            return known
         number = Symbol()
         number.excluded, number.hints["type"] = (None, ""), "builtins.int"
         return number
 
     return m.replace(call.argument(0), convert)
+
+
+def _number(kind: str) -> Callable[[Machine, Call], Value]:
+    def make(m: Machine, call: Call) -> Value:
+        number = Symbol()
+        number.excluded, number.hints["type"] = (None,), kind
+        return number
+
+    return make
+
+
+def _path(m: Machine, call: Call) -> Value:
+    path = Symbol()
+    path.hints["made by"] = "pathlib.Path"
+    if len(call.positional) == 1:
+        path.hints["text"] = call.positional[0]
+    return path
 
 
 def _exit(m: Machine, call: Call) -> Value:
@@ -229,6 +250,9 @@ MODELS: dict[str, Callable[[Machine, Call], Value]] = {
     "builtins.zip": _zip,
     "builtins.next": _next,
     "builtins.dict": _dict,
+    "builtins.len": _number("builtins.int"),
+    "builtins.float": _number("builtins.float"),
+    "pathlib.Path": _path,
     "builtins.str": _str,
     "builtins.int": _int,
     "builtins.bool": lambda m, call: m.boolean(m.truth(call.argument(0))),

@@ -98,6 +98,7 @@ class Class(Definite):
         initializer = self.find(m, "__init__")
         if isinstance(initializer, Function) and initializer.can_follow(m):
             BoundMethod(initializer, instance).call(m, call)
+            instance.initialized(m, initializer)
         elif initializer:
             m.escape(*call.values())
             instance.skip_initializer(m)
@@ -155,6 +156,12 @@ class Instance(Obj):
             return UNKNOWN
         m.escape(self)
         return self.unseen.call_method(m, name, call)
+
+    def type_of(self, m: Machine) -> Value:
+        return self.cls or UNKNOWN
+
+    def initialized(self, m: Machine, initializer: Function) -> None:
+        """The project's `__init__` has run to its end."""
 
     def skip_initializer(self, m: Machine) -> None:
         self.is_partial = True

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any
 
@@ -31,6 +32,12 @@ MAX_SAMPLES = 12
 
 class _Cell(Enum):
     CONTENTS = auto()
+    EXHAUSTED = auto()
+
+
+@dataclass(slots=True, eq=False)
+class Exhausted(Value):
+    site: Site
 
 
 class Slice(Definite):
@@ -164,3 +171,15 @@ def elements_of(m: Machine, value: Value) -> Elements:
         for i in range(longest)
     ]
     return Elements(samples, exact=False)
+
+
+def exhaust(m: Machine, iterable: Value, site: Site) -> None:
+    """Notes that an iterator has been run to its end. Its elements stay known."""
+    for guard, option in m.alternatives(iterable):
+        if isinstance(option, Seq) and option.kind in ("iterator", "generator"):
+            with m.assuming(guard):
+                m.write(option, _Cell.EXHAUSTED, Exhausted(site))
+
+
+def exhaustion(value: Value) -> Value:
+    return value.cell(_Cell.EXHAUSTED) if isinstance(value, Seq) else UNKNOWN

@@ -87,6 +87,7 @@ def _while(m: Machine, node: tree.While) -> None:
 
     def iteration() -> None:
         nonlocal ended
+        m.frame.statement = node
         earlier_atoms = m.logic.atom_count
         test = condition(m, node.test)
         if m.logic.is_new(test, earlier_atoms):  # nothing is known about it: like a `for`, it is taken to run

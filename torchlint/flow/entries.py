@@ -88,6 +88,7 @@ class _Explorer:
         for statement in m.source.module.body:
             self.top.step_limit = m.work + max(ENTRY_STEPS, (TOP_LEVEL_STEPS - m.work) // 2)
             self._limited(partial(m.execute, [statement]))
+        self._limited(partial(m.library.end_entry, m, []))
         self._limited(partial(read_dead_code, m, self.top.scope, m.source.module.body))
         m.journal.clear()
 
@@ -100,7 +101,7 @@ class _Explorer:
             action()
         except TooComplex:
             m.frame, m.frame.scope, m.handlers, m.path = state
-            m.loop_depth = 0
+            m.loop_depth, m.passes = 0, ()
             forget_data(m, m.frame.scope)
         finally:
             m.logic.allow(None)
@@ -138,7 +139,6 @@ class _Explorer:
         methods = [each for each in cls.scope.cells.values() if isinstance(each, Function) and each.owner is cls]
         lazy = lazily_set_attributes(m, instance)
         forget_unsettled_attributes(m, instance)
-        m.library.begin_entry(m, [instance])
         methods.sort(key=lambda method: method.syntax not in lazy)
         others = [method for method in methods if method.syntax.name != "__init__"]
         self._together([self._run(method, instance, lazy.get(method.syntax, ())) for method in others])
@@ -179,9 +179,11 @@ class _Explorer:
     def _enter(self, function: Function, instance: Instance | None) -> None:
         m = self.m
         m.path = _narrowed(m, function.path)
-        m.library.begin_entry(m, [])
+        m.library.begin_entry(m, function, instance)
         scope = function.new_scope(m, unknown_arguments(m, function, instance))
         result = function.run(m, scope, None, ENTRY_STEPS)
+        if instance and function.syntax.name == "__init__":
+            instance.initialized(m, function)
         m.library.end_entry(m, [result, instance] if instance else [result])
         read_dead_code(m, scope, function.syntax.body)
 

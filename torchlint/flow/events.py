@@ -54,6 +54,7 @@ class Scene:
     excluded: tuple[Guard, ...]  # paths that ended earlier, in a `raise` or a failed `assert`
     handlers: tuple[Site, ...]  # `except` clauses around it, and `with` items that expect an error
     is_dead_code: bool
+    conditions: tuple[Guard, ...]  # the path in parts, which may be correlated with each other
 
     def _reaching(self, *facts: Guard) -> Guard:
         """The path, less what ended before it got here."""
@@ -72,7 +73,8 @@ class Scene:
         logic = self.logic
         alive, everything = logic.avoiding(self.excluded, (self.path, *facts)), logic.all_of(self.path, *facts)
         return any(
-            logic.forces(logic.both(fact, alive), everything, Atom.HARDWARE, Atom.USUAL) for fact in (self.path, *facts)
+            logic.forces(logic.both(fact, alive), everything, Atom.HARDWARE, Atom.USUAL)
+            for fact in (*self.conditions, *facts)
         )
 
     def certain(self, fact: Guard, given: Guard) -> bool:
@@ -83,6 +85,12 @@ class Scene:
         premise = logic.both(self._reaching(fact, given), given)
         usual = logic.usual(logic.both(premise, fact))
         return logic.forces(logic.both(premise, usual), fact, Atom.HARDWARE)
+
+    def surely(self, *facts: Guard) -> bool:
+        """Whether, on some machine and with some settings, getting here always brings these facts."""
+        everything = self.logic.all_of(self.path, *facts)
+        arrived = self.logic.both(self.conditions[0], self.logic.avoiding(self.excluded, (self.path, *facts)))
+        return self.possible(*facts) and self.logic.forces(arrived, everything, Atom.HARDWARE, Atom.USUAL)
 
     def leads_here(self, fact: Guard) -> bool:
         """Whether, on some machine and with some settings, `fact` is enough to get here."""

@@ -42,6 +42,7 @@ def _attribute(m: Machine, node: tree.Attribute) -> Value:
     owner = m.evaluate(node.value)
     if isinstance(owner, External) and m.frame.scope.source is m.source:
         m.library.name_used(m, f"{owner.name}.{node.name}", m.site(node))
+    m.attribute_read = node
     return builtins.attributes_as_dict(m, owner) if node.name == "__dict__" else m.attribute(owner, node.name)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 from torchlint.flow.arguments import Call
@@ -87,6 +88,7 @@ class Function(Definite):
         m.project_calls.add(call.site.node)
         if not self.can_follow(m):
             self.was_called = self.was_called or self.scope.parent is None or self.owner is not None
+            m.library.call_skipped(m, self, call)
             return super().call(m, call)
         self.was_called = True
         # Half of what is left, so that building a deep model leaves steps for the code that trains it.
@@ -102,7 +104,8 @@ class Function(Definite):
         m.callers.append(m.frame)
         m.frame, excluded = frame, m.excluded
         try:
-            m.execute(self.syntax.body)
+            with m.library.decorated(m, self) if self.syntax.decorators else nullcontext():
+                m.execute(self.syntax.body)
         finally:
             m.frame = m.callers.pop()
         if m.path != NEVER and not m.has_only_raised(excluded):

@@ -19,7 +19,13 @@ class Heap(ABC):
     def __init__(self) -> None:
         self.logic = Logic()
         self.path: Guard = ALWAYS
+        self._split: tuple[Guard, tuple[Guard, ...]] = ALWAYS, (ALWAYS,)
         self.journal: list[tuple[Obj, Hashable, Value | None]] = []
+
+    @property
+    def conditions(self) -> tuple[Guard, ...]:
+        """The path in parts: how the code got here, then which alternative of each value is being tried."""
+        return self._split[1] if self._split[0] == self.path else (self.path,)
 
     def alternatives(self, value: Value) -> Sequence[tuple[Guard, Value]]:
         """The alternatives that are possible on the current path."""
@@ -79,18 +85,31 @@ class Heap(ABC):
             return function(value)
         return self.choose((guard, function(option)) for guard, option in value.alternatives)
 
+    def pair(self, first: Value, second: Value, function: Callable[[Value, Value], Value]) -> Value:
+        """Maps every possible pair of alternatives through a function that has no effects."""
+        if not isinstance(first, Choice) and not isinstance(second, Choice):
+            return function(first, second)
+        return self.narrow(
+            self.choose(
+                (self.logic.both(one, other), function(left, right))
+                for one, left in self.alternatives(first)
+                for other, right in self.alternatives(second)
+            )
+        )
+
     def each(self, value: Value, action: Callable[[Value], Value]) -> Value:
         """Runs `action` for each possible alternative, on the path where that one holds."""
         if not isinstance(value, Choice):
             return action(value)
         logic, before, after = self.logic, self.path, NEVER
-        results = []
+        results, split, conditions = [], self._split, self.conditions
         for guard, option in value.alternatives:
             self.path = logic.both(before, guard)
             if self.path != NEVER:
+                self._split = self.path, (*conditions, guard)
                 results.append((guard, action(option)))
                 after = logic.either(after, self.path)
-        self.path = after if results else before
+        self.path, self._split = after if results else before, split
         return self.choose(results)
 
     def when(self, value: Value, test: Callable[[Value], Guard]) -> Guard:

@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, Protocol
 from torchlint.flow.events import Site
 from torchlint.flow.symbols import Symbol
 from torchlint.flow.values import Definite, Value, certainty
+from torchlint.source import tree
 
 if TYPE_CHECKING:
     from torchlint.flow.arguments import Call
     from torchlint.flow.classes import Class, Instance
+    from torchlint.flow.functions import Function
     from torchlint.flow.logic import Guard
     from torchlint.flow.machine import Machine
 
@@ -31,7 +33,7 @@ class Library(Protocol):
     def name_used(self, m: Machine, name: str, site: Site) -> None:
         """The checked file imports a dotted name, or reads it without calling it."""
 
-    def unknown_context(self, m: Machine, manager: Value) -> AbstractContextManager[Value]: ...
+    def unknown_context(self, m: Machine, manager: Value, site: Site) -> AbstractContextManager[Value]: ...
 
     def keeps_signature(self, decorator: str) -> bool:
         """Whether a function with this decorator is still called with its caller's arguments."""
@@ -40,8 +42,25 @@ class Library(Protocol):
 
     def inherited_class_method(self, m: Machine, cls: Class, name: str, call: Call) -> Value | None: ...
 
-    def annotated(self, m: Machine, symbol: Symbol, types: Sequence[str]) -> Value:
-        """What a parameter is, given the dotted names in its annotation."""
+    def argument(self, m: Machine, function: Function, parameter: tree.Parameter, types: Sequence[str]) -> Symbol:
+        """An entry point's argument, given the dotted names in its annotation."""
+
+    def supplied_default(self, m: Machine, function: Function, name: str) -> Value | None:
+        """The default that a decorator, such as click's, gives to a parameter."""
+
+    def decorated(self, m: Machine, function: Function) -> AbstractContextManager[object]:
+        """What a function's decorators do while its body runs."""
+
+    def call_skipped(self, m: Machine, function: Function, call: Call) -> None:
+        """A call of the project's own function isn't followed."""
+
+    def text_joined(self, m: Machine, start: str, rest: Value, site: Site) -> None: ...
+
+    def unknown_item(self, m: Machine, symbol: Symbol, key: Value, site: Site) -> Value: ...
+
+    def unknown_operation(
+        self, m: Machine, symbol: Symbol, operator: str, other: Value, site: Site, reflected: bool
+    ) -> Value | None: ...
 
     def unknown_attribute(self, m: Machine, symbol: Symbol, name: str) -> Value: ...
 
@@ -51,11 +70,11 @@ class Library(Protocol):
     def unknown_changed(self, m: Machine, symbol: Symbol, attribute: str | None) -> None:
         """An attribute of the symbol was assigned or, with None, unseen code got hold of it."""
 
-    def begin_entry(self, m: Machine, shared: Sequence[Value]) -> None:
-        """An entry point starts, from a state in which unseen callers held `shared`."""
+    def begin_entry(self, m: Machine, function: Function, instance: Instance | None) -> None:
+        """An entry point starts. Unless it is `__init__`, unseen callers have held `instance`."""
 
     def end_entry(self, m: Machine, outliving: Sequence[Value]) -> None:
-        """An entry point ends, and its caller goes on to use `outliving`."""
+        """The top level or an entry point ends, and its caller goes on to use `outliving`."""
 
 
 class External(Definite):

@@ -11,7 +11,7 @@ from torchlint.flow.events import Event, Scene, Site
 from torchlint.flow.heap import Heap
 from torchlint.flow.library import Library
 from torchlint.flow.logic import ALWAYS, NEVER, Guard
-from torchlint.flow.scopes import Deferred, Frame, Scope
+from torchlint.flow.scopes import Deferred, Frame, Pass, Scope
 from torchlint.flow.symbols import Symbol
 from torchlint.flow.values import UNKNOWN, Choice, Const, Value
 from torchlint.source import tree
@@ -46,6 +46,9 @@ class Machine(Heap):
         self.callers: list[Frame] = []
         self.steps = 0
         self.loop_depth = 0
+        self.passes: tuple[Pass, ...] = ()  # of the loops that are running, in this frame and its callers
+        self.unseen_calls = 0
+        self.attribute_read: tree.Attribute | None = None  # the last one that was evaluated
         self.excluded: tuple[Guard, ...] = ()  # paths that ended in an exception
         self._raised = NEVER
         self.handlers: tuple[Site, ...] = ()
@@ -67,6 +70,7 @@ class Machine(Heap):
             if self.path == NEVER:
                 return
             self.visited.add(statement)
+            self.frame.statement = statement
             outer, self._raised = self._raised, NEVER
             self._statements[type(statement)](self, statement)
             raised, self._raised = self._raised, outer
@@ -87,9 +91,20 @@ class Machine(Heap):
     def site(self, node: tree.Node) -> Site:
         return Site(self.frame.scope.source, node)
 
+    @property
+    def statement(self) -> Site:
+        return self.site(self.frame.statement or self.frame.scope.source.module)
+
+    def reading(self, name: str) -> Site | None:
+        """Where the attribute that is being looked up is written, unless it is through `getattr`."""
+        node, statement = self.attribute_read, self.statement.node
+        return self.site(node) if node and node.name == name and statement.start <= node.start < statement.end else None
+
     def scene(self, site: Site) -> Scene:
         callers = tuple(frame.caller for frame in (*self.callers, self.frame) if frame.caller)
-        return Scene(site, callers, self.logic, self.path, self.excluded, self.handlers, self.in_dead_code)
+        return Scene(
+            site, callers, self.logic, self.path, self.excluded, self.handlers, self.in_dead_code, self.conditions
+        )
 
     def emit(self, event: Event) -> None:
         if self.path != NEVER:

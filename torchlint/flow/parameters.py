@@ -10,6 +10,7 @@ from torchlint.flow.imports import Imported
 from torchlint.flow.library import External
 from torchlint.flow.logic import Atom
 from torchlint.flow.machine import Machine
+from torchlint.flow.scopes import Scope
 from torchlint.flow.symbols import Symbol
 from torchlint.flow.values import UNKNOWN, Const, Value
 from torchlint.source import tree
@@ -27,10 +28,11 @@ def unknown_arguments(m: Machine, function: Function, instance: Instance | None)
         elif instance and not arguments and function.kind(m) != "static":
             value = instance.cls or UNKNOWN if function.kind(m) == "class" else instance
         else:
-            symbol = Symbol()
-            value = m.library.annotated(m, symbol, _annotated_types(m, function, parameter.annotation))
-            if parameter.name in defaults:
-                value = overridable(m, defaults[parameter.name], symbol, value)
+            value = symbol = m.library.argument(
+                m, function, parameter, annotated_types(m, function.scope, parameter.annotation)
+            )
+            if default := defaults.get(parameter.name) or m.library.supplied_default(m, function, parameter.name):
+                value = overridable(m, default, symbol, symbol)
         arguments[parameter.name] = value
     return arguments
 
@@ -44,28 +46,28 @@ def overridable(m: Machine, default: Value, symbol: Symbol, override: Value) -> 
     return m.either(m.logic.atom(Atom.USUAL), default, override)
 
 
-def _annotated_types(m: Machine, function: Function, annotation: tree.Expr | None) -> list[str]:
+def annotated_types(m: Machine, scope: Scope, annotation: tree.Expr | None) -> list[str]:
     match annotation:
         case tree.Binary(left, "|", right):
-            return _annotated_types(m, function, left) + _annotated_types(m, function, right)
+            return annotated_types(m, scope, left) + annotated_types(m, scope, right)
         case tree.Subscript(tree.Name("Optional" | "Union") | tree.Attribute(_, "Optional" | "Union"), index):
             members = index.items if isinstance(index, tree.Display) else [index]
-            return [name for member in members for name in _annotated_types(m, function, member)]
+            return [name for member in members for name in annotated_types(m, scope, member)]
         case None | tree.Constant(None):
             return []
-        case tree.Name() | tree.Attribute() if _starts_outside_the_project(m, function, annotation):
-            with m.detached(function.scope):
+        case tree.Name() | tree.Attribute() if _starts_outside_the_project(m, scope, annotation):
+            with m.detached(scope):
                 value = m.evaluate(annotation)
             return [value.name if isinstance(value, External) else "?"]
     return ["?"]
 
 
-def _starts_outside_the_project(m: Machine, function: Function, node: tree.Expr) -> bool:
+def _starts_outside_the_project(m: Machine, scope: Scope, node: tree.Expr) -> bool:
     """Checked first, since reading a project file for the sake of an annotation would be wasted."""
     while isinstance(node, tree.Attribute):
         node = node.value
     if not isinstance(node, tree.Name):
         return False
-    owner = function.scope.owner_of(node.id)
+    owner = scope.owner_of(node.id)
     bound = owner and owner.cells[node.id]
     return bound is None or (isinstance(bound, Imported) and bound.name.partition(".")[0] in m.library.packages)

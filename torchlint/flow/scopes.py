@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from torchlint.flow.events import Site
 from torchlint.flow.logic import NEVER, Guard
@@ -56,10 +56,19 @@ class Scope(Obj):
         return scope
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Loop:
+    site: Site  # the statement
+    is_unrolled: bool
     broken: Guard = NEVER
     continued: Guard = NEVER
+
+
+class Pass(NamedTuple):
+    """One run of a loop's body."""
+
+    loop: Loop
+    number: int
 
 
 @dataclass(slots=True)
@@ -68,6 +77,7 @@ class Frame:
     step_limit: int  # calls from this frame are followed until the machine has taken this many steps
     function: Function | None = None
     caller: Site | None = None
+    statement: tree.Stmt | None = None
     returns: list[tuple[Guard, Value]] = field(default_factory=list)
     loops: list[Loop] = field(default_factory=list)
 

@@ -70,13 +70,20 @@ class Symbol(Obj):
         if name in ("get", "pop") and isinstance(key, Const) and isinstance(key.value, str):
             missing = call.argument(1, default=absent_key(key, call.site, Supply.OUTSIDE))
             return m.either(self.contains(m, key), self.item(m, key, call.site), missing)
+        m.unseen_calls += 1
         m.escape(*call.values())
         if name not in ("items", "keys", "values", "copy"):
             self.forget(m)
         return UNKNOWN
 
     def item(self, m: Machine, key: Value, site: Site) -> Value:
+        return m.library.unknown_item(m, self, key, site)
+
+    def part(self, key: Value) -> Value:
         return self.cell(("item", key.value)) if isinstance(key, Const) else Symbol(self)
+
+    def operate(self, m: Machine, operator: str, other: Value, site: Site, reflected: bool) -> Value | None:
+        return m.library.unknown_operation(m, self, operator, other, site, reflected)
 
     def set_item(self, m: Machine, key: Value, value: Value) -> None:
         m.library.unknown_changed(m, self, "__setitem__")

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from torchlint.flow.containers import MAX_SAMPLES, Seq, elements_of
+from torchlint.flow.containers import MAX_SAMPLES, Seq, elements_of, exhaust
 from torchlint.flow.logic import NEVER
-from torchlint.flow.scopes import Loop
+from torchlint.flow.scopes import Loop, Pass
+from torchlint.flow.symbols import Symbol
 from torchlint.flow.values import UNKNOWN, Const, Value
 from torchlint.source import tree
 
@@ -35,9 +36,15 @@ def assign(m: Machine, target: tree.Expr, value: Value) -> None:
 
 
 def _unpack(m: Machine, targets: list[tree.Expr], value: Value) -> None:
-    items, exact = elements_of(m, value)
-    items = list(items)
     star = next((i for i, target in enumerate(targets) if isinstance(target, tree.Starred)), None)
+
+    def parts(option: Value) -> Value:
+        if type(option) is not Symbol or star is not None:
+            return option
+        return Seq(m, "tuple", [option.item(m, Const(i), m.site(target)) for i, target in enumerate(targets)])
+
+    items, exact = elements_of(m, m.replace(value, parts))
+    items = list(items)
     if exact and star is not None and len(items) >= len(targets) - 1:
         end = len(items) - (len(targets) - star - 1)
         items[star:end] = [Seq(m, "list", items[star:end])]
@@ -67,7 +74,11 @@ def iterate(m: Machine, target: tree.Expr, iterable: Value, body: Callable[[], N
 
         return run
 
-    return run_loop(m, [step(item) for item in items], exact)
+    site = m.statement
+    loop = run_loop(m, [step(item) for item in items], exact)
+    if loop.broken == NEVER:
+        exhaust(m, iterable, site)
+    return loop
 
 
 def _without_count(m: Machine, item: Value) -> Value:
@@ -82,14 +93,16 @@ def repetitions(m: Machine, passes: int) -> int:
 
 def run_loop(m: Machine, iterations: list[Callable[[], None]], exact: bool) -> Loop:
     """Leaves the path on which the loop ran out. The paths that broke out of it are in the result."""
-    loop = Loop()
+    loop, outer = Loop(m.statement, exact), m.passes
     m.frame.loops.append(loop)
     m.loop_depth += not exact
-    for iteration in iterations:
+    for number, iteration in enumerate(iterations):
         if m.path == NEVER:
             break
+        m.passes = (*outer, Pass(loop, number))
         iteration()
         m.path, loop.continued = m.logic.either(m.path, loop.continued), NEVER
+    m.passes = outer
     m.loop_depth -= not exact
     m.frame.loops.pop()
     return loop

@@ -55,6 +55,8 @@ def join(m: Machine, pieces: Sequence[Piece], site: Site) -> Value:
             for first, start in m.alternatives(text)
             for second, end in m.alternatives(piece)
         )
+    if len(pieces) == 2 and isinstance(start := pieces[0][0], Const):
+        m.library.text_joined(m, str(start.value), pieces[1][0], site)
     return text
 
 
@@ -72,7 +74,9 @@ def _append(start: Value, end: Value, where: Site, site: Site) -> Value:
 def fill(m: Machine, template: str, placeholder: str, value: Piece, site: Site) -> Value:
     """A template with a single placeholder, given as a pattern."""
     parts = re.split(placeholder, template)
-    return join(m, [(Const(parts[0]), None), value, (Const(parts[1]), None)], site) if len(parts) == 2 else UNKNOWN
+    if len(parts) != 2:
+        return UNKNOWN
+    return join(m, [(Const(parts[0]), None), value, *([(Const(parts[1]), None)] if parts[1] else [])], site)
 
 
 def text_method(m: Machine, text: Const, name: str, call: Call) -> Value:

@@ -46,6 +46,7 @@ class Value:
         return m.logic.atom()
 
     def call(self, m: Machine, call: Call) -> Value:
+        m.unseen_calls += 1
         m.escape(*call.values())
         return UNKNOWN
 
@@ -76,7 +77,7 @@ class Value:
         return None
 
     def enter(self, m: Machine, site: Site) -> AbstractContextManager[Value]:
-        return m.library.unknown_context(m, self)
+        return m.library.unknown_context(m, self, site)
 
     def is_instance(self, m: Machine, name: str) -> Guard:
         """When this is an instance of the library or builtin class with this dotted name."""

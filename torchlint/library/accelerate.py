@@ -3,24 +3,43 @@
 from __future__ import annotations
 
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 
 from torchlint.flow.arguments import Call
 from torchlint.flow.classes import Instance
 from torchlint.flow.containers import Seq
-from torchlint.flow.events import Note, Site
+from torchlint.flow.events import Event, Note, Site
+from torchlint.flow.logic import NEVER, Guard
 from torchlint.flow.machine import Machine
 from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import ABSENT, UNKNOWN, Definite, Value
+from torchlint.flow.values import ABSENT, FALSE, UNKNOWN, Definite, Value
+from torchlint.library.autograd import backward
+from torchlint.library.data import Loader
 from torchlint.library.device_maps import InferredMap, dispatch
+from torchlint.library.devices import as_device, placed
 from torchlint.library.events import TrainingPrepared
 from torchlint.library.modules import Module
 from torchlint.library.moves import mapped_members
-from torchlint.library.optimizers import Optimizer
+from torchlint.library.optimizers import HalfParametersScaled, Optimizer
+from torchlint.library.parallel import spread_over_processes
 from torchlint.library.places import META, Placement, Quantization, facts
+from torchlint.library.pretrained import Pretrained
+from torchlint.library.tensors import Tensor, as_tensors, holding
+from torchlint.library.timeline import Act, record
+from torchlint.library.traits import Gradient, Typed, trait
 from torchlint.library.unknowns import as_module
 from torchlint.library.world import State, models, world
 
+_ABOUT_SEVERAL_PROCESSES = ("num_processes", "process_index", "local_process_index", "split_between_processes")
 _LEAVES_ITS_ARGUMENTS = ("backward", "print", "log", "clip_grad_norm_", "accumulate", "gather", "save")
+
+
+@dataclass(frozen=True)
+class QuantizedModelTrained(Event):
+    """A Trainer gets a quantized model with no adapter."""
+
+    guard: Guard
+    quantization: Quantization
 
 
 class _EmptyWeights(Definite):
@@ -88,8 +107,39 @@ def prepare_for_training(m: Machine, model: Value, call: Call) -> None:
 
 
 def trainer(m: Machine, call: Call) -> Value:
-    prepare_for_training(m, call.argument(0, "model"), call)
+    model = call.argument(0, "model")
+    prepare_for_training(m, model, call)
+    spread_over_processes(m, model, call.site, None)
+    has_adapter = "peft_config" in call.keywords or bool(call.unseen_keywords)
+    for guard, base in facts(m, model, Pretrained) if not has_adapter else ():
+        if base.is_as_made and State.EXTENDED not in base.cells:
+            for when, quantization in facts(m, base.cell(State.QUANTIZATION), Quantization):
+                m.emit(QuantizedModelTrained(m.scene(call.site), m.logic.both(guard, when), quantization))
+            for settings_guard, settings in facts(m, call.argument(1, "args"), _TrainingArguments):
+                _notice_half_precision(m, base, guard, m.logic.both(settings_guard, settings.scales), call.site)
     return UNKNOWN.call(m, call)
+
+
+def _notice_half_precision(m: Machine, model: Module, guard: Guard, scales: Guard, site: Site) -> None:
+    for when, dtype in (
+        facts(m, model.cell(State.DTYPE), Typed) if isinstance(model.cell(State.GRADIENT), Gradient) else ()
+    ):
+        if dtype.name == "float16":
+            m.emit(HalfParametersScaled(m.scene(site), m.logic.both(guard, when), scales, dtype))
+
+
+class _TrainingArguments(Symbol):
+    __slots__ = ("scales",)
+
+    def __init__(self, scales: Guard) -> None:
+        super().__init__()
+        self.scales = scales
+
+
+@models("transformers.TrainingArguments", "transformers.Seq2SeqTrainingArguments", "trl.SFTConfig")
+def _training_arguments(m: Machine, call: Call) -> Value:
+    is_plain = not call.unseen_keywords and not {"deepspeed", "fsdp"} & call.keywords.keys()
+    return _TrainingArguments(m.truth(call.keywords.get("fp16", FALSE)) if is_plain else NEVER)
 
 
 class Trainer(Instance):
@@ -102,22 +152,52 @@ class Trainer(Instance):
 
 
 class _Accelerator(Symbol):
-    __slots__ = ()
+    __slots__ = ("places",)
+
+    def __init__(self, places: bool) -> None:
+        super().__init__()
+        self.places = places
+        self.excluded = (None,)
+        device = self.cells["device"] = Symbol()
+        device.excluded, device.hints["is device"] = (None,), True
+
+    def attribute(self, m: Machine, name: str) -> Value:
+        if name in _ABOUT_SEVERAL_PROCESSES:
+            self.hints["expects several processes"] = True
+        return self.cell(name)
 
     def call_method(self, m: Machine, name: str, call: Call) -> Value:
+        if name in _ABOUT_SEVERAL_PROCESSES:
+            self.hints["expects several processes"] = True
+        if name == "backward":
+            backward(m, trait(m, as_tensors(m, call.argument(0, "loss"), True), State.GRADIENT), None, call, 2)
+        if name == "clip_grad_norm_":
+            record(m, Act.CLIP, call.site, name="accelerate")
         if name in _LEAVES_ITS_ARGUMENTS:
             return UNKNOWN
         if name not in ("prepare", "prepare_model"):
             return super().call_method(m, name, call)
         for value in call.positional:
             prepare_for_training(m, value, call)
+            spread_over_processes(m, value, call.site, self)
+        prepared = [m.replace(m.narrow(value), lambda each: self._prepared(m, each, call)) for value in call.positional]
         m.escape(*call.values())
-        prepared = [value if isinstance(value, Optimizer) else UNKNOWN for value in call.positional]
-        return Seq(m, "tuple", prepared) if len(prepared) > 1 and not call.unseen_positional else UNKNOWN
+        if call.unseen_positional or not prepared:
+            return UNKNOWN
+        return Seq(m, "tuple", prepared) if len(prepared) > 1 else prepared[0]
+
+    def _prepared(self, m: Machine, value: Value, call: Call) -> Value:
+        if isinstance(value, Optimizer):
+            return value
+        if isinstance(value, Loader) and self.places and not call.keywords:
+            device = as_device(m, self.cell("device"), "prepare", call)
+            placement = placed(
+                m, device, call.site, "a prepared loader puts its batches on the accelerator's device", UNKNOWN
+            )
+            return holding(Tensor(m, placement))
+        return UNKNOWN
 
 
 @models("accelerate.Accelerator")
 def _accelerator(m: Machine, call: Call) -> Value:
-    accelerator = _Accelerator()
-    accelerator.excluded = (None,)
-    return accelerator
+    return _Accelerator(places=call.argument(0, "device_placement") is ABSENT)

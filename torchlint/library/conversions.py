@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from torchlint.flow.arguments import Call
-from torchlint.flow.events import Site
+from torchlint.flow.events import Event, Note, Site
 from torchlint.flow.machine import Machine
 from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import ABSENT, NONE, Const, Obj, Value, is_none, options
+from torchlint.flow.text import Prefixed
+from torchlint.flow.values import ABSENT, NONE, UNKNOWN, Const, Obj, Value, is_none, options
 from torchlint.library.devices import DTYPES, Device, DType, as_device, device_of
 from torchlint.library.events import Conversion
 from torchlint.library.places import CPU, Place, facts, placement_of
+from torchlint.library.traits import Typed, trait
 from torchlint.library.world import State
 from torchlint.source import tree
 
@@ -17,6 +21,25 @@ MOVES = frozenset(["to", "cuda", "cpu", "xpu"])
 CASTS = frozenset(["half", "float", "double", "bfloat16"])
 CAST_METHODS = {DTYPES[method]: method for method in CASTS}
 _BOTH = MOVES | CASTS
+
+
+@dataclass(frozen=True)
+class MoveWithoutTarget(Event):
+    pass
+
+
+@dataclass(frozen=True)
+class ConversionDropped(Event):
+    """The result of a conversion isn't used. That is harmless for a module, which an `unknown` receiver may be."""
+
+    method: str
+    unknown: Symbol | None
+    can_be_rebound: bool
+
+    @property
+    def is_of_a_tensor(self) -> bool:
+        """Any use of the receiver, even a later one, may show that."""
+        return self.unknown is None or ("is tensor" in self.unknown.hints and "is module" not in self.unknown.hints)
 
 
 def is_conversion(method: str) -> bool:
@@ -42,6 +65,8 @@ def read_conversion(m: Machine, method: str, call: Call) -> tuple[Value, Convers
             second = call.argument(1 if len(call.positional) > 1 else None, "dtype")
             if second is not ABSENT and not call.unseen_keywords and not isinstance(m.narrow(second), Const):
                 dtype = _dtype_name(m, second)
+    if method == "to" and not call.values() and call.is_written:
+        m.emit(MoveWithoutTarget(m.scene(call.site)))
     targets = [(guard, each.place) for guard, each in facts(m, device, Device)]
     return device, Conversion(method, targets, dtype, _argument(call, device_site))
 
@@ -62,6 +87,35 @@ def _target(m: Machine, call: Call) -> Value:
     return as_device(m, value, ".to", call, is_certain)
 
 
+def typed(m: Machine, value: Value, site: Site, otherwise: Value) -> Value:
+    """What a dtype argument gives."""
+
+    def read(option: Value) -> Value:
+        if isinstance(option, DType) and option.name != "?":
+            return Typed(option.name, (Note(site, f"this gives {option.name}"),))
+        return otherwise if option is ABSENT or is_none(option) else UNKNOWN
+
+    return m.replace(m.narrow(value), read)
+
+
+def dtype_argument(m: Machine, method: str, call: Call, before: Value) -> Value:
+    """The dtype after a conversion."""
+    if method != "to":
+        return typed(m, DType(DTYPES[method]), call.site, before) if method in CASTS else before
+    first = m.narrow(call.argument(0))
+    if _is_dtype(first):
+        return typed(m, first, call.site, before)
+    second = call.argument(1 if len(call.positional) > 1 else None, "dtype")
+    if second is not ABSENT and not isinstance(m.narrow(second), Const):
+        return typed(m, second, call.site, before)
+    names_a_device = all(
+        isinstance(each, Device | Const | Prefixed)
+        or (isinstance(each, Symbol) and Place("symbolic", None, each).is_device)
+        for each in options(first)
+    )
+    return before if first is ABSENT or names_a_device else trait(m, first, State.DTYPE)
+
+
 def _is_dtype(value: Value) -> bool:
     return any(
         isinstance(each, DType) or (isinstance(each, Symbol) and each.hints.get("type") == "torch.dtype")
@@ -80,7 +134,7 @@ def _argument(call: Call, site: Site | None) -> tree.Argument | None:
 
 def is_first_gpu_literal(call: Site, conversion: Conversion) -> bool:
     """Whether the target is written out as the first GPU, where a model that fits one device already is."""
-    first = ("cuda:0", 0) if "set_device" in call.source.document.text else ("cuda", "cuda:0", 0)
+    first = ("cuda:0", 0) if "set_device" in call.source.mentions() else ("cuda", "cuda:0", 0)
     if conversion.device_argument is None:
         return conversion.method in first and isinstance(call.node, tree.Call) and not call.node.arguments
     match conversion.device_argument.value:

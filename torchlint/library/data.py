@@ -9,9 +9,13 @@ from torchlint.flow.dicts import Dict
 from torchlint.flow.events import Note, Site
 from torchlint.flow.machine import Machine
 from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import ABSENT, UNKNOWN, Elements, Value, is_none
+from torchlint.flow.values import ABSENT, NONE, UNKNOWN, Elements, Value, is_none
+from torchlint.library import loading
+from torchlint.library.host_data import Array
 from torchlint.library.places import CPU, Placement
-from torchlint.library.tensors import Tensor
+from torchlint.library.tensors import Tensor, as_tensors
+from torchlint.library.timeline import Act, record
+from torchlint.library.traits import ANY_SHAPE, NOT_SCALAR, SCALAR, UNTRACKED, Typed
 from torchlint.library.world import models
 
 _IMAGE_DATASETS = ("MNIST", "FashionMNIST", "KMNIST", "CIFAR10", "CIFAR100", "SVHN", "STL10", "ImageFolder", "ImageNet")
@@ -26,33 +30,45 @@ class _Dataset(Symbol):
         self.excluded = (None,)
 
 
-class _Loader(Symbol):
-    __slots__ = ("dataset", "site")
+class Loader(Symbol):
+    __slots__ = ("dataset", "sampler", "site")
 
-    def __init__(self, dataset: Value, site: Site) -> None:
+    def __init__(self, dataset: Value, sampler: Value, site: Site) -> None:
         super().__init__()
         self.dataset = dataset
+        self.sampler = sampler
         self.site = site
         self.excluded = (None,)
 
     def elements(self, m: Machine) -> Elements:
-        return Elements([m.each(self.dataset, lambda dataset: _collate(m, _sample(m, dataset, self.site), 2))], False)
+        for guard, sampler in m.alternatives(self.sampler):
+            record(m, Act.ITERATE, self.site, sampler, guard=guard)
+        return Elements(
+            [m.each(self.dataset, lambda dataset: _collate(m, _sample(m, dataset, self.site), self.site, 2))], False
+        )
 
 
 def _sample(m: Machine, dataset: Value, site: Site) -> Value:
     if isinstance(dataset, Instance) and dataset.cls and dataset.cls.find(m, "__getitem__"):
         return dataset.item(m, UNKNOWN, site)
+    if isinstance(dataset, Tensor):
+        return dataset.elements(m).items[0]
     return dataset.sample if isinstance(dataset, _Dataset) else UNKNOWN
 
 
-def _collate(m: Machine, sample: Value, depth: int) -> Value:
+def _collate(m: Machine, sample: Value, site: Site, depth: int) -> Value:
     def stack(value: Value) -> Value:
         if isinstance(value, Tensor):
-            return Tensor(m, value.placement, 1)
+            return Tensor(m, value.placement, value.shape.changed_by(1), value.dtype, UNTRACKED)
+        if isinstance(value, Array):
+            on_cpu = Placement(CPU, (Note(site, "this loader's batches are on the CPU"),))
+            return Tensor(m, on_cpu, value.shape.changed_by(1), value.dtype, UNTRACKED)
         if depth and isinstance(value, Seq) and value.elements(m).exact:
-            return Seq(m, "list", [_collate(m, item, depth - 1) for item in value.elements(m).items])
+            return Seq(m, "list", [_collate(m, item, site, depth - 1) for item in value.elements(m).items])
         if depth and isinstance(value, Dict):
-            entries = {key: _collate(m, item, depth - 1) for key, item in value.entries.items() if isinstance(key, str)}
+            entries = {
+                key: _collate(m, item, site, depth - 1) for key, item in value.entries.items() if isinstance(key, str)
+            }
             return Dict(m, entries, is_open=True)
         return UNKNOWN
 
@@ -63,12 +79,22 @@ def _collate(m: Machine, sample: Value, depth: int) -> Value:
 def _loader(m: Machine, call: Call) -> Value:
     collate = m.narrow(call.keywords.get("collate_fn", ABSENT))
     is_default = (collate is ABSENT or is_none(collate)) and len(call.positional) < 7
-    return _Loader(call.argument(0, "dataset") if is_default else UNKNOWN, call.site)
+    dataset = m.narrow(call.argument(0, "dataset"))
+    sampler = m.narrow(call.argument(3, "sampler", NONE))
+    loading.check_options(
+        m, call, dataset, sampler, lambda: m.each(dataset, lambda each: _sample(m, each, call.site)), is_default
+    )
+    is_batched = "batch_sampler" in call.keywords or not is_none(call.argument(1, "batch_size"))
+    return Loader(dataset if is_default and is_batched else UNKNOWN, sampler, call.site)
 
 
 @models("torch.utils.data.TensorDataset")
 def _tensor_dataset(m: Machine, call: Call) -> Value:
-    return _Dataset(Seq(m, "tuple", call.positional, exact=not call.unseen_positional))
+    def row(value: Value) -> Value:
+        return value.view(m, value.shape.changed_by(-1), call.site) if isinstance(value, Tensor) else UNKNOWN
+
+    rows = [m.replace(as_tensors(m, each), row) for each in call.positional]
+    return _Dataset(Seq(m, "tuple", rows, exact=not call.unseen_positional))
 
 
 @models(*(f"torchvision.datasets.{name}" for name in _IMAGE_DATASETS))
@@ -77,7 +103,9 @@ def _image_dataset(m: Machine, call: Call) -> Value:
     if not transforms or not all(isinstance(each, _Transform) for each in transforms):
         return _Dataset(UNKNOWN)  # a transform of the project's own could move the image
     on_cpu = Placement(CPU, (Note(call.site, "this dataset's batches are on the CPU"),))
-    return _Dataset(Seq(m, "tuple", [Tensor(m, on_cpu), Tensor(m, on_cpu)]))
+    classes = SCALAR, Typed("int64", (Note(call.site, "this dataset's labels are int64"),))
+    label = (ANY_SHAPE, UNKNOWN) if "target_transform" in call.keywords else classes
+    return _Dataset(Seq(m, "tuple", [Tensor(m, on_cpu, NOT_SCALAR), Tensor(m, on_cpu, *label)]))
 
 
 class _Transform(Symbol):

@@ -6,23 +6,63 @@ import re
 from collections.abc import Hashable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from typing import Literal
 
 from torchlint.flow.arguments import Call
-from torchlint.flow.events import Note, Site
+from torchlint.flow.events import Event, Note, Site, Trace
 from torchlint.flow.logic import NEVER, Guard
 from torchlint.flow.machine import Machine
 from torchlint.flow.symbols import Symbol
 from torchlint.flow.text import Prefixed
 from torchlint.flow.values import ABSENT, NONE, UNKNOWN, Const, Definite, Obj, Value, certainty, is_none
 from torchlint.library.events import NoneUsedAsDevice
+from torchlint.library.gpu_use import AVAILABILITY, hard_coded, note_offer
 from torchlint.library.places import ACCELERATORS, Place, Placement
+from torchlint.library.ranks import used_as_gpu_index
 from torchlint.library.world import MODELS, State, models, world
+from torchlint.source import tree
 
 _DEVICE = re.compile(rf"(cpu|meta|{'|'.join(ACCELERATORS)})(?::(\d{{1,4}}))?")
 
+# Other words are left alone: they may name a backend, or a unit that another library's `.to()` takes.
+_MISTAKEN_DEVICE = re.compile(r"(?i)\s*(gpu|cuda|cpu|mps)[\s:,\d-]*|\d+(,\s*\d+)*")
 _DTYPE_NAMES = "float16 bfloat16 float32 float64 int8 uint8 int16 int32 int64 bool".split()
 _DTYPE_ALIASES = {"half": "float16", "float": "float32", "double": "float64", "long": "int64", "int": "int32"}
 DTYPES = {name: name for name in _DTYPE_NAMES} | _DTYPE_ALIASES
+
+
+@dataclass(frozen=True)
+class DeviceRefused(Event):
+    """`given` is a constant that names no device, "text" for a rank that is a string, or "autocast" for a device."""
+
+    guard: Guard
+    given: Const | Literal["text", "autocast"]
+    written: Site | None
+    trace: Trace = ()
+
+
+@dataclass(frozen=True)
+class DeviceCompared(Event):
+    """A device is compared with `text` or, where that is None, with a GPU that has no index."""
+
+    device: Site
+    other: Site
+    text: str | None
+
+    @property
+    def stands_alone(self) -> bool:
+        """No other test in the statement looks at the same value in another way."""
+        statement = self.scene.site.source.statement(self.scene.site.node)
+        condition = getattr(statement, "test", statement)
+        uses = [node for node in condition.walk() if self.device.source.text(node) == self.device.text]
+        tests = [self.device.source.parents[node] for node in uses if isinstance(node, tree.Name | tree.Attribute)]
+        return (
+            all(
+                isinstance(test, tree.Compare) and any(isinstance(side, tree.Constant) for side in test.operands)
+                for test in tests
+            )
+            or len(tests) == 1
+        )
 
 
 @dataclass(slots=True, eq=False)
@@ -42,9 +82,11 @@ class DType(Definite):
 class Device(Definite):
     place: Place
     lacks_index: bool = False  # it is `torch.device("cuda")`, and not a GPU whose index is unknown
+    is_of_a_tensor: bool = False  # so a GPU has its index
+    provisional: Note | None = None  # why it is still the CPU, though the module will be moved
 
     def identity(self) -> Hashable:
-        return self.place, self.lacks_index
+        return self.place, self.lacks_index, self.is_of_a_tensor
 
     def attribute(self, m: Machine, name: str) -> Value:
         if self.place.symbol:
@@ -60,6 +102,19 @@ class Device(Definite):
             return certainty(self.place == other.place)
         # A device never equals a string, but code that compares them is judged by what its author meant.
         return NEVER if is_none(other) else None
+
+    def operate(self, m: Machine, operator: str, other: Value, site: Site, reflected: bool) -> Value | None:
+        if operator in ("==", "!=") and not (isinstance(other, Const) and other.value is None):
+            self._compared(m, other, site, reflected)
+        return None
+
+    def _compared(self, m: Machine, other: Value, site: Site, reflected: bool) -> None:
+        assert isinstance(site.node, tree.Compare)
+        own, written = (site.at(each) for each in site.node.operands[:: -1 if reflected else 1])
+        is_text = isinstance(other, Const) and isinstance(written.node, tree.Constant) and isinstance(other.value, str)
+        is_indexed = isinstance(other, Device) and other.lacks_index and self.is_of_a_tensor
+        if is_text or is_indexed:
+            m.emit(DeviceCompared(m.scene(site), own, written, str(m.constant(other)) if is_text else None))
 
     def is_instance(self, m: Machine, name: str) -> Guard:
         return certainty(name == "torch.device")
@@ -93,7 +148,26 @@ def as_device(m: Machine, value: Value, api: str, call: Call, is_certain: bool =
     for guard, option in m.alternatives(value):
         if isinstance(option, Const) and option.inserted_none and re.fullmatch(r"(\w+:)?None", str(option.value)):
             m.emit(NoneUsedAsDevice(m.scene(call.site), guard, *option.inserted_none, api, str(option.value)))
+        elif api != "device_map":
+            _check_name(m, guard, option, api, call)
     return m.replace(m.narrow(value), convert)
+
+
+def _check_name(m: Machine, guard: Guard, name: Value, api: str, call: Call) -> None:
+    written = call.site_of(None, "device") or call.site_of(1 if api == "torch.load" else 0, "map_location")
+    used_as_gpu_index(m, guard, name, call.site)
+    if isinstance(name, Symbol) and isinstance(read := name.hints.get("rank as text"), Note):
+        m.emit(DeviceRefused(m.scene(call.site), guard, "text", written, (read,)))
+    if not isinstance(name, Const):
+        return
+    if isinstance(name.value, str):
+        is_refused = bool(_MISTAKEN_DEVICE.fullmatch(name.value)) and _named_device(name) is UNKNOWN
+    elif isinstance(name.value, bool):
+        is_refused = api == "torch.device" or "device" in call.keywords
+    else:
+        is_refused = name.value == -1 and api in (".to", ".cuda", "torch.device")
+    if is_refused:
+        m.emit(DeviceRefused(m.scene(call.site), guard, name, written, name.trace))
 
 
 def _named_device(name: Const) -> Value:
@@ -117,6 +191,12 @@ def _device(m: Machine, call: Call) -> Value:
     device = _required_device(m, "torch.device", call, "type" if "type" in call.keywords else "device")
     if call.argument(1, "index") is ABSENT:
         return device
+    for guard, option in m.alternatives(call.argument(1, "index")):
+        used_as_gpu_index(m, guard, option, call.site)
+        read = option.hints.get("rank as text") if isinstance(option, Symbol) else None
+        if isinstance(read, Note) or (isinstance(option, Const) and isinstance(option.value, str)):
+            trace = (read,) if isinstance(read, Note) else ()
+            m.emit(DeviceRefused(m.scene(call.site), guard, "text", call.site_of(1, "index"), trace))
     index = m.constant(call.argument(1, "index"))
     gpu = Device(Place("cuda", index if type(index) is int else None))
     return m.replace(device, lambda each: gpu if _is(each, "cuda") else each)
@@ -158,18 +238,42 @@ def _set_default_device(m: Machine, call: Call) -> Value:
 @models("torch.set_default_tensor_type")
 def _set_default_tensor_type(m: Machine, call: Call) -> Value:
     m.write(world(m), State.DEFAULT_DEVICE, UNKNOWN)
+    m.overwrite(world(m), State.DEFAULT_DTYPE, UNKNOWN)
     return NONE
 
 
-def placed(m: Machine, device: Value, site: Site, message: str, otherwise: Value) -> Value:
+def placed(m: Machine, device: Value, site: Site, message: str, otherwise: Value, call: Call | None = None) -> Value:
     """The placement that a device argument gives. `message` has a `{}` for the device."""
+    literal = hard_coded(m, site) if call and isinstance(device, Device) and _names_cuda(call, device) else None
 
     def place(option: Value) -> Value:
-        if isinstance(option, Device):
-            return Placement(option.place, (Note(site, message.format(option.place)),), chosen=True)
-        return otherwise if option is NONE else UNKNOWN
+        if not isinstance(option, Device):
+            return otherwise if option is NONE else UNKNOWN
+        if option.provisional:
+            return Placement(option.place, (option.provisional,))
+        return Placement(option.place, (Note(site, message.format(option.place)),), True, literal)
 
-    return m.replace(device, place)
+    placement = m.replace(device, place)
+    if call and device is not NONE:
+        note_offer(m, placement, site)
+    return placement
+
+
+def _names_cuda(call: Call, device: Device) -> bool:
+    """Whether the call itself spells out a GPU, as `.cuda()` and `device="cuda:0"` do."""
+    node = call.site.node
+    if device.place.kind != "cuda" or not isinstance(node, tree.Call) or not call.is_written:
+        return False
+    if isinstance(node.func, tree.Attribute) and node.func.name == "cuda":
+        return all(each.keyword == "non_blocking" or isinstance(each.value, tree.Constant) for each in node.arguments)
+    for argument in node.arguments:
+        match argument.value:
+            case tree.Constant(str(text)) | tree.Call(
+                tree.Attribute(_, "device"), [tree.Argument(tree.Constant(str(text)))]
+            ):
+                if text.startswith("cuda"):
+                    return True
+    return False
 
 
 def device_of(m: Machine, placement: Value, owner: Obj | None = None) -> Value:
@@ -177,7 +281,7 @@ def device_of(m: Machine, placement: Value, owner: Obj | None = None) -> Value:
 
     def device(option: Value) -> Value:
         if isinstance(option, Placement) and option.place.kind not in ("dispatched", "unseen"):
-            return Device(option.place)
+            return Device(option.place, is_of_a_tensor=option.place.kind == "cuda")
         unknown = m.external_symbol(f"<device of {owner.serial}>") if owner else Symbol()
         unknown.hints.update({"is device": True, "is borrowed": True})
         unknown.excluded = (None,)
@@ -186,10 +290,5 @@ def device_of(m: Machine, placement: Value, owner: Obj | None = None) -> Value:
     return m.replace(placement, device)
 
 
-for _name, _hardware in {
-    "torch.cuda.is_available": "cuda",
-    "torch.backends.mps.is_available": "mps",
-    "torch.mps.is_available": "mps",
-    "torch.xpu.is_available": "xpu",
-}.items():
+for _name, _hardware in AVAILABILITY.items():
     MODELS[_name] = lambda m, call, hardware=_hardware: m.boolean(world(m).has(m, hardware))  # type: ignore[misc]

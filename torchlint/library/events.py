@@ -28,6 +28,7 @@ class Operand(NamedTuple):
     guard: Guard
     placement: Placement
     is_model: bool
+    may_be_moved: bool = False  # on another path the code has chosen its device
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,12 @@ class ModelConverted(Event):
 class EmptyModelRun(Event):
     guard: Guard
     placement: Placement
+    input_guard: Guard
+
+
+@dataclass(frozen=True)
+class MetaTensorUsed(Event):
+    empty: Operand
     input_guard: Guard
 
 

@@ -1,92 +1,120 @@
-"""torch's functions that make tensors or compute with them."""
+"""torch's functions that compute with tensors."""
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from functools import partial
 
 from torchlint.flow.arguments import Call
-from torchlint.flow.containers import Seq, elements_of
-from torchlint.flow.events import Note
+from torchlint.flow.containers import elements_of
+from torchlint.flow.events import Event, Note, Site
+from torchlint.flow.logic import Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.values import ABSENT, UNKNOWN, Value, options
-from torchlint.library import tables
-from torchlint.library.devices import as_device, placed
-from torchlint.library.host_data import is_host_data
-from torchlint.library.places import CPU, Place, Placement, default_placement, parameter_placement, placement_of
-from torchlint.library.tensors import Tensor, apply, combine, least_rank
-from torchlint.library.world import MODELS, models
+from torchlint.flow.symbols import Symbol
+from torchlint.flow.values import ABSENT, UNKNOWN, Value
+from torchlint.library import (
+    autograd,
+    tables,
+    tensor_methods,  # noqa: F401 (registers the methods)
+)
+from torchlint.library.activations import activated, take_scores
+from torchlint.library.host_apis import require_tensor
+from torchlint.library.host_data import is_number
+from torchlint.library.places import Placement, default_placement, facts, off_the_cpu, placement_of
+from torchlint.library.tensors import METHODS, Tensor, as_tensors, combine, holding, shape_of, tensor_view
+from torchlint.library.timeline import Act, record
+from torchlint.library.traits import NOT_SCALAR, UNTRACKED, Flaw, Gradient, Shape, Step, trait, with_flaw
+from torchlint.library.world import MODELS, State, models
 from torchlint.source import tree
 
-_MADE_ON_THE_CPU = "made on the CPU, since no `device=` is given"
+_DISTRIBUTIONS = ("Normal", "Categorical", "Bernoulli", "Uniform", "Beta", "MultivariateNormal")
 
 
-def _made(m: Machine, call: Call, name: str, rank: int, otherwise: Value | None = None) -> Value:
-    if "out" in call.keywords:
+@dataclass(frozen=True)
+class CpuTensorNeeded(Event):
+    guard: Guard
+    placement: Placement
+    written: Site | None
+
+
+@dataclass(frozen=True)
+class RngStateRestored(CpuTensorNeeded):
+    pass
+
+
+def _first(m: Machine, call: Call, api: str) -> Value:
+    return require_tensor(m, call.argument(0, "input", UNKNOWN), call.site_of(0, "input"), api, call.site)
+
+
+def _method_form(name: str, m: Machine, call: Call) -> Value:
+    if "out" in call.keywords or (name in tables.POINTWISE and is_number(call.argument(0))):
         return UNKNOWN
-    device = as_device(m, call.argument(None, "device"), f"torch.{name}", call)
-    otherwise = otherwise or default_placement(m, call.site, _MADE_ON_THE_CPU)
-    return Tensor(m, placed(m, device, call.site, "made on {}", otherwise), rank)
+    rest = call.without_first()
+    tensors = _first(m, call, f"torch.{name}")
+    return m.each(tensors, lambda each: METHODS[name](m, each, name, rest) if isinstance(each, Tensor) else UNKNOWN)
 
 
-def _rank_of_shape(m: Machine, shape: Value) -> int:
-    """An unknown shape is taken to have a dimension: nobody asks a factory for a scalar that way."""
-    return len(shape.elements(m).items) if isinstance(shape, Seq) and shape.elements(m).exact else 1
+def compute_functional(name: str, m: Machine, call: Call) -> Value:
+    step = Step(name, call.site)
+
+    def compute(tensor: Value) -> Value:
+        if not isinstance(tensor, Tensor):
+            return UNKNOWN
+        if name in tables.ACTIVATIONS:
+            return activated(m, tensor, step, call.argument(1, "dim"))
+        if name == "one_hot":
+            return Tensor(m, m.narrow(tensor.placement), tensor.shape.changed_by(1), gradient=UNTRACKED)
+        if call.argument(1 if name == "relu" else None, "inplace") is not ABSENT:
+            return tensor.computed(m, tensor.shape, Step("in place", call.site))
+        return tensor.computed(m, tensor.shape._replace(last=None), step)
+
+    return m.each(_first(m, call, name), compute)
 
 
-def _sized(name: str, m: Machine, call: Call) -> Value:
-    rank = len(call.positional) if len(call.positional) > 1 else _rank_of_shape(m, call.argument(0, "size"))
-    return _made(m, call, name, rank)
+def _with_weights(name: str, m: Machine, call: Call) -> Value:
+    operands = [(_first(m, call, name), call.site_of(0, "input"))]
+    for position, key in tables.FUNCTIONAL_STRICT[name]:
+        if (given := call.argument(position, key)) is not ABSENT and not is_number(given):
+            operands.append((as_tensors(m, given, is_required=True), call.site_of(position, key)))
+    result = combine(m, operands, Step(name, call.site), is_pointwise=False)
+    result.shape = NOT_SCALAR
+    if name == "embedding":
+        result.cells[State.DTYPE] = UNKNOWN
+    return result
 
 
-def _shaped(name: str, m: Machine, call: Call) -> Value:
-    shape = call.keywords.get("size") or (call.positional[tables.SHAPE_ARGUMENT[name]] if call.positional else UNKNOWN)
-    return _made(m, call, name, _rank_of_shape(m, shape))
+def _join(name: str, m: Machine, call: Call) -> Value:
+    items, exact = elements_of(m, call.argument(0, "tensors"))
+    written = call.site_of(0, "tensors")
+    nodes = written.node.items if written and isinstance(written.node, tree.Display) else []
+    sites = [call.site.at(node) for node in nodes] if exact and len(nodes) == len(items) else [None] * len(items)
+    tensors = [as_tensors(m, item, is_required=True) for item in items]
+    result = combine(m, list(zip(tensors, sites, strict=True)), Step(name, call.site), is_pointwise=False)
+    shape = shape_of(tensors[0]) if tensors and exact else Shape()
+    result.shape = shape.changed_by(1) if name == "stack" else Shape(max(shape.least_rank, 1))
+    if not exact:
+        result.cells[State.DTYPE] = UNKNOWN
+    return result
 
 
-def _ranked(name: str, m: Machine, call: Call) -> Value:
-    return _made(m, call, name, tables.RANKED_FACTORIES[name])
-
-
-def _like(name: str, m: Machine, call: Call) -> Value:
-    model = call.argument(0, "input")
-    return _made(m, call, name, least_rank(model), placement_of(m, model))
-
-
-def _from_data(name: str, m: Machine, call: Call) -> Value:
-    data = m.narrow(call.argument(0, "data"))
-    if is_host_data(data):
-        return _made(m, call, name, int(isinstance(data, Seq)))
-    return _made(m, call, name, least_rank(data), placement_of(m, data))  # a tensor keeps its device
-
-
-def _legacy(place: Place, m: Machine, call: Call) -> Value:
-    if any(isinstance(each, Tensor) for each in options(call.argument(0))):
+@models("torch.where", "torch.einsum")
+def _over_all_arguments(m: Machine, call: Call) -> Value:
+    operands = [(value, call.site_of(i)) for i, value in enumerate(call.positional)]
+    if len(operands) < 3:
         return UNKNOWN
-    return Tensor(m, Placement(place, (Note(call.site, f"made on {place}"),), chosen=place != CPU), 1)
+    result = combine(m, operands, Step("where", call.site), is_pointwise=True)
+    result.shape, result.cells[State.DTYPE] = Shape(), UNKNOWN
+    return result
 
 
-@models("torch.Tensor")
-def _default_type(m: Machine, call: Call) -> Value:
-    data = m.narrow(call.argument(0))
-    if is_host_data(data):
-        return Tensor(m, default_placement(m, call.site, "made on the CPU"), 1)
-    return UNKNOWN
+@models("einops.rearrange", "einops.repeat", "einops.reduce")
+def _rearranged(m: Machine, call: Call) -> Value:
+    def rearrange(value: Value) -> Value:
+        if isinstance(value, Tensor):
+            return value.computed(m, Shape(), Step("rearrange", call.site))
+        return holding(Tensor(m, tensor_view(m, value).placement)) if isinstance(value, Symbol) else UNKNOWN
 
-
-@models("torch.from_numpy")
-def _from_numpy(m: Machine, call: Call) -> Value:
-    return Tensor(m, Placement(CPU, (Note(call.site, "a tensor from NumPy is on the CPU"),)), 1)
-
-
-@models("torch.nn.Parameter")
-def _parameter(m: Machine, call: Call) -> Value:
-    data = call.argument(0, "data")
-    return Tensor(m, parameter_placement(m, placement_of(m, data)), least_rank(data), is_parameter=True)
-
-
-@models("torch.autograd.Variable")
-def _variable(m: Machine, call: Call) -> Value:
-    return call.argument(0, default=UNKNOWN)
+    return m.replace(as_tensors(m, call.argument(0, "tensor")), rearrange)
 
 
 @models("torch.is_tensor")
@@ -94,51 +122,73 @@ def _is_tensor(m: Machine, call: Call) -> Value:
     return m.boolean(m.when(call.argument(0), lambda value: value.is_instance(m, "torch.Tensor")))
 
 
-def _method_form(name: str, m: Machine, call: Call) -> Value:
-    return apply(m, name, (call.argument(0, "input"), call.site_of(0, "input")), call, first_operand=1)
+def require_on_the_cpu(m: Machine, call: Call, position: int, name: str, kind: type[CpuTensorNeeded]) -> None:
+    tensors = m.replace(
+        m.narrow(call.argument(position, name)), lambda each: tensor_view(m, each) if isinstance(each, Symbol) else each
+    )
+    for guard, placement in facts(m, placement_of(m, tensors), Placement):
+        away = m.logic.both(guard, off_the_cpu(m, placement.place))
+        m.emit(kind(m.scene(call.site), away, placement, call.site_of(position, name)))
 
 
-def _activation(m: Machine, call: Call) -> Value:
-    value = call.argument(0, "input")
-    return Tensor(m, placement_of(m, value), least_rank(value))
+@models("torch.nn.utils.rnn.pack_padded_sequence")
+def _pack(m: Machine, call: Call) -> Value:
+    require_on_the_cpu(m, call, 1, "lengths", CpuTensorNeeded)
+    return UNKNOWN
 
 
-def _join(m: Machine, call: Call) -> Value:
-    items, exact = elements_of(m, call.argument(0, "tensors"))
-    written = call.site_of(0, "tensors")
-    nodes = written.node.items if written and isinstance(written.node, tree.Display) else []
-    sites = [call.site.at(node) for node in nodes] if exact and len(nodes) == len(items) else [None] * len(items)
-    result = combine(m, list(zip(items, sites, strict=True)), call.site, is_pointwise=False)
-    return Tensor(m, placement_of(m, result), 1)
+@models("torch.set_rng_state", "torch.cuda.set_rng_state")
+def _set_rng_state(m: Machine, call: Call) -> Value:
+    require_on_the_cpu(m, call, 0, "new_state", RngStateRestored)
+    return UNKNOWN
 
 
-def _functional(second: str, is_pointwise: bool, is_loss: bool, m: Machine, call: Call) -> Value:
-    operands = [(call.argument(i, name), call.site_of(i, name)) for i, name in enumerate(("input", second))]
-    if is_loss and (weight := call.keywords.get("weight", ABSENT)) is not ABSENT:
-        operands.append((weight, call.site_of(None, "weight")))
-    return Tensor(m, placement_of(m, combine(m, operands, call.site, is_pointwise)), 0 if is_loss else 1)
+@models("torch.autograd.backward", "torch.autograd.grad")
+def _differentiate(m: Machine, call: Call) -> Value:
+    record(m, Act.UNSEEN, call.site)
+    return UNKNOWN
 
 
-_METHOD_FORMS = (
-    tables.KEEPS_SHAPE | tables.ADDS_DIMENSION | tables.RESHAPES | tables.REDUCES | tables.SPLITS | tables.POINTWISE
-) | tables.STRICT
+@models("torch.utils.checkpoint.checkpoint")
+def _checkpoint(m: Machine, call: Call) -> Value:
+    inputs = [each for each in call.positional[1:] if not is_number(each)]
+    gradients = [trait(m, each, State.GRADIENT) for each in inputs]
+    has_none = all(isinstance(each, Gradient) and each.is_tracked is False for each in gradients)
+    is_reentrant = m.constant(call.argument(None, "use_reentrant")) is True and not call.unseen_positional
+    if not (inputs and has_none and is_reentrant and m.logic.implies(m.path, -autograd.is_suspended(m))):
+        return UNKNOWN.call(m, call)
+    flaw = Flaw("checkpointed", m.scene(call.site), (Note(call.site_of(1) or call.site, "this requires no gradient"),))
+    return Tensor(m, placement_of(m, inputs[0]), gradient=with_flaw(m, UNKNOWN, flaw))
 
-for _names, _model in (
-    (_METHOD_FORMS, _method_form),
-    (tables.SIZED_FACTORIES, _sized),
-    (tables.SHAPE_ARGUMENT, _shaped),
-    (tables.RANKED_FACTORIES, _ranked),
-    (tables.LIKE_FACTORIES, _like),
-    (("tensor", "as_tensor"), _from_data),
-):
-    MODELS.update({f"torch.{name}": partial(_model, name) for name in _names})
-MODELS.update({f"torch.{name}": _join for name in tables.JOINS})
-MODELS.update({f"torch.{name}": partial(_legacy, CPU) for name in tables.LEGACY_TYPES - {"Tensor"}})
-MODELS.update({f"torch.cuda.{name}": partial(_legacy, Place("cuda")) for name in tables.LEGACY_TYPES - {"Tensor"}})
-for _functions, _function in (
-    (tables.FUNCTIONAL_KEEPS_SHAPE, _activation),
-    (tables.FUNCTIONAL_STRICT, partial(_functional, "weight", False, False)),
-    (tables.FUNCTIONAL_POINTWISE_LOSSES, partial(_functional, "target", True, True)),
-    (tables.FUNCTIONAL_STRICT_LOSSES, partial(_functional, "target", False, True)),
-):
-    MODELS.update({f"torch.nn.functional.{name}": _function for name in _functions})
+
+class _Distribution(Symbol):
+    __slots__ = ("parameters",)
+
+    def __init__(self, parameters: Tensor) -> None:
+        super().__init__()
+        self.parameters = parameters
+        self.excluded = (None,)
+
+    def call_method(self, m: Machine, name: str, call: Call) -> Value:
+        if name == "log_prob":
+            require_tensor(m, call.argument(0, "value"), call.site_of(0, "value"), "log_prob", call.site)
+        if name not in ("sample", "rsample", "log_prob", "entropy") or self.cells:
+            return UNKNOWN
+        has_shape = name.endswith("sample") and bool(call.values())
+        return Tensor(m, UNKNOWN if name == "log_prob" else self.parameters.placement, Shape(int(has_shape)))
+
+
+def _distribution(name: str, m: Machine, call: Call) -> Value:
+    take_scores(m, call.keywords.get("logits", ABSENT), name, call.site)
+    tensors = [each for each in call.values() if not is_number(each)]
+    on_the_cpu = default_placement(m, call.site, "a distribution of numbers samples on the CPU")
+    return _Distribution(Tensor(m, placement_of(m, as_tensors(m, tensors[0])) if tensors else on_the_cpu))
+
+
+MODELS.update({f"torch.{name}": partial(_method_form, name) for name in METHODS.keys() & tables.ALSO_FUNCTIONS})
+MODELS.update({f"torch.{name}": partial(_join, name) for name in tables.JOINS})
+MODELS.update(
+    {f"torch.nn.functional.{name}": partial(compute_functional, name) for name in tables.FUNCTIONAL_KEEPS_SHAPE}
+)
+MODELS.update({f"torch.nn.functional.{name}": partial(_with_weights, name) for name in tables.FUNCTIONAL_STRICT})
+MODELS.update({f"torch.distributions.{name}": partial(_distribution, name) for name in _DISTRIBUTIONS})

@@ -2,18 +2,121 @@
 
 from __future__ import annotations
 
-from torchlint.flow.containers import Seq
+from collections.abc import Hashable
+
+from torchlint.flow.arguments import Call
+from torchlint.flow.containers import Seq, Slice, elements_of
+from torchlint.flow.events import Note, Site
+from torchlint.flow.library import External
+from torchlint.flow.logic import Guard
+from torchlint.flow.machine import Machine
 from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import Const, Value, options
+from torchlint.flow.values import ABSENT, UNKNOWN, Const, Value, certainty, options
+from torchlint.library import tables
+from torchlint.library.traits import ANY_SHAPE, Shape, Typed
 
-_MAKERS = ("numpy.", "random.", "json.", "pandas.", "cv2.", "sklearn.", "builtins.range")
-_TYPES = ("numpy.ndarray", "builtins.list", "builtins.int", "builtins.float")
+_MAKERS = ("numpy.", "random.", "json.", "pandas.", "cv2.", "sklearn.", "builtins.range", "math.")
+_NUMBERS = ("builtins.int", "builtins.float")
+_TYPES = ("numpy.ndarray", "builtins.list", "torch.Size", *_NUMBERS)
+_NUMPY_DTYPES = {"float": "float64", "double": "float64", "int": "int64"}
+_KEEP_THE_DTYPE = ("reshape", "transpose", "copy", "flatten", "ravel", "squeeze", "clip", "round")
 
 
-def host_data() -> Symbol:
+class Array(Symbol):
+    """What is known to be a NumPy array, or a part of one."""
+
+    __slots__ = ("dtype", "shape", "site")
+
+    def __init__(self, site: Site, dtype: Value = UNKNOWN, shape: Shape = ANY_SHAPE) -> None:
+        super().__init__()
+        self.site = site
+        self.dtype = dtype
+        self.shape = shape
+        self.excluded = (None,)
+        self.hints["type"] = "numpy.ndarray"
+
+    def identity(self) -> Hashable:
+        return Array, self.dtype.identity(), self.shape
+
+    def merged_with(self, other: Value) -> Value:
+        return self
+
+    def is_instance(self, m: Machine, name: str) -> Guard:
+        return certainty(False) if name.startswith("torch.") else super().is_instance(m, name)
+
+    def attribute(self, m: Machine, name: str) -> Value:
+        return Array(self.site, self.dtype) if name == "T" else self.cell(name)
+
+    def item(self, m: Machine, key: Value, site: Site) -> Value:
+        return Array(self.site, self.dtype, self.shape if isinstance(key, Slice) else ANY_SHAPE)
+
+    def operate(self, m: Machine, operator: str, other: Value, site: Site, reflected: bool) -> Value | None:
+        if not is_host_data(other) or operator[0] in "=!<>":
+            return None
+        return Array(self.site, next(filter(_is_double, (self.dtype, dtype_of_host_data(m, other, None))), UNKNOWN))
+
+    def call_method(self, m: Machine, name: str, call: Call) -> Value:
+        if name == "astype":
+            return Array(self.site, _named_dtype(m, call.argument(0, "dtype"), call.site), self.shape)
+        return Array(self.site, self.dtype) if name in _KEEP_THE_DTYPE else host_data()
+
+
+def host_data(kind: str = "builtins.list") -> Symbol:
     data = Symbol()
-    data.hints["type"] = "builtins.list"
+    data.hints["type"] = kind
     return data
+
+
+def numpy_function(m: Machine, name: str, call: Call) -> Value | None:
+    """`name` is without its "numpy."."""
+    given = call.argument(1 if name in tables.NUMPY_TAKES_DTYPE_SECOND else None, "dtype")
+    first = m.narrow(call.argument(0))
+    if name in tables.NUMPY_MAKES_DOUBLES:
+        dtype: Value = Typed("float64", (Note(call.site, "NumPy makes float64"),))
+    elif name in tables.NUMPY_KEEPS_DOUBLES:
+        dtype = dtype_of_host_data(m, first, call.site)
+        dtype = dtype if _is_double(dtype) else UNKNOWN
+    else:
+        return None
+    if name in ("random.uniform", "random.normal") and call.argument(2, "size") is ABSENT:
+        return host_data("builtins.float")
+    if name.startswith("random.") and not call.values():
+        return host_data("builtins.float")
+    is_vector = name == "linspace" or (name in ("zeros", "ones") and isinstance(first, Const))
+    shape = Shape(1, True) if is_vector else ANY_SHAPE
+    return Array(call.site, dtype if given is ABSENT else _named_dtype(m, given, call.site), shape)
+
+
+def dtype_of_host_data(m: Machine, value: Value, site: Site | None) -> Value:
+    """The dtype of an array, or float64 for a list that has such an array in it or, given a `site`, a float."""
+    if isinstance(value, Array):
+        return value.dtype
+    if isinstance(value, Const) and isinstance(value.value, float) and site:
+        return Typed("float64", (Note(site, "NumPy makes float64"),))
+    items = elements_of(m, value).items[:4] if isinstance(value, Seq) and value.kind != "iterator" else ()
+    nested = (dtype_of_host_data(m, each, site) for each in items if each is not value)
+    return next(filter(_is_double, nested), UNKNOWN)
+
+
+def _is_double(dtype: Value) -> bool:
+    return isinstance(dtype, Typed) and dtype.name == "float64"
+
+
+def _named_dtype(m: Machine, value: Value, site: Site) -> Value:
+    value = m.narrow(value)
+    name = value.name.rpartition(".")[2] if isinstance(value, External) else m.constant(value)
+    name = _NUMPY_DTYPES.get(str(name), str(name))
+    is_known = name in ("float16", "float32", "float64", "int32", "int64", "uint8")
+    return Typed(name, (Note(site, f"this array is {name}"),)) if is_known else UNKNOWN
+
+
+def is_number(value: Value) -> bool:
+    return all(isinstance(each, Const) or (isinstance(each, Symbol) and _is_a_number(each)) for each in options(value))
+
+
+def _is_a_number(symbol: Symbol) -> bool:
+    is_a_size = symbol.parent is not None and symbol.parent.hints.get("type") == "torch.Size"
+    return is_a_size or symbol.hints.get("type") in _NUMBERS or str(symbol.hints.get("made by")).startswith("math.")
 
 
 def is_host_data(value: Value) -> bool:

@@ -2,26 +2,41 @@
 
 from __future__ import annotations
 
+import re
+from dataclasses import dataclass
 from functools import partial
 
 from torchlint.flow.arguments import Call
 from torchlint.flow.classes import Class
 from torchlint.flow.containers import Seq, elements_of
 from torchlint.flow.dicts import Dict
-from torchlint.flow.events import Site
+from torchlint.flow.events import Event, Note, Site
 from torchlint.flow.logic import Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.values import ABSENT, UNKNOWN, Const, Elements, Value
-from torchlint.library import tables
+from torchlint.flow.values import ABSENT, UNKNOWN, Const, Elements, Value, is_none
+from torchlint.library import autograd, losses, precision, tables
+from torchlint.library.activations import activated
+from torchlint.library.conversions import typed
 from torchlint.library.devices import as_device, placed
+from torchlint.library.host_apis import require_tensor
 from torchlint.library.modules import Module
-from torchlint.library.operands import Input, argument, meet
-from torchlint.library.places import default_placement, parameter_placement, placement_of
-from torchlint.library.tensors import Tensor, least_rank
+from torchlint.library.operands import Input, meet
+from torchlint.library.places import default_placement, facts, parameter_placement, placement_of
+from torchlint.library.tensors import Tensor, as_tensors, shape_of
+from torchlint.library.traits import NOT_SCALAR, Shape, Step, default_dtype, leaf, outside_autocast, trait
 from torchlint.library.world import MODELS, State, models
 from torchlint.source import tree
 
 _WITHOUT_WEIGHTS = ("affine", "elementwise_affine")
+_MINDS_THE_MODE = re.compile("resne|vgg|alexnet|densenet|mobilenet|efficientnet")
+_CHANGE_THE_RANK = ("Flatten", "Unflatten")
+
+
+@dataclass(frozen=True)
+class LayerRepeated(Event):
+    """A container is given the same layer several times, by multiplying a list."""
+
+    layer: Site
 
 
 def new_weights(m: Machine, call: Call) -> Value:
@@ -31,65 +46,193 @@ def new_weights(m: Machine, call: Call) -> Value:
     return parameter_placement(m, placed(m, device, call.site, "these weights are made on {}", default))
 
 
+def give_traits(m: Machine, module: Module, call: Call) -> None:
+    dtype = default_dtype(m, call.site, "these weights are float32")
+    m.overwrite(module, State.DTYPE, typed(m, call.argument(None, "dtype"), call.site, dtype))
+    m.overwrite(module, State.GRADIENT, leaf(Note(call.site, "these weights require a gradient")))
+
+
+def run_weights(
+    m: Machine, module: Module, call: Call, inputs: list[tuple[Value, Site | None]], shape: Shape
+) -> Tensor:
+    """The output of a module whose own weights meet these tensors."""
+    placement = meet(m, [as_input(module, call), *(Input(placement_of(m, v), site) for v, site in inputs)], call.site)
+    gradients = [trait(m, value, State.GRADIENT) for value, _ in inputs]
+    gradient = autograd.through_weights(m, module.cell(State.GRADIENT), gradients, call.site)
+    return Tensor(m, placement, shape, UNKNOWN, gradient, Step("layer", call.site))
+
+
+def strict_output(m: Machine, module: Module, call: Call, given: tuple[Value, Site | None], output: Tensor) -> Tensor:
+    """For weights that need their input in their own dtype, and save it for the backward pass."""
+    dtype = trait(m, module, State.DTYPE)
+    precision.require_same_dtype(m, (trait(m, given[0], State.DTYPE), given[1]), (dtype, None), call.site, True)
+    autograd.save_for_backward(m, module.cell(State.GRADIENT), trait(m, given[0], State.GRADIENT), given[1], call.site)
+    output.cells[State.DTYPE] = outside_autocast(m, dtype)
+    return output
+
+
 def as_input(module: Module, call: Call) -> Input:
     callee = call.site.at(call.site.node.func) if isinstance(call.site.node, tree.Call) else None
     return Input(module.placement, callee, is_model=True)
 
 
+class Weight(Tensor):
+    """A layer's own parameter. What is unknown about it is unknown about the layer."""
+
+    __slots__ = ("layer",)
+
+    def __init__(self, m: Machine, layer: Layer) -> None:
+        dtype, gradient = (layer.cells.get(key, UNKNOWN) for key in (State.DTYPE, State.GRADIENT))
+        super().__init__(m, layer.placement, NOT_SCALAR, dtype, gradient, is_parameter=True)
+        self.layer, self.born, self.age = layer, layer.born, layer.age
+
+    def set_attribute(self, m: Machine, name: str, value: Value) -> None:
+        super().set_attribute(m, name, value)
+        if name == "data":
+            self.layer.forget_placement(m)
+        self.layer.forget_traits(m, State.DTYPE if name == "data" else State.GRADIENT)
+
+    def call_method(self, m: Machine, name: str, call: Call) -> Value:
+        if name in ("requires_grad_", "detach_"):
+            self.layer.forget_traits(m, State.GRADIENT)
+        return super().call_method(m, name, call)
+
+    def forget(self, m: Machine) -> None:
+        super().forget(m)
+        self.layer.forget_placement(m)
+        self.layer.forget_traits(m, State.DTYPE, State.GRADIENT)
+
+
 class Layer(Module):
     """`kind` is the name of its class in torch.nn."""
 
-    __slots__ = ("is_plain", "kind")
+    __slots__ = ("kind", "made_with")
 
     def __init__(self, m: Machine, cls: Class | None, site: Site, kind: str) -> None:
         super().__init__(m, cls, site)
         self.kind = kind
-        self.is_plain = False  # it has no weights, and gives one tensor
+        self.made_with: Call | None = None
+
+    @property
+    def minds_the_mode(self) -> bool:
+        call = self.made_with
+        if call is None or self.kind not in tables.MODE_SENSITIVE_LAYERS or "track_running_stats" in call.keywords:
+            return False
+        rate = call.argument(0, "p", Const(0.5)) if self.kind.startswith("Dropout") else Const(1)
+        return isinstance(rate, Const) and bool(rate.value)
 
     def inherited_method(self, m: Machine, name: str, call: Call) -> Value:
         if name != "__init__":
             return super().inherited_method(m, name, call)
-        self.is_plain = self.kind in tables.PLAIN_LAYERS and "return_indices" not in call.keywords
+        self.made_with = call
         if self.kind in tables.LOSS_LAYERS:
-            position = 0 if self.kind in tables.STRICT_LOSS_LAYERS else None
+            position = 0 if tables.LOSS_LAYERS[self.kind] in tables.FUNCTIONAL_STRICT_LOSSES else None
+            if len(call.positional) == 2 and all(isinstance(as_tensors(m, each), Tensor) for each in call.positional):
+                m.emit(losses.LossBuiltFromData(m.scene(call.site), self.kind))
             self.buffers.add("weight")
-            self.set_attribute(m, "weight", call.argument(position, "weight"))
+            self.set_attribute(m, "weight", call.keywords.get("pos_weight") or call.argument(position, "weight"))
         elif self.kind not in tables.PLAIN_LAYERS and not any(name in call.keywords for name in _WITHOUT_WEIGHTS):
             self.has_weights = True
             m.overwrite(self, State.PLACEMENT, new_weights(m, call))
+            give_traits(m, self, call)
         return UNKNOWN
+
+    def inherited_attribute(self, m: Machine, name: str) -> Value:
+        call = self.made_with
+        if call is None or not self.has_weights or self.kind not in tables.HAVE_A_WEIGHT:
+            return super().inherited_attribute(m, name)
+        is_plain = "bias" not in call.keywords and len(call.positional) < 4 and not call.unseen_keywords
+        if name == "weight" or (
+            name == "bias"
+            and self.kind != "Embedding"
+            and is_plain
+            and len(call.positional) <= 2 + ("Conv" in self.kind)
+        ):
+            m.overwrite(self, name, Weight(m, self))
+            return self.cells[name]
+        return super().inherited_attribute(m, name)
 
     def set_attribute(self, m: Machine, name: str, value: Value) -> None:
         if self.has_weights and name in ("weight", "bias"):
+            if name == "weight" and self.is_as_made:
+                self.attribute(m, name)
             self.forget_placement(m)
+            self.forget_traits(m, State.DTYPE, State.GRADIENT)
         super().set_attribute(m, name, value)
 
     def forward(self, m: Machine, call: Call) -> Value:
-        first, rank = argument(m, call, 0, "input"), least_rank(call.argument(0, "input"))
+        if self.made_with is None:
+            return UNKNOWN
         if self.kind in tables.LOSS_LAYERS:
-            return self._loss(m, call)
+            weight = as_input(self, call)._replace(placement=placement_of(m, self.cell("weight")))
+            return losses.loss(m, tables.LOSS_LAYERS[self.kind], call, weight, losses.reduction_of(self.made_with, 1))
+        written = call.site_of(0, "input")
+        given = call.argument(0, "input", UNKNOWN)
+        if self.kind in tables.PAIR_RETURNING_LAYERS:
+            return self._pair(m, call, (as_tensors(m, given, is_required=self.kind == "MultiheadAttention"), written))
+        if self.kind != "Identity":
+            given = require_tensor(m, given, written, f"nn.{self.kind}", call.site)
         if not self.has_weights:
-            return Tensor(m, first.placement, min(rank, 1)) if self.is_plain else UNKNOWN
-        inputs = [as_input(self, call), first]
-        if self.kind not in tables.PAIR_RETURNING_LAYERS:
-            return Tensor(m, meet(m, inputs, call.site), 1)
-        state = call.argument(1, "hx")
-        hidden = state.elements(m).items if isinstance(state, Seq) else [state]
-        inputs += [
-            Input(placement_of(m, each), None if each is not state else call.site_of(1, "hx")) for each in hidden
-        ]
-        return Seq(m, "tuple", [Tensor(m, meet(m, inputs, call.site), 1), UNKNOWN])
+            return m.each(given, lambda each: self._without_weights(m, each, call))
+        output = run_weights(m, self, call, [(given, written)], self._shape_after(m, shape_of(given)))
+        if self.kind == "Embedding":
+            precision.require_indices(m, trait(m, given, State.DTYPE), written, call.site)
+            output.cells[State.DTYPE] = trait(m, self, State.DTYPE)
+        is_strict = self.kind in tables.NEED_THEIR_OWN_DTYPE
+        return strict_output(m, self, call, (given, written), output) if is_strict else output
 
-    def _loss(self, m: Machine, call: Call) -> Value:
-        is_strict = self.kind in tables.STRICT_LOSS_LAYERS
-        inputs = [
-            argument(m, call, i, name)._replace(may_stay_on_cpu=not (is_strict or least_rank(call.argument(i, name))))
-            for i, name in enumerate(("input", "target"))
-        ]
-        result = meet(m, inputs, call.site)
-        weight = as_input(self, call)._replace(placement=placement_of(m, self.cell("weight")))
-        meet(m, [weight, inputs[0]], call.site)
-        return Tensor(m, result)
+    def _shape_after(self, m: Machine, shape: Shape) -> Shape:
+        assert self.made_with is not None
+        if self.kind == "Linear":
+            size = m.constant(self.made_with.argument(1, "out_features"))
+            return Shape(max(shape.least_rank, 1), shape.is_exact, size if type(size) is int else None)
+        if self.kind == "Embedding":
+            return shape.changed_by(1)
+        keeps_rank = "Conv" in self.kind or "Norm" in self.kind
+        return Shape(max(shape.least_rank, 1), shape.is_exact) if keeps_rank else NOT_SCALAR
+
+    def _without_weights(self, m: Machine, given: Value, call: Call) -> Value:
+        made_with = self.made_with
+        assert made_with is not None
+        if self.kind == "Identity":
+            return given
+        if (
+            not isinstance(given, Tensor)
+            or self.kind not in tables.PLAIN_LAYERS
+            or "return_indices" in made_with.keywords
+        ):
+            return UNKNOWN
+        name = tables.LAYER_OPERATIONS.get(self.kind, self.kind)
+        step = Step(name, self.site)
+        if name in tables.ACTIVATIONS:
+            return activated(m, given, step, made_with.argument(0, "dim"))
+        if self.kind in _CHANGE_THE_RANK:
+            return given.view(
+                m, Shape(2, True) if self.kind == "Flatten" and not made_with.values() else NOT_SCALAR, call.site, False
+            )
+        keeps_shape = name in tables.LAYER_OPERATIONS.values() or "Dropout" in name
+        return given.computed(m, given.shape if keeps_shape else given.shape._replace(last=None), step)
+
+    def _pair(self, m: Machine, call: Call, given: tuple[Value, Site | None]) -> Value:
+        state = m.narrow(call.argument(1, "hx"))
+        inputs = [given]
+        for guard, option in m.alternatives(state):
+            parts = option.elements(m).items if isinstance(option, Seq) else [option]
+            written = None if isinstance(option, Seq) else call.site_of(1, "hx")
+            inputs += [
+                (m.either(guard, each, UNKNOWN), written) for each in parts if each is not ABSENT and not is_none(each)
+            ]
+        output = run_weights(m, self, call, inputs, NOT_SCALAR)
+        if self.kind == "MultiheadAttention":
+            return Seq(m, "tuple", [output, UNKNOWN])
+        strict_output(m, self, call, given, output)
+        states = [output.view(m, Shape(2), call.site, shares_memory=False) for _ in range(2)]
+        is_packed = not facts(m, given[0], Tensor)
+        return Seq(
+            m,
+            "tuple",
+            [UNKNOWN if is_packed else output, Seq(m, "tuple", states) if self.kind == "LSTM" else states[0]],
+        )
 
 
 class ModuleContainer(Module):
@@ -108,6 +251,8 @@ class ModuleContainer(Module):
 
     def inherited_method(self, m: Machine, name: str, call: Call) -> Value:
         first = call.argument(0, "modules")
+        if name == "__init__":
+            _notice_repetition(m, call)
         if name == "__init__" and self.kind == "Sequential" and not isinstance(first, Dict):
             self._items.extend(m, Elements(call.positional, exact=not call.unseen_positional))
             for rest in call.unseen_positional:
@@ -146,25 +291,39 @@ class ModuleContainer(Module):
         return value if exact else UNKNOWN
 
 
+def _notice_repetition(m: Machine, call: Call) -> None:
+    given = [*call.positional, *call.unseen_positional]
+    for argument in call.written[:1] if len(given) == 1 else ():
+        match argument.value, elements_of(m, given[0]).items:
+            case tree.Binary(tree.Display("list", [tree.Call()]), "*"), [Module() as layer]:
+                if any(isinstance(each.value, Module) and each.value.has_weights for each in layer.members(m)):
+                    m.emit(LayerRepeated(m.scene(call.site.at(argument.value)), layer.site))
+
+
 def _as_parameter(m: Machine, value: Value) -> Value:
     """A `ParameterList` wraps a plain tensor."""
     is_plain = isinstance(value, Tensor) and not value.is_parameter
-    return Tensor(m, placement_of(m, value), least_rank(value), is_parameter=True) if is_plain else value
+    return Tensor(m, placement_of(m, value), shape_of(value), is_parameter=True) if is_plain else value
 
 
 class ReadyMade(Module):
     """A model from torchvision or timm: its layers can't be seen, and it doesn't move its input."""
 
-    __slots__ = ()
+    __slots__ = ("minds_the_mode",)
+
+    def __init__(self, m: Machine, call: Call, name: str) -> None:
+        super().__init__(m, None, call.site, new_weights(m, call))
+        self.minds_the_mode = bool(_MINDS_THE_MODE.search(name)) and "norm_layer" not in call.keywords
+        give_traits(m, self, call)
 
     def forward(self, m: Machine, call: Call) -> Value:
-        placement = meet(m, [as_input(self, call), argument(m, call, 0, "x")], call.site)
-        return Tensor(m, placement, 1)
+        given = as_tensors(m, call.argument(0, "x")), call.site_of(0, "x")
+        return strict_output(m, self, call, given, run_weights(m, self, call, [given], NOT_SCALAR))
 
 
 @models("timm.create_model", "timm.models.create_model")
-def ready_made(m: Machine, call: Call) -> Value:
-    return ReadyMade(m, None, call.site, new_weights(m, call))
+def _from_timm(m: Machine, call: Call) -> Value:
+    return ReadyMade(m, call, str(m.constant(call.argument(0, "model_name"))))
 
 
 def module_for(m: Machine, cls: Class | None, base: str, site: Site) -> Module | None:
@@ -184,7 +343,7 @@ def _construct(name: str, m: Machine, call: Call) -> Value:
     return module
 
 
-_LAYERS = tables.WEIGHTED_LAYERS | tables.PAIR_RETURNING_LAYERS | tables.PLAIN_LAYERS | tables.LOSS_LAYERS
+_LAYERS = tables.WEIGHTED_LAYERS | tables.PAIR_RETURNING_LAYERS | tables.PLAIN_LAYERS | tables.LOSS_LAYERS.keys()
 MODELS.update(
     {f"torch.nn.{kind}": partial(_construct, f"torch.nn.{kind}") for kind in _LAYERS | tables.CONTAINERS | {"Module"}}
 )

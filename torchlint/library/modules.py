@@ -2,24 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from torchlint.flow.arguments import Call
 from torchlint.flow.classes import Class, Instance
 from torchlint.flow.containers import Seq
 from torchlint.flow.events import Note, Site, Trace
+from torchlint.flow.functions import Function
 from torchlint.flow.logic import ALWAYS, NEVER, Guard
 from torchlint.flow.machine import Machine
 from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import NONE, UNKNOWN, Const, Obj, Value, certainty
+from torchlint.flow.values import FALSE, NONE, UNKNOWN, Const, Obj, Value, certainty
 from torchlint.library import api, tables
-from torchlint.library.conversions import is_conversion
 from torchlint.library.operands import running_model
 from torchlint.library.places import UNSEEN, Placement, empty_placement, placement_of
-from torchlint.library.tensors import Tensor, least_rank
-from torchlint.library.world import State
+from torchlint.library.tensors import Tensor, output_of_unseen_model, shape_of
+from torchlint.library.timeline import record_escape
+from torchlint.library.traits import trait
+from torchlint.library.world import State, world
 
+# What other files add to every module: its inherited methods, and those who watch what happens to it.
+Method = Callable[[Machine, "Module", str, Call], Value]
+METHODS: dict[str, Method] = {}
+ON_ASSIGNMENT: list[Callable[[Machine, "Module", str, Value], None]] = []
+ON_MISSING: list[Callable[[Machine, "Module", str], None]] = []
+ON_INITIALIZED: list[Callable[[Machine, "Module", Function], None]] = []
+ON_DIRECT_CALL: list[Callable[[Machine, "Module", Call], None]] = []
+ON_RUN: list[Callable[[Machine, "Module", Call], None]] = []
 _ITERATORS = frozenset(["parameters", "buffers", "modules", "children"])
 
 
@@ -32,14 +42,17 @@ class Member(NamedTuple):
 
 
 class Module(Instance):
-    __slots__ = ("buffers", "has_weights", "site")
+    __slots__ = ("assigned_at", "buffers", "has_weights", "site", "stands_for", "unsaved_buffers")
 
     def __init__(self, m: Machine, cls: Class | None, site: Site, placement: Value | None = None) -> None:
         """With a `placement`, the module has parameters of its own, beside those of its visible children."""
         super().__init__(m, cls)
         self.site = site
         self.has_weights = placement is not None
+        self.stands_for: Symbol | None = None  # the unknown value that this is, if it is a module
         self.buffers: set[str] = set()
+        self.unsaved_buffers: set[str] = set()
+        self.assigned_at: dict[str, Site] = {}
         self.cells[State.PLACEMENT] = placement or Placement(UNSEEN, ())
         self.unseen.hints["part of"] = self
 
@@ -48,9 +61,18 @@ class Module(Instance):
         return self.cells[State.PLACEMENT]
 
     @property
+    def is_as_made(self) -> bool:
+        return State.AS_MADE not in self.cells
+
+    @property
     def wrapped(self) -> Value | None:
         """The one model that this module stands in for, if it is a wrapper."""
         return None
+
+    @property
+    def key_prefix(self) -> str | None:
+        """What this module puts before the keys of the model that it wraps. None where it renames them."""
+        return ""
 
     def parts(self) -> Iterable[Value]:
         return (value for key, value in self.cells.items() if key is not State.OPTIMIZER)
@@ -86,9 +108,21 @@ class Module(Instance):
                             yield guard, child
 
     def set_attribute(self, m: Machine, name: str, value: Value) -> None:
-        if name in self.buffers:  # a move replaces a buffer, and leaves the caller's tensor where it is
-            value = Tensor(m, placement_of(m, value), least_rank(value)) if value is not NONE else value
+        if name in self.buffers and value is not NONE:  # a move replaces a buffer, and leaves the caller's tensor
+            value = Tensor(m, placement_of(m, value), shape_of(value), trait(m, value, State.DTYPE))
+        for observer in ON_ASSIGNMENT:
+            observer(m, self, name, value)
+        self.assigned_at[name] = m.statement
         super().set_attribute(m, name, value)
+
+    def inherited_attribute(self, m: Machine, name: str) -> Value:
+        for observer in ON_MISSING:
+            observer(m, self, name)
+        return super().inherited_attribute(m, name)
+
+    def initialized(self, m: Machine, initializer: Function) -> None:
+        for observer in ON_INITIALIZED:
+            observer(m, self, initializer)
 
     def is_instance(self, m: Machine, name: str) -> Guard:
         if name in ("torch.nn.Module", "torch.Tensor") or name.startswith("builtins."):
@@ -97,12 +131,29 @@ class Module(Instance):
 
     def skip_initializer(self, m: Machine) -> None:
         self.is_partial = True
+        self.cells[State.AS_MADE] = FALSE
         if empty := empty_placement(m):
             self.has_weights, self.cells[State.PLACEMENT] = True, empty
 
     def forget(self, m: Machine) -> None:
         super().forget(m)
         self.forget_placement(m)
+        self.forget_traits(m)
+        record_escape(m, self)
+        if self.is_as_made:
+            m.overwrite(self, State.AS_MADE, FALSE)
+
+    def forget_traits(self, m: Machine, *keys: State) -> None:
+        for key in keys or (State.DTYPE, State.GRADIENT, State.MODE, State.UNFILLED):
+            if self.cells.get(key) is not UNKNOWN and (key in self.cells or key is State.MODE):
+                m.overwrite(self, key, UNKNOWN)
+        for name in self.buffers if not keys or State.DTYPE in keys else ():
+            if isinstance(buffer := self.cells.get(name), Tensor):
+                buffer.forget_traits(m, State.DTYPE)
+
+    def forget_all_traits(self, m: Machine, *keys: State) -> None:
+        for _, member, _ in self.members(m):
+            member.forget_traits(m, *keys)
 
     def forget_placement(self, m: Machine) -> None:
         if self.placement is not UNKNOWN:
@@ -116,38 +167,44 @@ class Module(Instance):
             member.forget_placement(m)
 
     def call(self, m: Machine, call: Call) -> Value:
+        for observer in ON_RUN if not world(m).model_calls else ():
+            observer(m, self, call)
         with running_model(m, call):
-            return super().call(m, call)
+            result = super().call(m, call)
+        is_unseen = result is UNKNOWN and bool(call.positional)
+        return output_of_unseen_model(m, m.narrow(call.positional[0]), call.site) if is_unseen else result
+
+    def call_method(self, m: Machine, name: str, call: Call) -> Value:
+        for observer in ON_DIRECT_CALL if name == "forward" else ():
+            observer(m, self, call)
+        return super().call_method(m, name, call)
 
     def forward(self, m: Machine, call: Call) -> Value:
         """What calling the module does, where the project doesn't define `forward`."""
         return UNKNOWN
 
     def inherited_method(self, m: Machine, name: str, call: Call) -> Value:
-        from torchlint.library import moves, weights
-
         api.method_called(m, "torch.nn.Module", name, call)
         if name == "__call__":
             return self.call_method(m, "forward", call)
         if name == "forward":
             return self.forward(m, call)
-        if is_conversion(name):
-            moves.convert(m, self, name, call)
-        elif name == "to_empty":
-            moves.materialize(m, self, call)
-        elif name == "load_state_dict":
-            return weights.restore(m, self, call)
-        elif name.removeprefix("named_") in _ITERATORS:
+        if method := METHODS.get(name):
+            return method(m, self, name, call)
+        if name.removeprefix("named_") in _ITERATORS:
+            self.forget_traits(m, State.UNFILLED)
             return self.iterator(m, name)
-        elif name in ("register_buffer", "register_parameter", "add_module", "register_module"):
+        if name in ("register_buffer", "register_parameter", "add_module", "register_module"):
             return self._register(m, name, call)
-        elif name in tables.LEAVES_THE_MODULE:
+        if name in tables.RETURNS_THE_MODULE:
+            return self
+        if name in tables.LEAVES_THE_MODULE:
+            self.forget_traits(m, State.UNFILLED)
             return UNKNOWN
-        elif name not in tables.RETURNS_THE_MODULE:
-            return self.unknown_method(m, name, call)
-        return self
+        return self.unknown_method(m, name, call)
 
     def unknown_method(self, m: Machine, name: str, call: Call) -> Value:
+        m.unseen_calls += 1
         m.escape(self, *call.values())
         return UNKNOWN
 
@@ -164,11 +221,21 @@ class Module(Instance):
             m.escape(value)
         if method == "register_buffer":
             self.buffers.add(name)
+            if m.constant(call.argument(2, "persistent")) is False:
+                self.unsaved_buffers.add(name)
         self.set_attribute(m, name, UNKNOWN if isinstance(value, Const) else m.identified(value))
         return NONE
 
     def link(self) -> Trace:
         return (Note(self.site, "this module holds the mapped model"),)
+
+
+def module_method(*names: str) -> Callable[[Method], Method]:
+    def register(method: Method) -> Method:
+        METHODS.update(dict.fromkeys(names, method))
+        return method
+
+    return register
 
 
 def _holds_parameters(value: Module | Tensor) -> bool:

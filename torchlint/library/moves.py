@@ -6,16 +6,27 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from torchlint.flow.arguments import Call
+from torchlint.flow.events import Note
 from torchlint.flow.logic import Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.values import NONE, UNKNOWN, Value, certainty, options
-from torchlint.library.conversions import read_conversion
+from torchlint.flow.values import ABSENT, NONE, UNKNOWN, Value, certainty, options
+from torchlint.library import precision
+from torchlint.library.conversions import CASTS, MOVES, dtype_argument, read_conversion
 from torchlint.library.devices import as_device, placed
 from torchlint.library.events import Conversion, FirstPlacement, Mapped, ModelConverted
-from torchlint.library.modules import Member, Module
+from torchlint.library.gpu_use import ModelPinned
+from torchlint.library.modules import Member, Module, module_method
 from torchlint.library.optimizers import Optimizer
 from torchlint.library.places import Dispatch, Moved, Placement, Quantization, facts, off_the_cpu
+from torchlint.library.staleness import replace_parameters
+from torchlint.library.traits import FLOATS, Typed
 from torchlint.library.world import State, world
+
+
+@module_method(*MOVES, *CASTS)
+def _convert(m: Machine, module: Module, name: str, call: Call) -> Value:
+    convert(m, module, name, call)
+    return module
 
 
 def convert(m: Machine, module: Module, method: str, call: Call) -> Value:
@@ -36,11 +47,16 @@ def convert(m: Machine, module: Module, method: str, call: Call) -> Value:
             _first_placements(m, members, conversion),
         )
     )
+    _cast(m, members, dtype_argument(m, method, call, ABSENT))
     if device is NONE:
         return device
-    target = placed(m, device, call.site, "the model moves to {}", NONE)
+    target = placed(m, device, call.site, "the model moves to {}", NONE, call)
+    if isinstance(target, Placement) and target.hard_coded:
+        m.emit(ModelPinned(scene, module.stands_for))
+    for _, member, _ in members[:1]:
+        precision.place(m, member.cells.get(State.DTYPE, UNKNOWN), target, call.site)
     target = m.replace(
-        target, lambda each: Moved(each.place, each.trace, True, scene) if isinstance(each, Placement) else each
+        target, lambda each: Moved(each.place, each.trace, True, None, scene) if isinstance(each, Placement) else each
     )
     is_custom = module.cls is not None and module.cls.find(m, "_apply") is not None
     if is_custom:  # it moves more than what is registered
@@ -52,6 +68,18 @@ def convert(m: Machine, module: Module, method: str, call: Call) -> Value:
         with m.assuming(guard):
             m.write(member, State.PLACEMENT, m.replace(old, lambda before: _after_move(m, before, target)))
     return device
+
+
+def _cast(m: Machine, members: Sequence[Member], dtype: Value) -> None:
+    def after(before: Value, given: Value) -> Value:
+        is_whole_numbers = isinstance(before, Typed) and before.name not in FLOATS
+        return before if given is ABSENT or is_whole_numbers else given
+
+    for guard, member, _ in members if dtype is not ABSENT else ():
+        before = member.cells.get(State.DTYPE, UNKNOWN)
+        if isinstance(member, Module) or member.is_parameter or before is not UNKNOWN:
+            with m.assuming(guard):
+                m.write(member, State.DTYPE, m.pair(before, dtype, after))
 
 
 def _is_dispatched(placement: Value) -> bool:
@@ -71,13 +99,25 @@ def _after_move(m: Machine, before: Value, target: Value) -> Value:
     return m.replace(target, lambda each: before if each is NONE else each)
 
 
-def materialize(m: Machine, module: Module, call: Call) -> None:
+@dataclass(slots=True, eq=False)
+class Unfilled(Value):
+    note: Note
+
+
+@module_method("to_empty")
+def _materialize(m: Machine, module: Module, name: str, call: Call) -> Value:
+    replace_parameters(
+        m, module, call.site, "`to_empty`", m.logic.any_of(*(g for g, _ in empty_members(m, module.members(m))))
+    )
+    if module.cls is None or not module.cls.find(m, "_apply"):
+        m.write(module, State.UNFILLED, Unfilled(Note(call.site, "this gives storage, and puts nothing in it")))
     target = placed(
         m, as_device(m, call.argument(None, "device"), ".to_empty", call), call.site, "given storage on {}", UNKNOWN
     )
     for guard, member, _ in module.members(m):
         with m.assuming(guard):
             m.write(member, State.PLACEMENT, target)
+    return module
 
 
 def mapped_members(m: Machine, members: Sequence[Member]) -> list[Mapped]:

@@ -15,10 +15,17 @@ _SPELLINGS = [
         (r"torch\.nn\.parallel(?:\.data_parallel)?\.DataParallel", "torch.nn.DataParallel"),
         (r"torch\.nn\.parallel\.distributed\.(\w+)", r"torch.nn.parallel.\1"),
         (r"torch\.optim\.[a-z_]+\.(SGD|ASGD|LBFGS|[A-Z]\w*(?:Adam|Ada|prop)\w*|Ada\w+|Optimizer)", r"torch.optim.\1"),
-        (r"torch\.utils\.data\.(?:dataloader|dataset)\.([A-Z]\w+)", r"torch.utils.data.\1"),
+        (r"torch\.utils\.data\.(?:dataloader|dataset|distributed|sampler)\.([A-Z]\w+)", r"torch.utils.data.\1"),
         (r"torch\.autograd\.variable\.Variable", "torch.autograd.Variable"),
         (r"torch\.(amp|cuda\.amp)\.grad_scaler\.GradScaler", r"torch.\1.GradScaler"),
-        (r"torch\.serialization\.load", "torch.load"),
+        (r"torch\.serialization\.(load|save)", r"torch.\1"),
+        (r"torch\.random\.(set_rng_state)", r"torch.\1"),
+        (r"torch\.autograd\.(?:grad_mode\.)?(no_grad|enable_grad|inference_mode|set_grad_enabled)", r"torch.\1"),
+        (r"torch\.(amp|cuda\.amp)\.autocast_mode\.autocast", r"torch.\1.autocast"),
+        (r"torch\.distributions\.[a-z_]+\.([A-Z]\w+)", r"torch.distributions.\1"),
+        (r"torch\.nn\.utils\.clip_grad\.(\w+)", r"torch.nn.utils.\1"),
+        (r"torch\.distributed\.distributed_c10d\.(\w+)", r"torch.distributed.\1"),
+        (r"transformers\.pipelines\.pipeline", "transformers.pipeline"),
         (r"(transformers|peft|trl)(?:\.[a-z_0-9]+)+\.([A-Z]\w+)", r"\1.\2"),
         (r"peft(?:\.[a-z_]+)+\.(get_peft_model|prepare_model_for_\w+)", r"peft.\1"),
         (r"(?:accelerate|transformers)(?:\.[a-z_]+)*\.(init_empty_weights|infer_auto_device_map)", r"accelerate.\1"),
@@ -33,7 +40,9 @@ _CHANGES_ITS_ARGUMENTS = re.compile(
     r"|asyncio\.|contextlib\.|torch\.(distributed\.[a-z_]+\.|multiprocessing|ao|quantization|jit|fx|func|hub|nn\.parallel)"
     r"|torch\.(nn\.utils\.(?!clip)|utils\.(?!data|tensorboard)|nn\.[A-Z]|optim\.swa)"
 )
-_LEAVES_ITS_ARGUMENTS = re.compile(r"(torch|numpy|tqdm|matplotlib|wandb|safetensors\.torch\.save)\b|transformers\.get_")
+_LEAVES_ITS_ARGUMENTS = re.compile(
+    r"(torch|numpy|tqdm|sklearn\.metrics|matplotlib|wandb|safetensors\.torch\.save)\b|transformers\.get_"
+)
 _CHANGES_THE_DEFAULT_DEVICE = re.compile(
     r"contextlib\.(?!nullcontext|suppress|redirect|closing)|torch\.(distributed|utils|_)"
 )
@@ -72,6 +81,15 @@ def leaves_the_default_device(name: str) -> bool:
 @cache
 def is_transparent_decorator(name: str) -> bool:
     return bool(_TRANSPARENT_DECORATORS.fullmatch(name))
+
+
+def is_command_decorator(name: str) -> bool:
+    """Whether the function that it decorates is started from the command line."""
+    return name.startswith(("click.", "hydra.main"))
+
+
+def leaves_the_modes(decorator: str) -> bool:
+    return decorator.startswith("builtins.") or is_transparent_decorator(decorator) or is_command_decorator(decorator)
 
 
 def is_indifferent_to_devices(name: str) -> bool:

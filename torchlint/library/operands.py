@@ -13,9 +13,11 @@ from torchlint.flow.events import Scene, Site
 from torchlint.flow.logic import NEVER, Guard
 from torchlint.flow.machine import Machine
 from torchlint.flow.values import UNKNOWN, Value, options
-from torchlint.library.events import DevicesMet, EmptyModelRun, Operand
+from torchlint.library.events import DevicesMet, EmptyModelRun, MetaTensorUsed, Operand
+from torchlint.library.gpu_use import meets_hard_coded
 from torchlint.library.places import META, Placement, facts, off_the_cpu, placement_of
-from torchlint.library.world import world
+from torchlint.library.traits import trait
+from torchlint.library.world import State, world
 from torchlint.source import tree
 
 
@@ -30,6 +32,7 @@ class Input(NamedTuple):
 class _ModelCall:
     scene: Scene
     arguments: Sequence[Input]
+    dtypes: Sequence[Value]
 
 
 def argument(m: Machine, call: Call, position: int | None, name: str | None = None) -> Input:
@@ -50,7 +53,8 @@ def running_model(m: Machine, call: Call) -> Iterator[None]:
     inputs = [argument(m, call, i) for i in range(len(call.positional))]
     inputs += [argument(m, call, None, name) for name in call.keywords]
     calls = world(m).model_calls
-    calls.append(_ModelCall(m.scene(call.site), inputs))
+    dtypes = [trait(m, each, State.DTYPE) for each in (*call.positional, *call.keywords.values())]
+    calls.append(_ModelCall(m.scene(call.site), inputs, dtypes))
     try:
         yield
     finally:
@@ -67,13 +71,22 @@ def meet(m: Machine, inputs: Sequence[Input], site: Site, generates: bool = Fals
                 continue
             elsewhere = m.logic.both(guard, _away(m, placement))
             if m.logic.all_of(m.path, cpu_guard, elsewhere) != NEVER:
-                first = Operand(cpu.site, cpu_guard, cpu_placement, cpu.is_model)
+                may_be_moved = any(each is cpu and moved.chosen for each, _, moved in known)
+                first = Operand(cpu.site, cpu_guard, cpu_placement, cpu.is_model, may_be_moved)
                 second = Operand(other.site, elsewhere, placement, other.is_model)
                 m.emit(_blame(m, DevicesMet(m.scene(site), first, second, None, generates, pretrained)))
     for model, guard, placement in known:
         for data, data_guard, real in known if model.is_model and placement.place == META else ():
             if data is not model and not real.place.is_assumed and real.place != META:
                 m.emit(EmptyModelRun(_scene_of(m, real, site)[0], guard, placement, data_guard))
+    for empty, guard, placement in known:
+        for data, data_guard, real in known if not empty.is_model and placement.place == META else ():
+            if not empty.may_stay_on_cpu and not real.place.is_assumed and real.place != META:
+                m.emit(MetaTensorUsed(m.scene(site), Operand(empty.site, guard, placement, False), data_guard))
+    for fixed, guard, placement in known:
+        for other in inputs if placement.hard_coded else ():
+            if other is not fixed and placement.hard_coded:
+                meets_hard_coded(m, placement.hard_coded, guard, other.placement, other.site or site)
     return _result(m, inputs)
 
 
@@ -93,17 +106,21 @@ def _result(m: Machine, inputs: Sequence[Input]) -> Value:
             return first
         if "meta" in kinds or ("cpu" in kinds and (not may_mix or (has_model and kinds[0] == "cpu"))):
             return UNKNOWN  # this is the fault; what follows from it isn't reported again
-        away = (each for each, kind in zip((first, second), kinds, strict=True) if kind not in _NOT_AN_ACCELERATOR)
-        return next(away, UNKNOWN)
+        away = [
+            each
+            for each in (first, second)
+            if isinstance(each, Placement) and each.place.kind not in _NOT_AN_ACCELERATOR
+        ]
+        return max(away, key=_strength, default=UNKNOWN)
 
     result = inputs[0].placement
     for each in inputs[1:]:
-        result = m.choose(
-            (m.logic.both(one, other), merge(first, second))
-            for one, first in m.alternatives(result)
-            for other, second in m.alternatives(each.placement)
-        )
+        result = m.pair(result, each.placement, merge)
     return m.narrow(result)
+
+
+def _strength(placement: Placement) -> tuple[bool, bool]:
+    return placement.place.kind != "caller", placement.place.may_be_a_gpu
 
 
 _NOT_AN_ACCELERATOR = ("cpu", "meta", "unseen", "dispatched")
@@ -120,8 +137,19 @@ def _scene_of(m: Machine, placement: Placement, site: Site) -> tuple[Scene, Inpu
     return scene, None
 
 
+def blamed_call(m: Machine, site: Site, dtype: Value, written: Site | None) -> tuple[Scene, Site | None]:
+    """The outermost model call that was given data of this dtype and that argument, else the operation and its own."""
+    scene = m.scene(site)
+    for call in world(m).model_calls:
+        assert isinstance(call, _ModelCall)
+        for given, dtypes in zip(call.arguments, call.dtypes, strict=True):
+            if dtype in options(dtypes):
+                return replace(scene, site=call.scene.site, callers=call.scene.callers), given.site
+    return scene, written
+
+
 def _blame(m: Machine, event: DevicesMet) -> DevicesMet:
-    if event.on_cpu.is_model == event.elsewhere.is_model:
+    if event.on_cpu.is_model == event.elsewhere.is_model or event.elsewhere.placement.place.kind == "caller":
         return event
     data, model = (event.elsewhere, event.on_cpu) if event.on_cpu.is_model else (event.on_cpu, event.elsewhere)
     scene, given = _scene_of(m, data.placement, event.scene.site)

@@ -2,29 +2,61 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
 from torchlint.flow.arguments import Call
 from torchlint.flow.classes import Class, Instance
 from torchlint.flow.containers import Container, Seq
-from torchlint.flow.events import Note, Site, Trace
+from torchlint.flow.events import Event, Note, Scene, Site, Trace
 from torchlint.flow.logic import ALWAYS, NEVER, Guard
 from torchlint.flow.machine import Machine
 from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import FALSE, TRUE, UNKNOWN, Const, Obj, Value, certainty, options
-from torchlint.library import tables
+from torchlint.flow.values import ABSENT, FALSE, TRUE, UNKNOWN, Const, Obj, Value, certainty, options
+from torchlint.library import assignments, tables
 from torchlint.library.events import StateLeftBehind, StateRestored
 from torchlint.library.modules import Module, owner_of
+from torchlint.library.parameter_lists import take_parameters
 from torchlint.library.places import Moved, Placement, apart, facts, off_the_cpu
 from torchlint.library.tensors import Tensor
-from torchlint.library.world import MODELS, State, models, world
+from torchlint.library.timeline import Act, record, record_escape
+from torchlint.library.traits import Gradient, Typed
+from torchlint.library.world import MODELS, State, world
 
 _STEPPED = ("stepped",)
-_HARMLESS_METHODS = ("zero_grad", "state_dict", "add_param_group")
+_KEPT_IN_GROUPS = ("lr", "learning_rate", "weight_decay", "momentum")
 _MAX_HOLDERS = 24
 _MAX_NESTING = 3
+
+
+@dataclass(frozen=True)
+class ParametersReplaced(Event):
+    """An optimizer steps, and its model has got other parameters since it was made. The scene is that change."""
+
+    guard: Guard
+    step: Scene
+    optimizer: Site
+    how: str
+
+
+@dataclass(frozen=True)
+class HalfParametersScaled(Event):
+    guard: Guard
+    scales: Guard
+    dtype: Typed
+
+
+@dataclass(frozen=True)
+class HalfParametersInAdam(HalfParametersScaled):
+    pass
+
+
+@dataclass(slots=True, eq=False)
+class Stale(Value):
+    scene: Scene
+    how: str
+    newcomer: Module | None  # which another optimizer may yet take
 
 
 @dataclass(slots=True, eq=False)
@@ -39,7 +71,7 @@ class _Kept(Value):
 class Optimizer(Instance):
     """For each holder of its parameters, the cell `("state", holder)` says where that holder's state is."""
 
-    __slots__ = ("holders", "keeps_state", "kind", "models", "site")
+    __slots__ = ("has_default_eps", "holders", "keeps_state", "kind", "models", "site")
 
     def __init__(self, m: Machine, cls: Class | None, site: Site, kind: str) -> None:
         super().__init__(m, cls)
@@ -48,7 +80,8 @@ class Optimizer(Instance):
         self.holders: dict[Obj, Guard] = {}
         self.models: list[Module] = []
         self.keeps_state = NEVER
-        world(m).has_optimizers = True
+        world(m).optimizers.append(self)
+        self.has_default_eps = False
         self.cells[_STEPPED] = FALSE
 
     def has_stepped(self, m: Machine) -> Guard:
@@ -58,13 +91,21 @@ class Optimizer(Instance):
         return ()
 
     def forget(self, m: Machine) -> None:
-        for key in [key for key, value in self.cells.items() if key[:1] == ("state",) and value is not UNKNOWN]:  # type: ignore[index]
+        record_escape(m, self)
+        if State.STALE in self.cells:
+            m.write(self, State.STALE, UNKNOWN)
+        for key in [key for key, value in self.cells.items() if _is_state(key) and value is not UNKNOWN]:
             m.write(self, key, UNKNOWN)
 
     def inherited_attribute(self, m: Machine, name: str) -> Value:
         if name == "state":  # the code is probably about to move it
             self.forget(m)
         return super().inherited_attribute(m, name)
+
+    def set_attribute(self, m: Machine, name: str, value: Value) -> None:
+        if name in _KEPT_IN_GROUPS:
+            assignments.ignored(m, "optimizer", name)
+        super().set_attribute(m, name, value)
 
     def inherited_method(self, m: Machine, name: str, call: Call) -> Value:
         if name == "__init__":
@@ -73,12 +114,20 @@ class Optimizer(Instance):
             m.emit(StateRestored(m.scene(call.site), NEVER))
             self._keep_state(m, Note(call.site, "the state is restored beside the parameters, before they move"))
         elif name == "step":
+            record(m, Act.UNSEEN if call.values() else Act.STEP, call.site, self)  # a closure does the rest
             self.step(m, call.site)
-        elif name not in _HARMLESS_METHODS:
+            self.notice_half_precision(m, call.site, None)
+        elif name == "zero_grad":
+            record(m, Act.ZERO_GRAD, call.site, self)
+        elif name == "add_param_group":
+            m.write(self, State.STALE, UNKNOWN)
+        elif name != "state_dict":
             self.forget(m)
         return UNKNOWN
 
     def _take(self, m: Machine, call: Call) -> None:
+        take_parameters(m, call.argument(0, "params"), call.site_of(0, "params"), call.site, is_optimizer=True)
+        self.has_default_eps = self.kind in ("Adam", "AdamW") and call.argument(3, "eps") is ABSENT
         for guard, holder in _holders_in(m, call.argument(0, "params"), ALWAYS, _MAX_NESTING):
             if holder in self.holders or len(self.holders) < _MAX_HOLDERS:
                 self.holders[holder] = m.logic.either(self.holders.get(holder, NEVER), guard)
@@ -107,8 +156,26 @@ class Optimizer(Instance):
 
     def step(self, m: Machine, site: Site) -> None:
         self.check(m, (Note(site, "the step meets parameters and state on different devices"),))
+        world(m).watched.update(self.models)
+        for guard, stale in facts(m, self.cell(State.STALE), Stale):
+            if stale.newcomer is None or not any(
+                State.OPTIMIZER in each.value.cells for each in stale.newcomer.holders(m)
+            ):
+                m.emit(ParametersReplaced(stale.scene, guard, m.scene(site), self.site, stale.how))
         self._keep_state(m, Note(site, "this step makes state beside the parameters"), by_step=True)
         m.write(self, _STEPPED, TRUE)
+
+    def notice_half_precision(self, m: Machine, site: Site, scales: Guard | None) -> None:
+        """`scales` is when a gradient scaler makes the step."""
+        for holder, held in self.holders.items() if scales or self.has_default_eps else ():
+            trains = m.when(
+                holder.cell(State.GRADIENT), lambda each: certainty(isinstance(each, Gradient) and each.is_tracked)
+            )
+            for guard, dtype in facts(m, holder.cell(State.DTYPE), Typed):
+                if dtype.name == "float16":
+                    kind = HalfParametersScaled if scales else HalfParametersInAdam
+                    m.emit(kind(m.scene(site), m.logic.all_of(held, trains, guard), scales or ALWAYS, dtype))
+                    return
 
     def _moved_as_a_whole(self, move: Moved) -> bool:
         """The optimizer may have taken only some of a model's parameters, and not those of the part that moved."""
@@ -142,6 +209,10 @@ class Optimizer(Instance):
                         )
 
 
+def _is_state(key: Hashable) -> bool:
+    return isinstance(key, tuple) and key[0] == "state"
+
+
 def _holders_in(m: Machine, params: Value, guard: Guard, depth: int) -> Iterator[tuple[Guard, Obj]]:
     """What holds the parameters in a list of them, or of groups of them, and when."""
     for when, value in m.alternatives(params):
@@ -156,25 +227,11 @@ def _holders_in(m: Machine, params: Value, guard: Guard, depth: int) -> Iterator
 
 
 def _apart(m: Machine, kept: _Kept, now: Moved) -> Guard:
+    if kept.placement.place.kind == "caller":
+        return NEVER
     if kept.placement.place.kind == "unseen":
         return NEVER if kept.by_step else off_the_cpu(m, now.place)
     return apart(m, kept.placement.place, now.place)
-
-
-class _Scaler(Symbol):
-    __slots__ = ()
-
-    def call_method(self, m: Machine, name: str, call: Call) -> Value:
-        if name == "step":
-            m.call_method(call.argument(0, "optimizer"), "step", Call(call.site))
-        elif name == "load_state_dict":
-            m.emit(StateRestored(m.scene(call.site), NEVER))
-        return UNKNOWN
-
-
-@models("torch.amp.GradScaler", "torch.cuda.amp.GradScaler", "torch.GradScaler")
-def _scaler(m: Machine, call: Call) -> Value:
-    return _Scaler()
 
 
 def _construct(kind: str, m: Machine, call: Call) -> Value:

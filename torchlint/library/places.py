@@ -10,7 +10,8 @@ from torchlint.flow.events import Note, Scene, Site, Trace
 from torchlint.flow.logic import NEVER, Guard
 from torchlint.flow.machine import Machine
 from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import ABSENT, UNKNOWN, Const, Obj, Value
+from torchlint.flow.values import ABSENT, Const, Value
+from torchlint.library.traits import trait
 from torchlint.library.world import State, world
 
 ACCELERATORS = ("cuda", "mps", "xpu")
@@ -21,6 +22,7 @@ class Place(NamedTuple):
     """`kind` is a device type, or one of:
 
     - "symbolic": whatever `symbol` names
+    - "caller": wherever an entry point's caller keeps the module or an argument, which `symbol` stands for
     - "dispatched": spread by a device map
     - "unseen": wherever a model was when the analysis first met it
     """
@@ -44,7 +46,19 @@ class Place(NamedTuple):
         """Whether it is just the `.device` of something unknown, which may never have left the CPU."""
         return self.symbol is not None and "is borrowed" in self.symbol.hints
 
+    @property
+    def may_be_a_gpu(self) -> bool:
+        """A helper's argument may always be on the CPU, unless some use of it, even a later one, minds its device."""
+        return self.kind != "caller" or (self.symbol is not None and "minds its device" in self.symbol.hints)
+
+    @property
+    def is_with_the_model(self) -> bool:
+        """Whether it is chosen, or is that of an entry point's module. Another argument may be kept elsewhere."""
+        return self.kind != "caller" or (self.symbol is not None and "holds the module" in self.symbol.hints)
+
     def __str__(self) -> str:
+        if self.kind == "caller":
+            return "the caller's device"
         if self.kind == "cuda":
             return "the GPU" if self.gpu is None else f"GPU {self.gpu}"
         return {"cpu": "the CPU", "meta": "the meta device"}.get(self.kind) or (
@@ -62,6 +76,7 @@ class Placement(Value):
     place: Place
     trace: Trace
     chosen: bool = False
+    hard_coded: Scene | None = None  # the operation, if it names CUDA itself and whatever the machine has
 
     def identity(self) -> Hashable:
         return self.place, self.chosen, self.trace[-1:]
@@ -99,9 +114,21 @@ def facts(m: Machine, value: Value, kind: type[V]) -> list[tuple[Guard, V]]:
 
 
 def placement_of(m: Machine, value: Value) -> Value:
-    return m.narrow(
-        m.replace(value, lambda each: each.cells.get(State.PLACEMENT, UNKNOWN) if isinstance(each, Obj) else UNKNOWN)
-    )
+    return trait(m, value, State.PLACEMENT)
+
+
+def with_the_caller(note: Note, *hints: str) -> Placement:
+    symbol = Symbol()
+    symbol.excluded = (None,)
+    symbol.hints.update(dict.fromkeys(("is device", *hints), True))
+    return Placement(Place("caller", None, symbol), (note,), chosen=True)
+
+
+def note_device_use(m: Machine, placement: Value) -> None:
+    """The code asks where a tensor is, or brings it to the CPU: it expects that it may be elsewhere."""
+    for _, each in facts(m, placement, Placement):
+        if each.place.symbol:
+            each.place.symbol.hints["minds its device"] = True
 
 
 def off_the_cpu(m: Machine, place: Place) -> Guard:

@@ -3,22 +3,30 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from torchlint.flow.arguments import Call
 from torchlint.flow.classes import Class
+from torchlint.flow.events import Event, Note
 from torchlint.flow.logic import NEVER, Guard
 from torchlint.flow.machine import Machine
 from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import ABSENT, NONE, UNKNOWN, Definite, Value, certainty
-from torchlint.library.device_maps import dispatch
+from torchlint.flow.values import ABSENT, NONE, UNKNOWN, Const, Definite, Value, certainty
+from torchlint.library.autograd import through_weights
+from torchlint.library.conversions import typed
+from torchlint.library.device_maps import STRATEGIES, dispatch
 from torchlint.library.devices import DType, device_of
+from torchlint.library.events import Mapped
 from torchlint.library.layers import as_input, new_weights
 from torchlint.library.modules import Module
-from torchlint.library.moves import Inspection
+from torchlint.library.moves import Inspection, mapped_members
 from torchlint.library.operands import argument, meet
-from torchlint.library.places import Quantization, default_placement
+from torchlint.library.places import Dispatch, Quantization, default_placement, facts
 from torchlint.library.quantization import quantization_of
-from torchlint.library.world import State, world
+from torchlint.library.tensors import Tensor, holding
+from torchlint.library.traits import UNTRACKED, Step, leaf
+from torchlint.library.world import State, models, world
 
 _MODEL_CLASS = re.compile(r"AutoModel\w*|\w+Model|\w+For[A-Z]\w+|\w+ModelWith\w+")
 _NOT_A_MODEL = re.compile(r"TF|Flax|DataCollator|.*(Config|Output|Processor)")
@@ -75,8 +83,13 @@ class Pretrained(Module):
         with m.assuming(
             m.when(self.cell(State.QUANTIZATION), lambda value: -certainty(isinstance(value, Quantization)))
         ):
-            meet(m, [as_input(self, call), argument(m, call, 0, name)], call.site, generates, pretrained=True)
-        return UNKNOWN
+            placement = meet(
+                m, [as_input(self, call), argument(m, call, 0, name)], call.site, generates, pretrained=True
+            )
+        if self.cell(State.QUANTIZATION) is not ABSENT:
+            return UNKNOWN
+        gradient = UNTRACKED if generates else through_weights(m, self.cell(State.GRADIENT), [], call.site)
+        return holding(Tensor(m, placement, gradient=gradient, step=Step("model", call.site)), is_tensor=True)
 
     def unknown_method(self, m: Machine, name: str, call: Call) -> Value:
         if name == "generate":
@@ -102,5 +115,35 @@ def from_pretrained(m: Machine, cls: Class | None, call: Call) -> Pretrained:
     )
     model = Pretrained(m, cls, call.site, m.either(is_ordinary, unmapped, UNKNOWN))
     model.cells[State.QUANTIZATION] = quantization
+    model.cells[State.MODE] = UNKNOWN  # it starts in evaluation mode
+    if quantization is ABSENT:
+        dtype = call.keywords.get("dtype") or call.argument(None, "torch_dtype")
+        model.cells[State.DTYPE] = typed(m, dtype, call.site, UNKNOWN)
+        model.cells[State.GRADIENT] = leaf(Note(call.site, "these weights require a gradient"))
     dispatch(m, model, call.argument(None, "device_map"), call, call.site_of(None, "device_map"))
     return model
+
+
+@dataclass(frozen=True)
+class PipelinePlacedTwice(Event):
+    """`pipeline` is given a device, and a model that a map has placed."""
+
+    device_guard: Guard
+    mapped: Sequence[Mapped]
+
+
+@models("transformers.pipeline")
+def _pipeline(m: Machine, call: Call) -> Value:
+    device = call.keywords.get("device", NONE)
+    is_given = m.when(device, lambda each: NEVER if each is ABSENT else -(each.compare(m, "is", NONE) or NEVER))
+    mapped = [
+        each._replace(guard=m.logic.both(guard, each.guard))
+        for guard, model in facts(m, call.argument(1, "model"), Module)
+        for each in mapped_members(m, model.members(m))
+    ]
+    for guard, strategy in facts(m, call.argument(None, "device_map"), Const):
+        if strategy.value in STRATEGIES:
+            trace = (Note(call.site_of(None, "device_map") or call.site, "may spread the layers over several devices"),)
+            mapped.append(Mapped(guard, Dispatch(trace, f'`device_map="{strategy.value}"`', True), "itself", ()))
+    m.emit(PipelinePlacedTwice(m.scene(call.site), is_given, mapped))
+    return UNKNOWN.call(m, call)

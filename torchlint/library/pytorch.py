@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import importlib
+import pkgutil
 import re
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 
+from torchlint import library
 from torchlint.flow import builtins
 from torchlint.flow.arguments import Call
 from torchlint.flow.classes import Class, Instance
 from torchlint.flow.events import Note, Site
+from torchlint.flow.functions import Function
 from torchlint.flow.library import External
 from torchlint.flow.machine import Machine
 from torchlint.flow.symbols import Symbol
@@ -17,30 +21,44 @@ from torchlint.flow.values import UNKNOWN, Value
 from torchlint.library import (
     accelerate,
     api,
+    callers,
+    contexts,
     data,
-    functions,  # noqa: F401 (registers its models)
+    dataclass_settings,
+    gpu_use,
+    host_apis,
+    host_data,
     layers,
+    lightning,
     names,
     pretrained,
+    ranks,
     settings,
+    tables,
+    timeline,
     tokenizers,
+    training_calls,
+    unknown_tensors,
     unknowns,
-    wrappers,  # noqa: F401 (registers its models)
 )
 from torchlint.library.devices import DTYPES, DType
 from torchlint.library.modules import Module
 from torchlint.library.optimizers import Optimizer
 from torchlint.library.places import empty_placement
-from torchlint.library.tensors import Tensor
 from torchlint.library.world import MODELS, State, World
+from torchlint.source import tree
+
+# The other files of this package register their models, methods and reviews as they are imported.
+for _module in pkgutil.iter_modules(library.__path__):
+    importlib.import_module(f"{library.__name__}.{_module.name}")
 
 _TRAINER = re.compile(r"(transformers|trl)\.\w*Trainer")
 _VISION_MODEL = re.compile(
     r"torchvision\.models\.(\w+\.)?(resne|wide_resnet|vgg|alexnet|densenet|mobilenet_|efficientnet_|convnext_|vit_|swin_"
     r"|squeezenet|shufflenet_|regnet_)\w*"
 )
-_FRAMEWORK_MODULE = re.compile(r"(lightning|pytorch_lightning)(\.\w+)*\.LightningModule|diffusers(\.\w+)*\.ModelMixin")
-_SETS_THE_DEFAULT_DEVICE = re.compile(r"set_default_(device|tensor_type)")
+_LIGHTNING_MODULE = re.compile(r"(lightning|pytorch_lightning)(\.\w+)*\.LightningModule")
+_DIFFUSERS_MODEL = re.compile(r"diffusers(\.\w+)*\.ModelMixin")
 
 
 class PyTorch(World):
@@ -62,9 +80,14 @@ class PyTorch(World):
 
     def call_external(self, m: Machine, name: str, call: Call) -> Value:
         api.function_called(m, name, call)
+        owner, _, method = name.rpartition(".")
+        if owner == "torch.cuda" and method in tables.NEED_A_GPU:
+            gpu_use.cuda_called(m, name, call)
         if model := MODELS.get(name) or builtins.MODELS.get(name):
             return model(m, call)
-        owner, _, method = name.rpartition(".")
+        host_apis.read_arguments(m, name, call)
+        if name.startswith("numpy.") and (array := host_data.numpy_function(m, name.removeprefix("numpy."), call)):
+            return array
         if result := self._class_method(m, None, owner, method, call):
             return result
         if pretrained.is_model_class(name):
@@ -72,12 +95,13 @@ class PyTorch(World):
         if _TRAINER.fullmatch(name):
             return accelerate.trainer(m, call)
         if _VISION_MODEL.fullmatch(name):
-            return layers.ready_made(m, call)
+            return layers.ReadyMade(m, call, method)
         if owner in ("torchvision.transforms", "torchvision.transforms.v2"):
             return data.transform(m, name, call)
         if name == "logging.getLogger":
             return External("logging.Logger")
         if not names.leaves_its_arguments(name):
+            m.unseen_calls += 1
             m.escape(*call.values())
         result = Symbol()
         result.hints["made by"] = name
@@ -87,6 +111,7 @@ class PyTorch(World):
 
     def name_used(self, m: Machine, name: str, site: Site) -> None:
         api.name_used(m, name, site)
+        gpu_use.name_used(m, name, site)
 
     def _class_method(self, m: Machine, cls: Class | None, owner: str, name: str, call: Call) -> Value | None:
         if pretrained.is_model_class(owner):
@@ -110,26 +135,42 @@ class PyTorch(World):
                 return module
             if pretrained.is_model_class(base):
                 return pretrained.Pretrained(m, cls, call.site)
-            if _FRAMEWORK_MODULE.fullmatch(base):
+            if _LIGHTNING_MODULE.fullmatch(base):
+                return lightning.LightningModule(m, cls, call.site)
+            if _DIFFUSERS_MODEL.fullmatch(base):
                 return Module(m, cls, call.site)
             if _TRAINER.fullmatch(base):
                 return accelerate.Trainer(m, cls)
         return Instance(m, cls)
 
-    def unknown_context(self, m: Machine, manager: Value) -> AbstractContextManager[Value]:
-        if isinstance(manager, Symbol) and names.leaves_the_default_device(str(manager.hints.get("made by"))):
-            return nullcontext(manager)
-        return self.setting(m, State.DEFAULT_DEVICE, UNKNOWN)
+    def unknown_context(self, m: Machine, manager: Value, site: Site) -> AbstractContextManager[Value]:
+        return contexts.unknown_context(m, manager, site)
+
+    def decorated(self, m: Machine, function: Function) -> AbstractContextManager[object]:
+        return contexts.decorated(m, function)
+
+    def call_skipped(self, m: Machine, function: Function, call: Call) -> None:
+        training_calls.call_skipped(m, function, call)
+
+    def text_joined(self, m: Machine, start: str, rest: Value, site: Site) -> None:
+        ranks.text_joined(m, start, rest, site)
 
     def keeps_signature(self, decorator: str) -> bool:
         return names.is_transparent_decorator(decorator)
 
-    def annotated(self, m: Machine, symbol: Symbol, types: Sequence[str]) -> Value:
-        if len(types) == 1:
-            symbol.hints["type"] = types[0]
-        if "torch.device" in types:
-            symbol.hints["is device"] = True
-        return symbol
+    def argument(self, m: Machine, function: Function, parameter: tree.Parameter, types: Sequence[str]) -> Symbol:
+        return callers.argument(m, function, parameter, types)
+
+    def supplied_default(self, m: Machine, function: Function, name: str) -> Value | None:
+        return dataclass_settings.click_default(m, function, name)
+
+    def unknown_item(self, m: Machine, symbol: Symbol, key: Value, site: Site) -> Value:
+        return unknown_tensors.item(m, symbol, key, site)
+
+    def unknown_operation(
+        self, m: Machine, symbol: Symbol, operator: str, other: Value, site: Site, reflected: bool
+    ) -> Value | None:
+        return unknown_tensors.operate(m, symbol, operator, other, site, reflected)
 
     def unknown_attribute(self, m: Machine, symbol: Symbol, name: str) -> Value:
         return unknowns.attribute(m, symbol, name)
@@ -140,18 +181,14 @@ class PyTorch(World):
     def unknown_changed(self, m: Machine, symbol: Symbol, attribute: str | None) -> None:
         unknowns.changed(m, symbol, attribute)
 
-    def begin_entry(self, m: Machine, shared: Sequence[Value]) -> None:
-        if self.sets_default_device is None:
-            self.sets_default_device = bool(_SETS_THE_DEFAULT_DEVICE.search(m.source.document.text))
-        if self.sets_default_device:
-            m.overwrite(self, State.DEFAULT_DEVICE, UNKNOWN)
-        for owner in shared:
-            for value in m.reachable([owner]) if isinstance(owner, Module) else ():  # whoever holds a module moves it
-                if isinstance(value, Module) or (isinstance(value, Tensor) and value.is_parameter):
-                    value.forget_placement(m)
+    def begin_entry(self, m: Machine, function: Function, instance: Instance | None) -> None:
+        self.first_event = len(m.events)
+        callers.begin(m, function, instance)
 
     def end_entry(self, m: Machine, outliving: Sequence[Value]) -> None:
-        for value in m.reachable(outliving) if self.has_optimizers else ():
+        for value in m.reachable(outliving) if self.optimizers else ():
             if isinstance(value, Optimizer):
                 note = Note(value.site, "this optimizer outlives the function, and its next step fails")
                 value.check(m, (note,), unless_made_by_step=True)
+        timeline.review(m, self.first_event)
+        m.events += list(gpu_use.review(m, self.first_event))

@@ -13,6 +13,7 @@ from torchlint.flow.machine import Machine
 from torchlint.flow.parameters import overridable
 from torchlint.flow.symbols import Symbol
 from torchlint.flow.values import ABSENT, FALSE, NONE, TRUE, UNKNOWN, Const, Definite, Obj, Supply, Value, is_none
+from torchlint.library import ranks
 from torchlint.library.events import OptionDeclared
 from torchlint.library.world import models, world
 from torchlint.source import tree
@@ -24,7 +25,6 @@ _FLAG_DEFAULTS = {"store_true": FALSE, "store_false": TRUE}
 _SAME_PARSER = ("add_argument_group", "add_mutually_exclusive_group", "add_subparsers", "add_parser")
 _MAX_CHOICES = 4
 _CHANGES_ARGV = re.compile(r"\bsys\.argv(\[[^]]*\])? *\+?=[^=]|\bsys\.argv\.(append|extend|insert)")
-_SET_TOGETHER = ("LOCAL_RANK", "RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
 
 
 def declare_option(m: Machine, call: Call) -> list[str]:
@@ -58,6 +58,7 @@ class _Parser(Obj):
             m.abort()
         elif name in ("parse_args", "parse_known_args"):
             namespace = Symbol()
+            namespace.hints["is namespace"] = True
             if call.argument(1, "namespace") is ABSENT:
                 given = _given_flags(m, call.argument(0, "args"))
                 namespace.cells.update({key: value for key, value in self.cells.items() if not given})
@@ -135,9 +136,9 @@ class Environment(Definite):
         if not isinstance(key, str) or f"%env {key}" in m.source.document.text:
             return None
         if key not in variables:
-            text = Symbol()
+            text = ranks.RankText(m, key, m.statement) if key in ranks.VARIABLES else Symbol()
             text.excluded, text.hints["type"] = (None,), "builtins.str"
-            others = [variables[each][0] for each in _SET_TOGETHER if key in _SET_TOGETHER and each in variables]
+            others = [variables[each][0] for each in ranks.VARIABLES if key in ranks.VARIABLES and each in variables]
             variables[key] = others[0] if others else m.logic.atom(Atom.USUAL), text
         unset, text = variables[key]
         return m.logic.both(unset, -m.truth(world(m).cells.get(("set", key), FALSE))), text

@@ -1,63 +1,129 @@
-"""Tensors: their device, and enough of their shape to know when one can't be 0-dim."""
+"""Tensors as values, and arithmetic on them. `tensor_methods.py` registers their methods."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from torchlint.flow.arguments import Call
 from torchlint.flow.containers import Seq, Slice
-from torchlint.flow.events import Site
+from torchlint.flow.events import Note, Site
 from torchlint.flow.logic import NEVER, Guard
 from torchlint.flow.machine import Machine
+from torchlint.flow.symbols import Symbol
 from torchlint.flow.values import ABSENT, UNKNOWN, Const, Elements, Obj, Value, certainty, is_none, options
-from torchlint.library import api, tables
-from torchlint.library.conversions import is_conversion, read_conversion
-from torchlint.library.devices import DType, as_device, device_of, placed
+from torchlint.library import api, assignments, autograd
+from torchlint.library.devices import DType, device_of
+from torchlint.library.host_data import is_number
 from torchlint.library.operands import Input, meet
-from torchlint.library.places import placement_of
+from torchlint.library.places import Placement, note_device_use, placement_of
+from torchlint.library.precision import require_same_dtype
+from torchlint.library.traits import (
+    ANY_SHAPE,
+    UNTRACKED,
+    Shape,
+    Step,
+    Typed,
+    derived,
+    detached,
+    floating_only,
+    outside_autocast,
+    promoted,
+    trait,
+)
 from torchlint.library.world import State
 from torchlint.source import tree
 
+Written = tuple[Value, Site | None]  # an operand, and where it is written
+METHODS: dict[str, Callable[[Machine, "Tensor", str, Call], Value]] = {}
+_COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
+_NOT_TENSORS = ("builtins.", "numpy.", "collections.", "typing.", "torch.nn.Module")
+
 
 class Tensor(Obj):
-    __slots__ = ("is_parameter", "least_rank")
+    __slots__ = ("is_parameter", "shape", "step")
 
-    def __init__(self, m: Machine, placement: Value, least_rank: int = 0, is_parameter: bool = False) -> None:
+    def __init__(
+        self,
+        m: Machine,
+        placement: Value,
+        shape: Shape = ANY_SHAPE,
+        dtype: Value = UNKNOWN,
+        gradient: Value = UNKNOWN,
+        step: Step | None = None,
+        is_parameter: bool = False,
+    ) -> None:
         super().__init__(m.path)
-        self.cells[State.PLACEMENT] = placement
-        self.least_rank = max(least_rank, 0)
+        self.cells = {State.PLACEMENT: placement, State.DTYPE: dtype, State.GRADIENT: gradient}
+        self.shape = shape
+        self.step = step
         self.is_parameter = is_parameter
 
     @property
     def placement(self) -> Value:
         return self.cells[State.PLACEMENT]
 
-    def _like(self, m: Machine, least_rank: int) -> Tensor:
-        return Tensor(m, m.narrow(self.placement), least_rank)
+    @property
+    def dtype(self) -> Value:
+        return self.cells[State.DTYPE]
+
+    @property
+    def gradient(self) -> Value:
+        return self.cells[State.GRADIENT]
+
+    def view(self, m: Machine, shape: Shape, site: Site, shares_memory: bool = True) -> Tensor:
+        """The same values in another shape."""
+        gradient = derived(m, site, m.narrow(self.gradient), is_view=shares_memory)
+        return Tensor(m, m.narrow(self.placement), shape, m.narrow(self.dtype), gradient, self.step)
+
+    def computed(self, m: Machine, shape: Shape, step: Step) -> Tensor:
+        """New values, from this tensor alone."""
+        dtype = outside_autocast(m, floating_only(m, m.narrow(self.dtype)))
+        return Tensor(m, m.narrow(self.placement), shape, dtype, derived(m, step.site, m.narrow(self.gradient)), step)
+
+    def detach(self, m: Machine, site: Site, name: str) -> Tensor:
+        gradient = detached(m, m.narrow(self.gradient), Note(site, f"`{name}` leaves the graph behind"))
+        step = Step("data", site) if name == ".data" else self.step
+        return Tensor(m, m.narrow(self.placement), self.shape, m.narrow(self.dtype), gradient, step)
 
     def attribute(self, m: Machine, name: str) -> Value:
         if name == "device":
+            note_device_use(m, self.placement)
             return device_of(m, m.narrow(self.placement), self)
-        if name == "dtype":
-            return DType()
         if name == "is_cuda":
             return m.boolean(m.when(self.attribute(m, "device"), lambda device: _is_cuda(m, device)))
-        return self._like(m, self.least_rank) if name in ("data", "T", "mT") else UNKNOWN
+        if name == "dtype":
+            return m.replace(m.narrow(self.dtype), lambda each: DType(each.name if isinstance(each, Typed) else "?"))
+        if name == "shape":
+            return self.sizes(m)
+        if name == "grad":
+            autograd.touch_gradients(m)
+        site = m.reading(name) or m.statement
+        if name == "data":
+            return self.detach(m, site, ".data")
+        return self.view(m, self.shape._replace(last=None), site) if name in ("T", "mT") else UNKNOWN
+
+    def sizes(self, m: Machine) -> Value:
+        sizes = Symbol()
+        sizes.hints["type"] = "torch.Size"
+        return sizes
 
     def set_attribute(self, m: Machine, name: str, value: Value) -> None:
         if name == "data":
-            m.write(self, State.PLACEMENT, placement_of(m, value))
+            self.shape = ANY_SHAPE
+            for key in (State.PLACEMENT, State.DTYPE):
+                m.write(self, key, trait(m, value, key))
+        elif name == "requires_grad":
+            autograd.set_requires_grad(m, self, value, m.statement)
+        elif name == "grad":
+            autograd.touch_gradients(m)
+        assignments.on_tensor(m, name, is_data=self.step is not None and self.step.name == "data")
 
     def compare(self, m: Machine, operator: str, other: Value) -> Guard | None:
         return NEVER if is_none(other) else None
 
     def is_instance(self, m: Machine, name: str) -> Guard:
-        if name.startswith(("builtins.", "numpy.", "collections.", "typing.")) or name in (
-            "torch.Tensor",
-            "torch.nn.Module",
-        ):
-            return certainty(name == "torch.Tensor")
-        return m.logic.atom()
+        is_decided = name == "torch.Tensor" or name.startswith(_NOT_TENSORS)
+        return certainty(name == "torch.Tensor") if is_decided else m.logic.atom()
 
     def parts(self) -> Iterable[Value]:
         return ()
@@ -65,19 +131,33 @@ class Tensor(Obj):
     def forget(self, m: Machine) -> None:
         if self.is_parameter:
             self.forget_placement(m)
+            self.forget_traits(m)
 
     def forget_placement(self, m: Machine) -> None:
         if self.placement is not UNKNOWN:
             m.write(self, State.PLACEMENT, UNKNOWN)
 
+    def forget_traits(self, m: Machine, *keys: State) -> None:
+        for key in keys or (State.DTYPE, State.GRADIENT):
+            if self.cells.get(key, UNKNOWN) is not UNKNOWN:
+                m.write(self, key, UNKNOWN)
+
     def identity(self) -> Hashable:
-        return Tensor if self.placement is UNKNOWN and not self.is_parameter else id(self)
+        is_blank = all(each is UNKNOWN for each in self.cells.values()) and not self.is_parameter
+        return (Tensor, self.step and self.step.name) if is_blank else id(self)
 
     def merged_with(self, other: Value) -> Value:
-        return other if least_rank(other) < self.least_rank else self
+        assert isinstance(other, Tensor)
+        if other.shape == self.shape:
+            return self
+        merged = Tensor.__new__(Tensor)
+        Obj.__init__(merged, self.born)
+        merged.cells, merged.shape = dict(self.cells), Shape(min(self.shape.least_rank, other.shape.least_rank))
+        merged.step, merged.is_parameter = self.step, False
+        return merged
 
     def elements(self, m: Machine) -> Elements:
-        return Elements([self._like(m, self.least_rank - 1)], exact=False)
+        return Elements([self.view(m, self.shape.changed_by(-1), m.statement)], exact=False)
 
     def item(self, m: Machine, key: Value, site: Site) -> Value:
         keys = key.elements(m).items if isinstance(key, Seq) and key.kind == "tuple" else [key]
@@ -87,63 +167,147 @@ class Tensor(Obj):
             if least_rank(index):
                 where = site.at(node.index) if isinstance(node, tree.Subscript) and index is key else None
                 meet(m, [own, Input(placement_of(m, index), where, may_stay_on_cpu=True)], site)
-        return self._like(m, self.least_rank + sum(_rank_change(index) for index in keys))
+        is_basic = all(isinstance(index, Slice | Const) for index in keys)
+        shape = self.shape._replace(is_exact=self.shape.is_exact and is_basic).changed_by(sum(map(_rank_change, keys)))
+        if isinstance(key, Slice) and self.shape.least_rank > 1:
+            shape = self.shape
+        return self.view(m, shape, site, shares_memory=is_basic)
+
+    def set_item(self, m: Machine, key: Value, value: Value) -> None:
+        self.overwrite(m, m.statement, [value])
+
+    def overwrite(self, m: Machine, site: Site, sources: Sequence[Value]) -> None:
+        """An in-place operation."""
+        autograd.change_in_place(m, self, self.step, site, [gradient_of(m, each) for each in sources])
+        self.step = None
 
     def operate(self, m: Machine, operator: str, other: Value, site: Site, reflected: bool) -> Value | None:
-        if isinstance(other, Const):
-            return None if other.value is None else self._like(m, self.least_rank)
+        if is_none(other):
+            return None
         sides: Sequence[tree.Node | None] = (None, None)
         match site.node:
             case tree.Binary(left, _, right) | tree.AugAssign(left, _, right) | tree.Compare([left, right]):
                 sides = (right, left) if reflected else (left, right)
         operands = [(value, site.at(node) if node else None) for value, node in zip((self, other), sides, strict=True)]
-        return combine(m, operands, site, is_pointwise=operator != "@")
+        is_in_place = isinstance(site.node, tree.AugAssign) and not reflected
+        if is_in_place:
+            self.overwrite(m, site, [other])
+        result = combine(m, operands, Step(operator, site), is_pointwise=operator != "@", is_in_place=is_in_place)
+        if isinstance(site.node, tree.AugAssign) and operator == "+":
+            autograd.accumulate(m, trait(m, self if reflected else other, State.GRADIENT), site)
+        if self.is_parameter and isinstance(other, Const):
+            result.step = assignments.copy_of_new_parameter(self.step, operands[0][1], site) or result.step
+        return as_mask(result) if operator in _COMPARISONS else result
 
     def call_method(self, m: Machine, name: str, call: Call) -> Value:
         api.method_called(m, "torch.Tensor", name, call)
-        if is_conversion(name):
-            device, _ = read_conversion(m, name, call)
-            return Tensor(m, placed(m, device, call.site, "moved to {}", m.narrow(self.placement)), self.least_rank)
-        if name in tables.NEW_METHODS:
-            device = as_device(m, call.argument(None, "device"), f".{name}", call)
-            return Tensor(m, placed(m, device, call.site, "made on {}", m.narrow(self.placement)))
-        if name == "type_as":
-            return Tensor(m, placement_of(m, call.argument(0, "other")), self.least_rank)
-        return apply(m, name, (self, call.site.receiver), call, first_operand=0)
-
-
-def apply(m: Machine, name: str, subject: tuple[Value, Site | None], call: Call, first_operand: int) -> Value:
-    """An operation that is both a method and a function of torch. Other operands start at `first_operand`."""
-    tensor = subject[0]
-    if name in tables.POINTWISE or name in tables.STRICT:
-        other = (call.argument(first_operand, "other"), call.site_of(first_operand, "other"))
-        return combine(m, [subject, other], call.site, is_pointwise=name in tables.POINTWISE)
-    placement, rank = placement_of(m, tensor), least_rank(tensor)
-    if name in tables.SPLITS:
-        return Seq(m, "tuple", [Tensor(m, placement, 1)], exact=False)
-    if name in tables.KEEPS_SHAPE or name in tables.ADDS_DIMENSION:
-        return Tensor(m, placement, rank + (name in tables.ADDS_DIMENSION))
-    if name in tables.RESHAPES:
-        sizes = call.positional[first_operand:] if name in ("view", "reshape", "expand", "repeat") else []
-        is_explicit = len(sizes) > 1 or (len(sizes) == 1 and isinstance(sizes[0], Const))
-        return Tensor(m, placement, len(sizes) if is_explicit else min(rank, 1))
-    if name in tables.REDUCES:
-        has_one_dimension = name != "norm" and isinstance(call.argument(first_operand, "dim"), Const)
-        return Tensor(m, placement, rank - 1 if has_one_dimension else 0)
-    return UNKNOWN
-
-
-def combine(m: Machine, operands: Sequence[tuple[Value, Site | None]], site: Site, is_pointwise: bool) -> Value:
-    tensors = [(value, where) for value, where in operands if not isinstance(value, Const) and value is not ABSENT]
-    if not tensors:
+        if method := METHODS.get(name):
+            return method(m, self, name, call)
+        if name.endswith("_"):
+            self.shape, self.step = ANY_SHAPE, None
+            self.forget_traits(m, State.GRADIENT)
         return UNKNOWN
-    inputs = [Input(placement_of(m, value), where, is_pointwise and not least_rank(value)) for value, where in tensors]
-    ranks = [least_rank(value) for value, _ in tensors]
-    return Tensor(m, meet(m, inputs, site), max(ranks) if is_pointwise else max(ranks) - 1)
+
+
+def as_mask(tensor: Tensor) -> Tensor:
+    assert tensor.step is not None
+    tensor.cells[State.DTYPE] = Typed("bool", (Note(tensor.step.site, "this gives booleans"),))
+    tensor.cells[State.GRADIENT] = UNTRACKED
+    return tensor
+
+
+def combine(
+    m: Machine, written: Sequence[Written], step: Step, is_pointwise: bool, is_in_place: bool = False
+) -> Tensor:
+    """An operation on several operands, of which some may be numbers."""
+    operands = [(as_tensors(m, value), site) for value, site in written if value is not ABSENT and not is_number(value)]
+    if not operands:
+        return Tensor(m, UNKNOWN)
+    values = [value for value, _ in operands]
+    inputs = [Input(placement_of(m, value), site, is_pointwise and not least_rank(value)) for value, site in operands]
+    if is_in_place and shape_of(values[0]).rank == 0:  # it can't follow the other operand to its device
+        inputs[0] = inputs[0]._replace(may_stay_on_cpu=False)
+    shapes = [shape_of(value) for value in values]
+    dtypes = [trait(m, value, State.DTYPE) for value in values]
+    if step.name in ("@", "matmul", "mm", "bmm") and len(operands) == 2:
+        require_same_dtype(m, (dtypes[0], operands[0][1]), (dtypes[1], operands[1][1]), step.site)
+    dtype = dtypes[0]
+    for other, shape in zip(dtypes[1:], shapes[1:], strict=True) if not is_in_place else ():
+        is_weak = not (shape.least_rank and shapes[0].least_rank)  # a 0-dim operand doesn't promote
+        dtype = m.pair(dtype, other, _if_equal if is_weak else promoted)
+    rank = max(each.least_rank for each in shapes)
+    if is_pointwise:
+        shape = shapes[0] if len(set(shapes)) == 1 else Shape(rank, all(each.is_exact for each in shapes))
+    else:
+        shape = Shape(max(rank - 1, 0))
+    gradient = derived(m, step.site, *(trait(m, value, State.GRADIENT) for value in values))
+    return Tensor(m, meet(m, inputs, step.site), shape, outside_autocast(m, floating_only(m, dtype)), gradient, step)
+
+
+def _if_equal(first: Value, second: Value) -> Value:
+    return first if isinstance(first, Typed) and isinstance(second, Typed) and first.name == second.name else UNKNOWN
+
+
+def as_tensors(m: Machine, value: Value, is_required: bool = False) -> Value:
+    """The value, with a tensor for each unknown that is shown to be one. Where one `is_required`, any unknown is."""
+
+    def convert(option: Value) -> Value:
+        if not isinstance(option, Symbol):
+            return Tensor(m, UNKNOWN) if is_required and option is UNKNOWN else option
+        if is_required and option.hints.get("type") in (None, "torch.Tensor"):
+            option.hints["is tensor"] = True
+        return tensor_view(m, option) if "is tensor" in option.hints or State.PLACEMENT in option.cells else option
+
+    return m.replace(m.narrow(value), convert)
+
+
+def tensor_view(m: Machine, symbol: Symbol) -> Tensor:
+    """What an unknown value is, if it is a tensor. A part of one is where the whole is."""
+    if State.PLACEMENT in symbol.cells:
+        return Tensor(m, m.narrow(symbol.cells[State.PLACEMENT]), dtype=m.narrow(symbol.cell(State.DTYPE)))
+    holder: Symbol | None = symbol
+    while holder is not None and State.AS_TENSOR not in holder.cells:
+        holder = holder.parent
+    view = m.narrow(holder.cells[State.AS_TENSOR]) if holder else UNKNOWN
+    if not isinstance(view, Tensor):
+        return Tensor(m, UNKNOWN)
+    return view if holder is symbol else Tensor(m, view.placement, gradient=view.gradient, step=view.step)
+
+
+def holding(tensor: Tensor, is_tensor: bool = False) -> Symbol:
+    """An unknown value that is such a tensor, or has such tensors in it."""
+    symbol = Symbol()
+    symbol.cells[State.AS_TENSOR] = tensor
+    if is_tensor:
+        symbol.hints["may be computed with"] = True
+    return symbol
+
+
+def output_of_unseen_model(m: Machine, given: Value, site: Site) -> Value:
+    """A model is taken to answer on the device that it was asked on, unless that is the CPU: it may move its input."""
+
+    def away(placement: Value) -> Value:
+        return (
+            placement if isinstance(placement, Placement) and placement.place.kind not in ("cpu", "meta") else UNKNOWN
+        )
+
+    if isinstance(given, Symbol):
+        given = tensor_view(m, given)
+    placement = m.replace(placement_of(m, as_tensors(m, given)), away)
+    return UNKNOWN if placement is UNKNOWN else holding(Tensor(m, placement, step=Step("model", site)), is_tensor=True)
+
+
+def gradient_of(m: Machine, value: Value) -> Value:
+    return UNTRACKED if is_number(value) else trait(m, value, State.GRADIENT)
+
+
+def shape_of(value: Value) -> Shape:
+    shapes = {each.shape if isinstance(each, Tensor) else ANY_SHAPE for each in options(value)}
+    return shapes.pop() if len(shapes) == 1 else Shape(min(each.least_rank for each in shapes))
 
 
 def least_rank(value: Value) -> int:
-    return min(each.least_rank if isinstance(each, Tensor) else 0 for each in options(value))
+    return shape_of(value).least_rank
 
 
 def _rank_change(index: Value) -> int:

@@ -11,6 +11,7 @@ from torchlint.flow.values import ABSENT, UNKNOWN, Const, Value
 from torchlint.library.host_data import host_data
 from torchlint.library.places import default_placement
 from torchlint.library.tensors import Tensor
+from torchlint.library.traits import NOT_SCALAR
 
 _RETURN_AN_ENCODING = ("__call__", "encode_plus", "batch_encode_plus", "pad")
 
@@ -65,7 +66,7 @@ class Tokenizer(Symbol):
             return host_data()
         if m.constant(call.argument(None, "return_tensors")) != "pt" or "device" in call.keywords:
             return UNKNOWN
-        tensor = Tensor(m, default_placement(m, call.site, "these tensors are made on the CPU"), 1)
+        tensor = Tensor(m, default_placement(m, call.site, "these tensors are made on the CPU"), NOT_SCALAR)
         returns_dict = m.constant(call.keywords.get("return_dict", UNKNOWN)) is True
         if name in _RETURN_AN_ENCODING or (name == "apply_chat_template" and returns_dict):
             return Encoding(m, {self.key: tensor}, is_open=True)

@@ -7,9 +7,19 @@ from torchlint.flow.events import Site
 from torchlint.flow.logic import ALWAYS
 from torchlint.flow.machine import Machine
 from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import NONE, TRUE, UNKNOWN, Const, Value, options
-from torchlint.library import api, tables
-from torchlint.library.conversions import CASTS, MOVES
+from torchlint.flow.values import FALSE, NONE, TRUE, UNKNOWN, Const, Value, options
+from torchlint.library import (
+    api,
+    assignments,
+    autograd,
+    modes,
+    precision,
+    saved,
+    tables,
+    training_calls,
+    unknown_tensors,
+)
+from torchlint.library.conversions import CASTS, MOVES, dtype_argument
 from torchlint.library.device_maps import STRATEGIES
 from torchlint.library.devices import DType, device_of, placed
 from torchlint.library.events import StateRestored
@@ -19,12 +29,20 @@ from torchlint.library.moves import convert, empty_members, mapped_members
 from torchlint.library.places import UNSEEN, Placement
 from torchlint.library.pretrained import from_pretrained
 from torchlint.library.settings import declare_option
-from torchlint.library.tensors import Tensor
+from torchlint.library.tensors import as_tensors, output_of_unseen_model, tensor_view
+from torchlint.library.timeline import record_escape
+from torchlint.library.traits import trait
 from torchlint.library.weights import assigns
-from torchlint.library.world import State
+from torchlint.library.world import State, world
 
 _GIVE_HOST_DATA = ("tolist", "numpy", "to_numpy", "astype")
-_SETTINGS_OF_A_LAYER = ("requires_grad", "grad", "training")
+_SETTINGS_OF_A_LAYER = {"requires_grad": State.GRADIENT, "grad": State.UNFILLED, "training": State.MODE}
+_CHANGE_A_TRAIT = {
+    **dict.fromkeys(("requires_grad_", "detach_"), (State.GRADIENT,)),
+    **dict.fromkeys(("eval", "train"), (State.MODE,)),
+    **dict.fromkeys((*CASTS, "to", "type"), (State.DTYPE,)),
+    "apply": (State.GRADIENT, State.MODE, State.DTYPE),
+}
 
 
 class Converted(Symbol):
@@ -32,22 +50,21 @@ class Converted(Symbol):
 
     __slots__ = ()
 
-    def _as_tensor(self, m: Machine) -> Tensor:
-        return Tensor(m, self.cells[State.PLACEMENT])
-
     def attribute(self, m: Machine, name: str) -> Value:
-        return self._as_tensor(m).attribute(m, name) if name == "is_cuda" else super().attribute(m, name)
+        return tensor_view(m, self).attribute(m, name) if name == "is_cuda" else super().attribute(m, name)
 
     def item(self, m: Machine, key: Value, site: Site) -> Value:
         is_named = isinstance(key, Const) and isinstance(key.value, str)
-        return super().item(m, key, site) if is_named else self._as_tensor(m).item(m, key, site)
+        return super().item(m, key, site) if is_named else tensor_view(m, self).item(m, key, site)
 
     def operate(self, m: Machine, operator: str, other: Value, site: Site, reflected: bool) -> Value | None:
-        return self._as_tensor(m).operate(m, operator, other, site, reflected)
+        return tensor_view(m, self).operate(m, operator, other, site, reflected)
 
     def call_method(self, m: Machine, name: str, call: Call) -> Value:
-        is_shared = name in MOVES or name in CASTS or name in tables.RETURNS_THE_MODULE
-        result = UNKNOWN if is_shared else self._as_tensor(m).call_method(m, name, call)
+        is_shared = name in MOVES or name in CASTS or name in tables.RETURNS_THE_MODULE or "is module" in self.hints
+        result = UNKNOWN if is_shared else tensor_view(m, self).call_method(m, name, call)
+        if result is not UNKNOWN and name in tables.ONLY_A_TENSOR_HAS:
+            self.hints["is tensor"] = True
         return super().call_method(m, name, call) if result is UNKNOWN else result
 
 
@@ -57,15 +74,23 @@ def as_module(m: Machine, symbol: Symbol, site: Site) -> Module:
     if not isinstance(module, Module):
         module = symbol.cells[State.AS_MODULE] = Module(m, None, site, Placement(UNSEEN, ()))
         module.born, module.age = ALWAYS, symbol.age
+        module.cells.update({State.AS_MADE: FALSE, State.MODE: UNKNOWN})
+        module.stands_for = symbol
     return module
 
 
 def attribute(m: Machine, symbol: Symbol, name: str) -> Value:
+    if name == "grad":
+        autograd.touch_gradients(m)
+    if found := unknown_tensors.attribute(m, symbol, name):
+        return found
     if name == "dtype":
         return DType()
     if name == "device" and symbol.hints.get("is parameter") and (owner := owner_of(symbol)):
         return device_of(m, m.narrow(owner.holders(m)[0].value.cells[State.PLACEMENT]), owner)
     value = symbol.cell(name)
+    if isinstance(value, Symbol) and value.parent is symbol:
+        unknown_tensors.named(m, value, name)
     if name == "device" and isinstance(value, Symbol):
         value.hints.update({"is device": True, "is borrowed": True})
     return value
@@ -75,6 +100,15 @@ def method(m: Machine, symbol: Symbol, name: str, call: Call) -> Value | None:
     if name == "add_argument":
         declare_option(m, call)
         return UNKNOWN
+    saved.method_called(m, symbol, name, call)
+    if name in ("train", "eval") and len(call.values()) <= 1:
+        symbol.hints["is module"] = True
+        modes.switch(m, as_module(m, symbol, call.site) if not owner_of(symbol) else symbol, name, call)
+        if owner := owner_of(symbol):
+            owner.forget_all_traits(m, State.MODE)
+        return symbol
+    if result := training_calls.unknown_method(m, symbol, name, call) or unknown_tensors.method(m, symbol, name, call):
+        return result
     if name in _GIVE_HOST_DATA:
         return host_data()
     if name == "from_pretrained":
@@ -88,13 +122,27 @@ def method(m: Machine, symbol: Symbol, name: str, call: Call) -> Value | None:
     if name in ("parameters", "named_parameters"):
         symbol.hints["is module"] = True
         return as_module(m, symbol, call.site).iterator(m, name)
-    if name in ("train", "eval") and len(call.values()) <= 1:
-        symbol.hints["is module"] = True
-        return symbol
-    if name in ("__call__", "state_dict", "zero_grad") and State.AS_MODULE in symbol.cells:
-        m.escape(*call.values())
-        return UNKNOWN
+    if name == "__call__":
+        return _called(m, symbol, call)
+    if name == "state_dict" and not call.values():
+        return saved.snapshot(m, symbol, None, call)
     return None
+
+
+def _called(m: Machine, symbol: Symbol, call: Call) -> Value | None:
+    module = symbol.cells.get(State.AS_MODULE)
+    given = m.narrow(call.argument(0, default=UNKNOWN))
+    if m.passes and not world(m).model_calls:
+        modes.run_unknown(m, symbol, call)
+    if isinstance(module, Module) and "is module" in symbol.hints:
+        dtypes = (trait(m, as_tensors(m, given), State.DTYPE), call.site_of(0)), (trait(m, module, State.DTYPE), None)
+        precision.require_same_dtype(m, *dtypes, call.site, other_is_model=True, is_model_seen=False)
+    if not isinstance(module, Module) and not unknown_tensors.is_called_as_a_layer(m, call):
+        return None
+    m.unseen_calls += 1
+    output = output_of_unseen_model(m, given, call.site)
+    m.escape(*call.values())
+    return output
 
 
 def mapped_by_strategy(m: Machine, call: Call) -> Value | None:
@@ -112,20 +160,25 @@ def _converted(m: Machine, symbol: Symbol, name: str, call: Call) -> Value:
     api.method_called(m, None, name, call)
     module = as_module(m, symbol, call.site)
     device = convert(m, module, name, call)
-    placement = placed(m, device, call.site, "moved to {}", symbol.cell(State.PLACEMENT))
-    if symbol.hints.get("type") == "torch.Tensor":
-        return Tensor(m, placement)
+    before = tensor_view(m, symbol)
+    placement = placed(m, device, call.site, "moved to {}", before.placement, call)
+    dtype = dtype_argument(m, name, call, before.dtype)
+    unknown_tensors.converted(m, symbol, before, name, call)
     if State.PLACEMENT in symbol.cells and device is not NONE:
         m.write(symbol, State.PLACEMENT, UNKNOWN)  # some batch objects move in place
     result = Converted()
     result.hints, result.excluded = symbol.hints, (None,)
-    result.cells.update({State.AS_MODULE: module, State.PLACEMENT: placement})
+    result.cells.update({State.AS_MODULE: module, State.PLACEMENT: placement, State.DTYPE: dtype})
     return result
 
 
 def _method_of_a_part(m: Machine, owner: Module, name: str, call: Call) -> Value:
     if name.removeprefix("named_") in ("parameters", "modules", "children"):
         return owner.iterator(m, name)
+    if name in _CHANGE_A_TRAIT:
+        owner.forget_all_traits(m, *_CHANGE_A_TRAIT[name])
+    if name == "__call__":
+        return output_of_unseen_model(m, m.narrow(call.argument(0, default=UNKNOWN)), call.site)
     if name in MOVES or name in ("to_empty", "register_parameter", "type"):
         owner.forget_placements(m)
     return UNKNOWN
@@ -140,10 +193,22 @@ def _restore(m: Machine, symbol: Symbol, call: Call) -> Value:
     m.emit(StateRestored(m.scene(call.site), assigns(m, call), False, symbol, empty, mapped))
     if isinstance(module, Module) and (empty_members(m, members) or "assign" in call.keywords):
         module.forget_placements(m)
-    return UNKNOWN
+    saved.restored(m, symbol, call)
+    return saved.KeyReport(call.site) if "is module" in symbol.hints else UNKNOWN
 
 
 def changed(m: Machine, symbol: Symbol, name: str | None) -> None:
+    if name is not None:
+        _assigned(m, symbol, name)
+    if name in (None, "__setitem__"):
+        symbol.hints.pop("loaded", None)
+        unknown_tensors.contents_changed(m, symbol)
+    if name is None:
+        record_escape(m, symbol)
+    if name != "__setitem__" and (holder := owner_of(symbol) or (name is None and symbol.cells.get(State.AS_MODULE))):
+        assert isinstance(holder, Module)
+        if name or holder.cells.get(State.MODE) is not UNKNOWN or holder.cells.get(State.DTYPE, UNKNOWN) is not UNKNOWN:
+            holder.forget_all_traits(m, *([_SETTINGS_OF_A_LAYER[name]] if name in _SETTINGS_OF_A_LAYER else []))
     if name not in (None, *_SETTINGS_OF_A_LAYER) and (extended := owner_of(symbol)):
         m.overwrite(extended, State.EXTENDED, TRUE)  # it may be a new layer
     if name not in _SETTINGS_OF_A_LAYER and (owner := owner_of(symbol)) and owner.placement is not UNKNOWN:
@@ -152,6 +217,21 @@ def changed(m: Machine, symbol: Symbol, name: str | None) -> None:
         module.forget_placements(m)
     if name is None and isinstance(symbol, Converted):
         m.write(symbol, State.PLACEMENT, m.replace(symbol.cells[State.PLACEMENT], _unless_on_the_cpu))
+
+
+def _assigned(m: Machine, symbol: Symbol, name: str) -> None:
+    if name == "grad":
+        autograd.touch_gradients(m)
+    elif name == "training":
+        modes.switch_by_hand(m)
+    elif (
+        symbol.hints.get("is parameter")
+        or "is tensor" in symbol.hints
+        or symbol.hints.get("is named") in ("weight", "bias")
+    ):
+        assignments.on_tensor(m, name)
+    elif symbol.hints.get("is named") == "data" and symbol.parent and symbol.parent.hints.get("is parameter"):
+        assignments.on_tensor(m, name, is_data=True)
 
 
 def _unless_on_the_cpu(placement: Value) -> Value:

@@ -33,6 +33,8 @@ class Before:
 
 # Each limit was read off the source of the releases on both sides of it.
 LACKS_ASSIGN = Before("torch", "2.1")
+UNPICKLES_ANYTHING = Before("torch", "2.6")
+SCHEDULES_FIRST = Before("torch", "1.1")
 REFUSES_TO_MOVE = {
     4: (Before("transformers", "4.45"), Before("bitsandbytes", "0.43.2")),
     8: (Before("transformers", "5.0"), Before("bitsandbytes", "0.48")),

@@ -8,6 +8,7 @@ from enum import Enum, auto
 from typing import TypeVar
 
 from torchlint.flow.arguments import Call
+from torchlint.flow.events import Event
 from torchlint.flow.logic import Atom, Guard
 from torchlint.flow.machine import Machine
 from torchlint.flow.symbols import Symbol
@@ -23,6 +24,9 @@ class State(Enum):
     """The cells that the library keeps on objects, beside their attributes."""
 
     PLACEMENT = auto()
+    DTYPE = auto()
+    GRADIENT = auto()
+    MODE = auto()
     DISPATCH = auto()
     QUANTIZATION = auto()
     MAP_INSPECTED = auto()
@@ -30,6 +34,16 @@ class State(Enum):
     CHILDREN = auto()
     OPTIMIZER = auto()
     AS_MODULE = auto()
+    AS_TENSOR = auto()
+    AS_MADE = auto()  # no unseen code, and no adapter, has had a hand in this module
+    UNFILLED = auto()
+    LOADED = auto()
+    HOOKED = auto()
+    STALE = auto()
+    DEFAULT_DTYPE = auto()
+    GRAD_MODE = auto()
+    AUTOCAST = auto()
+    BACKEND = auto()
     DEFAULT_DEVICE = auto()
     EMPTY_WEIGHTS = auto()
 
@@ -40,8 +54,11 @@ class World(Obj):
         self._hardware: dict[str, Guard] = {}
         self.environment: dict[str, tuple[Guard, Symbol]] = {}
         self.model_calls: list[object] = []
-        self.sets_default_device: bool | None = None
-        self.has_optimizers = False
+        self.model_entry: Value | None = None  # where the module is, if a method of one is the entry point
+        self.saved_elsewhere: dict[object, list[Event]] | None = {}  # None while another file is read for them
+        self.optimizers: list[Obj] = []
+        self.watched: set[Value] = set()  # the subjects of the timeline's actions
+        self.first_event = 0  # of the entry point that is running
 
     def has(self, m: Machine, hardware: str) -> Guard:
         """When the machine has this kind of device, or with "several" more than one GPU."""

@@ -35,6 +35,11 @@ def all_rules() -> tuple[Rule, ...]:
     return tuple(sorted(found, key=lambda rule: rule.code))
 
 
+@cache
+def rules_for(event: str) -> tuple[Rule, ...]:
+    return tuple(rule for rule in all_rules() if rule.event and rule.event.__name__ == event)
+
+
 def find_rule(code_or_name: str) -> Rule:
     for rule in all_rules():
         if code_or_name.lower() in (rule.code.lower(), rule.name):

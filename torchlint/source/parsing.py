@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 MAX_SOURCE_CHARACTERS = 2_000_000
 TOO_DEEP = Problem("too-complex", "the code is nested too deeply to analyze")
 
+_WORDS = {tree.Name: "id", tree.Attribute: "name", tree.Constant: "value", tree.Alias: "name", tree.Argument: "keyword"}
 _INDENTED = re.compile(r"(?:[ \t]*(?:#[^\n]*)?\n)*[ \t]+[^\s#]")
 _PYTHON_2 = re.compile(r"\s*(?:.*:\s*)?(print|exec)\s+[^\s(=]|.*(`[^`]+`|<>|\bur['\"]|\b\d+L\b)|\s*raise \w+\s*,")
 
@@ -44,6 +45,18 @@ class Source:
     @cached_property
     def parents(self) -> dict[tree.Node, tree.Node]:
         return {child: node for node in self.module.walk() for child in node.children()}
+
+    @cached_property
+    def _mentions(self) -> dict[tree.Node, frozenset[str]]:
+        return {}
+
+    def mentions(self, node: tree.Node | None = None) -> frozenset[str]:
+        """The names, attributes and strings in a piece of code, or in all of it. What isn't there, it doesn't do."""
+        node = node or self.module
+        if node not in self._mentions:
+            words = (getattr(each, _WORDS[type(each)]) for each in node.walk() if type(each) in _WORDS)
+            self._mentions[node] = frozenset(word for word in words if isinstance(word, str))
+        return self._mentions[node]
 
     def ancestors(self, node: tree.Node) -> list[tree.Node]:
         """The node itself, then all that enclose it, outwards."""

@@ -74,3 +74,32 @@ def _target_names(target: tree.Expr) -> list[str]:
         case tree.Display(_, items):
             return [name for item in items for name in _target_names(item)]
     return []
+
+
+def is_discarded(source: Source, node: tree.Node) -> bool:
+    """Whether an expression is a statement of its own, and not the result that a notebook's cell shows."""
+    statement = source.parents[node]
+    if not isinstance(statement, tree.ExprStmt):
+        return False
+    document, body = source.document, source.module.body
+    if not document.is_notebook or statement not in body:
+        return True
+    following = body[body.index(statement) + 1 :][:1]
+    return any(document.cell_at(each.start) == document.cell_at(statement.start) for each in following)
+
+
+def is_only_tested(source: Source, node: tree.Node, aliases: int = 2) -> bool:
+    """Whether an expression's value is used for nothing but its truth."""
+    parent = source.parents[node]
+    match parent:
+        case tree.If(test) | tree.While(test) | tree.IfExp(_, test) | tree.Assert(test):
+            return test is node
+        case tree.Unary("not"):
+            return True
+        case tree.BoolOp(left, operator):
+            return (left is node and operator == "and") or is_only_tested(source, parent, aliases)
+        case tree.Assign([tree.Name(name)], _, value) if value is node and aliases:
+            reads = later_reads(source, parent, name) or []
+            is_called = any(isinstance(source.parents[read], tree.Call) for read in reads)
+            return not is_called and any(is_only_tested(source, read, aliases - 1) for read in reads)
+    return False

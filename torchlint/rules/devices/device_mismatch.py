@@ -7,6 +7,7 @@ from torchlint.flow.events import Note
 from torchlint.library.events import DevicesMet, Operand
 from torchlint.library.versions import GENERATE_LEAVES_INPUTS, Share
 from torchlint.rules.rule import Context, Report, rule
+from torchlint.rules.wording import quoted
 from torchlint.source import tree
 
 
@@ -17,12 +18,14 @@ def check(event: DevicesMet, context: Context) -> Iterator[Report]:
     share = context.versions.share(GENERATE_LEAVES_INPUTS) if event.is_generation else Share.ALL
     if share is Share.NONE or not place.is_device or scene.error_is_expected:
         return
-    if (place.is_borrowed and not elsewhere.is_model) or not scene.certain(on_cpu.guard, given=elsewhere.guard):
+    if (place.is_borrowed and not elsewhere.is_model) or not _is_sure(event):
         return
     if on_cpu.is_model and place.is_assumed and not scene.by_default(elsewhere.guard):
         return  # whoever changes the setting may move the model too
     if place.kind == "dispatched":
         where, label = "is placed by a device map", "fails when the whole model fits on one GPU"
+    elif place.kind == "caller":
+        where, label = "is wherever the caller keeps it", "raises RuntimeError once that is a GPU"
     else:
         where, label = f"is on {place}", "raises RuntimeError" + (" unless that is the CPU" if place.is_assumed else "")
     releases = f" (`generate` fails with {GENERATE_LEAVES_INPUTS})" if share is Share.SOME else ""
@@ -38,13 +41,21 @@ def check(event: DevicesMet, context: Context) -> Iterator[Report]:
     )
 
 
+def _is_sure(event: DevicesMet) -> bool:
+    on_cpu, elsewhere = event.on_cpu, event.elsewhere
+    if elsewhere.placement.place.kind != "caller":
+        return event.scene.certain(on_cpu.guard, given=elsewhere.guard)
+    is_left_behind = not on_cpu.may_be_moved and not on_cpu.placement.chosen
+    return (
+        is_left_behind
+        and elsewhere.placement.place.may_be_a_gpu
+        and event.scene.plausible(on_cpu.guard, elsewhere.guard)
+    )
+
+
 def _name(operand: Operand, otherwise: str) -> str:
-    site = operand.site
-    if site and operand.is_model and site.text.endswith(".generate"):
-        return "the model"
-    if site and len(site.text) <= 40 and site.text.isprintable():
-        return f"`{site.text}`"
-    return "the model" if operand.is_model else otherwise
+    is_generating = operand.site is not None and operand.site.text.endswith(".generate")
+    return quoted(None if is_generating else operand.site, "the model" if operand.is_model else otherwise)
 
 
 def _fix(event: DevicesMet) -> Patch | None:

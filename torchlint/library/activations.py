@@ -1,0 +1,49 @@
+"""Softmax and sigmoid, and what applies one to the result of another."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from torchlint.flow.events import Event, Site
+from torchlint.flow.logic import Guard
+from torchlint.flow.machine import Machine
+from torchlint.flow.values import ABSENT, Value, is_none
+from torchlint.library.places import facts
+from torchlint.library.tensors import Tensor
+from torchlint.library.traits import Step
+
+# What takes raw scores, and the activation that spoils them.
+_TAKES_SCORES = {
+    "cross_entropy": "softmax",
+    "nll_loss": "softmax",
+    "softmax": "softmax",
+    "log_softmax": "softmax",
+    "Categorical": "softmax",
+    "binary_cross_entropy_with_logits": "sigmoid",
+    "sigmoid": "sigmoid",
+}
+
+
+@dataclass(frozen=True)
+class ActivatedAgain(Event):
+    guard: Guard
+    first: Step
+    consumer: str
+
+
+@dataclass(frozen=True)
+class SoftmaxOverTheBatch(Event):
+    """No `dim` is given for a tensor of three dimensions."""
+
+
+def take_scores(m: Machine, scores: Value, consumer: str, site: Site) -> None:
+    for guard, tensor in facts(m, scores, Tensor):
+        if tensor.step and tensor.step.name == _TAKES_SCORES.get(consumer):
+            m.emit(ActivatedAgain(m.scene(site), guard, tensor.step, consumer))
+
+
+def activated(m: Machine, tensor: Tensor, step: Step, dimension: Value) -> Tensor:
+    take_scores(m, tensor, step.name, step.site)
+    if step.name.endswith("softmax") and (dimension is ABSENT or is_none(dimension)) and tensor.shape.rank == 3:
+        m.emit(SoftmaxOverTheBatch(m.scene(step.site)))
+    return tensor.computed(m, tensor.shape, step)

@@ -1,0 +1,62 @@
+"""Assignments to attributes that look as if they did something, and don't."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from torchlint.flow.events import Event, Site
+from torchlint.flow.machine import Machine
+from torchlint.library.traits import Step
+from torchlint.source import tree
+
+MISSPELLED_FLAGS = ("require_grad", "requires_grad_", "required_grad", "requires_gradient", "require_grads")
+Receiver = Literal["tensor", "data", "module", "optimizer"]
+
+
+@dataclass(frozen=True)
+class AttributeIgnored(Event):
+    """The scene is the assignment's target."""
+
+    receiver: Receiver
+    name: str
+
+    @property
+    def is_read_back(self) -> bool:
+        """The file may keep a value of its own under that name."""
+        source = self.scene.site.source
+        uses = (each for each in source.module.walk() if isinstance(each, tree.Attribute) and each.name == self.name)
+        stored = len(source.module.attribute_stores.get(self.name, ()))
+        return self.receiver == "optimizer" and sum(source.text(each) == self.scene.site.text for each in uses) > stored
+
+
+def target_named(m: Machine, name: str) -> Site | None:
+    """The attribute of this name that the current statement assigns."""
+    statement = m.statement
+    match statement.node:
+        case tree.Assign(targets):
+            written = (each for target in targets for each in getattr(target, "items", [target]))
+            return next((statement.at(n) for n in written if isinstance(n, tree.Attribute) and n.name == name), None)
+        case tree.AugAssign(tree.Attribute(_, attribute) as target) if attribute == name:
+            return statement.at(target)
+    return None
+
+
+def ignored(m: Machine, receiver: Receiver, name: str) -> None:
+    if target := target_named(m, name):
+        m.emit(AttributeIgnored(m.scene(target), receiver, name))
+
+
+def on_tensor(m: Machine, name: str, is_data: bool = False) -> None:
+    if name in MISSPELLED_FLAGS:
+        ignored(m, "tensor", name)
+    elif name == "requires_grad" and is_data:
+        match target_named(m, name):
+            case Site(_, tree.Attribute(tree.Attribute(_, "data"))):
+                ignored(m, "data", name)
+
+
+def copy_of_new_parameter(made_by: Step | None, operand: Site | None, site: Site) -> Step | None:
+    """Marks the result of an operation that is written directly on `nn.Parameter(...)`, which nothing else keeps."""
+    is_direct = made_by is not None and made_by.name == "Parameter" and made_by.site == operand
+    return Step("parameter copy", site) if is_direct else None

@@ -1,0 +1,172 @@
+"""Backward passes, and what changes whether or how a gradient reaches a tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from torchlint.flow.arguments import Call
+from torchlint.flow.events import Event, Note, Scene, Site, Trace
+from torchlint.flow.logic import ALWAYS, NEVER, Guard
+from torchlint.flow.machine import Machine
+from torchlint.flow.values import ABSENT, FALSE, UNKNOWN, Obj, Value, certainty, options
+from torchlint.library import tables
+from torchlint.library.places import facts
+from torchlint.library.timeline import Act, record
+from torchlint.library.traits import UNTRACKED, Flaw, Gradient, Graph, Step, Suspended, derived, leaf, with_flaw
+from torchlint.library.world import State, world
+
+
+@dataclass(frozen=True)
+class GraphCut(Event):
+    """A backward pass doesn't get past the scene's operation."""
+
+    guard: Guard
+    backward: Scene
+    trace: Trace
+    raises: bool
+
+
+@dataclass(frozen=True)
+class SavedValueOverwritten(Event):
+    guard: Guard
+    backward: Scene
+    trace: Trace
+
+
+@dataclass(frozen=True)
+class CheckpointWithoutGradient(Event):
+    guard: Guard
+    backward: Scene
+    trace: Trace
+
+
+@dataclass(frozen=True)
+class GraphReused(Event):
+    guard: Guard
+    freed_guard: Guard
+    made: Site
+    freed: Site
+
+
+@dataclass(frozen=True)
+class LeafOverwritten(Event):
+    guard: Guard
+    gradient: Gradient
+
+
+@dataclass(frozen=True)
+class InferenceTensorSaved(Event):
+    guard: Guard
+    gradient: Gradient
+    written: Site | None
+
+
+@dataclass(slots=True, eq=False)
+class _Freed(Value):
+    site: Site
+
+
+def is_recording(m: Machine) -> Guard:
+    """When autograd is known to be on."""
+    return m.when(world(m).cell(State.GRAD_MODE), lambda mode: certainty(mode is ABSENT))
+
+
+def is_suspended(m: Machine) -> Guard:
+    return m.when(world(m).cell(State.GRAD_MODE), lambda mode: certainty(isinstance(mode, Suspended)))
+
+
+def through_weights(m: Machine, weights: Value, inputs: Sequence[Value], site: Site) -> Value:
+    """The gradient of a layer's output."""
+
+    def saving(gradient: Value) -> Value:
+        if not (isinstance(gradient, Gradient) and gradient.is_tracked):
+            return gradient
+        return Gradient(True, (Note(site, "autograd tracks this result"),), frozenset([Graph(m, site)]))
+
+    return derived(m, site, m.replace(m.narrow(weights), saving), *inputs)
+
+
+def save_for_backward(m: Machine, weights: Value, given: Value, written: Site | None, site: Site) -> None:
+    for guard, gradient in facts(m, given, Gradient):
+        if gradient.is_inference:
+            trains = m.when(weights, lambda each: certainty(isinstance(each, Gradient) and each.is_tracked))
+            m.emit(
+                InferenceTensorSaved(m.scene(site), m.logic.all_of(guard, trains, is_recording(m)), gradient, written)
+            )
+
+
+def backward(m: Machine, loss: Value, step: Step | None, call: Call, first_option: int = 0) -> None:
+    """`loss` is a gradient, and `step` the last operation that made the loss."""
+    scene = m.scene(call.site)
+    keeps = [call.argument(first_option + i, name, FALSE) for i, name in ((1, "retain_graph"), (2, "create_graph"))]
+    frees = -m.logic.any_of(*map(m.truth, [*keeps, call.keywords.get("retain_variables", FALSE)]))
+    graphs: set[Graph] = set()
+    for guard, gradient in facts(m, loss, Gradient):
+        graphs |= gradient.graphs
+        if gradient.cut and (gradient.is_tracked is False or gradient.is_leaf):
+            m.emit(GraphCut(gradient.cut, guard, scene, gradient.trace, raises=not gradient.is_tracked))
+        else:
+            for flaw in sorted(gradient.flaws, key=lambda flaw: flaw.scene.site.node.start):
+                m.emit(_consequence(flaw, guard, scene))
+        for graph in sorted(gradient.graphs, key=lambda graph: graph.serial):
+            for freed_guard, freed in facts(m, graph.cell(State.GRADIENT), _Freed):
+                m.emit(GraphReused(scene, guard, freed_guard, graph.site, freed.site))
+            with m.assuming(m.logic.both(guard, frees)):
+                m.write(graph, State.GRADIENT, _Freed(call.site))
+    record(m, Act.BACKWARD, call.site, step=step, graphs=frozenset(graphs))
+
+
+def _consequence(flaw: Flaw, guard: Guard, backward: Scene) -> Event:
+    if flaw.kind == "cut":
+        return GraphCut(flaw.scene, guard, backward, flaw.trace, raises=False)
+    kind = SavedValueOverwritten if flaw.kind == "overwritten" else CheckpointWithoutGradient
+    return kind(flaw.scene, guard, backward, flaw.trace)
+
+
+def change_in_place(m: Machine, tensor: Obj, step: Step | None, site: Site, sources: Sequence[Value]) -> None:
+    before = m.narrow(tensor.cells[State.GRADIENT])
+    for guard, gradient in facts(m, before, Gradient):
+        if gradient.is_tracked and gradient.views_a_leaf:
+            m.emit(LeafOverwritten(m.scene(site), m.logic.both(guard, is_recording(m)), gradient))
+            return
+    if is_suspended(m) == ALWAYS:
+        return
+    after = derived(m, site, before, *sources)
+    is_tracked = all(isinstance(each, Gradient) and each.is_tracked for each in options(before))
+    if step and step.name in tables.SAVES_ITS_RESULT and is_tracked:
+        saved = Note(step.site, f"`{step.name}` saves this result for the backward pass")
+        after = with_flaw(m, after, Flaw("overwritten", m.scene(site), (saved,)))
+    m.write(tensor, State.GRADIENT, after)
+
+
+def set_requires_grad(m: Machine, tensor: Obj, flag: Value, site: Site) -> None:
+    def switched_on(gradient: Value) -> Value:
+        if not isinstance(gradient, Gradient) or gradient.is_tracked is not False:
+            return gradient
+        return restarted(gradient, Note(site, "starts a new graph here"))
+
+    on = m.replace(m.narrow(tensor.cells[State.GRADIENT]), switched_on)
+    m.write(tensor, State.GRADIENT, m.either(m.truth(flag), on, UNTRACKED))
+
+
+def restarted(gradient: Value, note: Note) -> Gradient:
+    """A new leaf, which remembers where its values left a graph."""
+    fresh = leaf(note)
+    if isinstance(gradient, Gradient) and gradient.cut:
+        fresh.cut, fresh.trace = gradient.cut, (*gradient.trace, note)
+    return fresh
+
+
+def accumulate(m: Machine, gradient: Value, site: Site) -> None:
+    """A `+=` in a loop."""
+    for guard, known in facts(m, gradient, Gradient) if m.passes else ():
+        if known.graphs and m.logic.both(guard, is_recording(m)) != NEVER:
+            with m.assuming(m.logic.both(guard, is_recording(m))):
+                record(m, Act.ACCUMULATE, site, graphs=known.graphs)
+
+
+def touch_gradients(m: Machine) -> Value:
+    """The code reads or writes `.grad` itself."""
+    record(m, Act.UNSEEN, m.statement, name="gradients")
+    return UNKNOWN

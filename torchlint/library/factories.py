@@ -1,0 +1,206 @@
+"""torch's functions that make tensors."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from torchlint.flow.arguments import Call
+from torchlint.flow.containers import Seq, elements_of
+from torchlint.flow.events import Note
+from torchlint.flow.machine import Machine
+from torchlint.flow.symbols import Symbol
+from torchlint.flow.values import FALSE, NONE, TRUE, UNKNOWN, Const, Value, options
+from torchlint.library import precision, tables
+from torchlint.library.autograd import restarted
+from torchlint.library.conversions import typed
+from torchlint.library.devices import as_device, placed
+from torchlint.library.gpu_use import hard_coded
+from torchlint.library.host_data import Array, dtype_of_host_data, is_host_data, is_number
+from torchlint.library.places import CPU, Place, Placement, default_placement, parameter_placement, placement_of
+from torchlint.library.tensor_methods import shape_from
+from torchlint.library.tensors import Tensor, as_tensors, shape_of
+from torchlint.library.traits import (
+    NOT_SCALAR,
+    SCALAR,
+    UNTRACKED,
+    Flaw,
+    Gradient,
+    Shape,
+    Step,
+    Typed,
+    default_dtype,
+    detached,
+    leaf,
+    trait,
+    with_flaw,
+)
+from torchlint.library.world import MODELS, State, models, world
+
+_MADE_ON_THE_CPU = "made on the CPU, since no `device=` is given"
+
+
+def _made(
+    m: Machine,
+    call: Call,
+    name: str,
+    shape: Shape,
+    dtype: Value,
+    placement: Value | None = None,
+    past: Value = UNTRACKED,
+) -> Value:
+    """`dtype` and `placement` are what the tensor gets when the call doesn't say. `past` is its values' gradient."""
+    if "out" in call.keywords:
+        return UNKNOWN
+    device = as_device(m, call.argument(None, "device"), f"torch.{name}", call)
+    placement = placed(
+        m, device, call.site, "made on {}", placement or default_placement(m, call.site, _MADE_ON_THE_CPU), call
+    )
+    dtype = typed(m, call.argument(1 if name == "as_tensor" else None, "dtype"), call.site, dtype)
+    precision.place(m, dtype, placement, call.site)
+    return Tensor(m, placement, shape, dtype, _starting(m, call, past), Step("made", call.site))
+
+
+def _starting(m: Machine, call: Call, past: Value) -> Value:
+    note = Note(call.site, "this leaf requires a gradient")
+    wanted = m.truth(call.argument(None, "requires_grad", FALSE))
+    return m.either(wanted, m.replace(past, lambda each: restarted(each, note)), past)
+
+
+def _integers(call: Call) -> Typed:
+    return Typed("int64", (Note(call.site, "this makes int64"),))
+
+
+def _sized(name: str, m: Machine, call: Call) -> Value:
+    shape = shape_from(m, call.positional or [call.argument(None, "size")], bool(call.unseen_positional))
+    return _made(m, call, name, shape, default_dtype(m, call.site))
+
+
+def _shaped(name: str, m: Machine, call: Call) -> Value:
+    size = call.keywords.get("size") or (call.positional[tables.SHAPE_ARGUMENT[name]] if call.positional else UNKNOWN)
+    shape = shape_from(m, [size], False) if isinstance(size, Seq) else NOT_SCALAR
+    return _made(m, call, name, shape, _integers(call) if name == "randint" else UNKNOWN)
+
+
+def _ranked(name: str, m: Machine, call: Call) -> Value:
+    is_whole = name == "randperm" or all(type(m.constant(each)) is int for each in call.positional or [UNKNOWN])
+    counts = name in ("arange", "randperm")
+    dtype = (_integers(call) if is_whole else UNKNOWN) if counts else default_dtype(m, call.site)
+    return _made(m, call, name, Shape(tables.RANKED_FACTORIES[name], True), dtype)
+
+
+def _like(name: str, m: Machine, call: Call) -> Value:
+    model = as_tensors(m, call.argument(0, "input"), is_required=True)
+    return _made(m, call, name, shape_of(model), trait(m, model, State.DTYPE), placement_of(m, model))
+
+
+def _from_data(name: str, m: Machine, call: Call) -> Value:
+    data = as_tensors(m, call.argument(0, "data"))
+    if is_host_data(data):
+        return _made(
+            m, call, name, _shape_of_data(m, data), _dtype_of_data(m, data, call), past=_past_of_data(m, data, call)
+        )
+    past = trait(m, data, State.GRADIENT)
+    past = detached(m, past, Note(call.site, "this copy leaves the graph behind")) if name == "tensor" else UNKNOWN
+    # A tensor keeps its device.
+    return _made(m, call, name, shape_of(data), trait(m, data, State.DTYPE), placement_of(m, data), past)
+
+
+def _shape_of_data(m: Machine, data: Value, depth: int = 4) -> Shape:
+    if isinstance(data, Array):
+        return data.shape
+    if not isinstance(data, Seq):
+        return SCALAR if is_number(data) else Shape()
+    items, exact = data.elements(m)
+    inner = _shape_of_data(m, items[0], depth - 1) if items and depth else Shape()
+    return inner.changed_by(1)._replace(last=len(items) if exact and inner == SCALAR else inner.last)
+
+
+def _dtype_of_data(m: Machine, data: Value, call: Call) -> Value:
+    if isinstance(dtype := dtype_of_host_data(m, data, None), Typed):
+        return dtype
+    kinds, pending = set(), [data]
+    for value in pending:
+        if isinstance(value, Seq) and value.elements(m).exact and len(pending) < 64:
+            pending += value.elements(m).items
+        else:
+            kinds.add(type(value.value) if isinstance(value, Const) else None)
+    if kinds == {int}:
+        return _integers(call)
+    return default_dtype(m, call.site) if kinds and kinds <= {int, float} else UNKNOWN
+
+
+def _past_of_data(m: Machine, data: Value, call: Call) -> Value:
+    """A number, or a list of 0-dim tensors, brings its values and not their graph."""
+    if isinstance(data, Symbol) and isinstance(item := data.hints.get("item of"), Tensor):
+        return item.gradient
+    for value in elements_of(m, data).items if isinstance(data, Seq) else ():
+        for _, tensor in m.alternatives(value):
+            gradient = trait(m, tensor, State.GRADIENT)
+            if isinstance(gradient, Gradient) and gradient.is_tracked and shape_of(tensor) == SCALAR:
+                cut = detached(m, gradient, Note(call.site, "this takes the values, and not their graph"))
+                return with_flaw(m, cut, Flaw("cut", m.scene(call.site), gradient.trace))
+    return UNTRACKED
+
+
+def _legacy(name: str, place: Place | None, m: Machine, call: Call) -> Value:
+    """`torch.FloatTensor` and its kin. With no `place` it is `torch.Tensor`, which follows the defaults."""
+    data = m.narrow(call.argument(0))
+    if any(isinstance(each, Tensor) for each in options(data)) or not (place or is_host_data(data)):
+        return UNKNOWN
+    if place is None:
+        placement, dtype = default_placement(m, call.site, "made on the CPU"), default_dtype(m, call.site)
+    else:
+        literal = hard_coded(m, call.site) if place != CPU and name in call.site.text else None
+        placement = Placement(place, (Note(call.site, f"made on {place}"),), place != CPU, literal)
+        dtype = Typed(tables.LEGACY_TYPES[name], (Note(call.site, f"this makes {tables.LEGACY_TYPES[name]}"),))
+    shape = _shape_of_data(m, data) if isinstance(data, Seq | Array) else NOT_SCALAR
+    return Tensor(m, placement, shape if shape.least_rank else NOT_SCALAR, dtype, _past_of_data(m, data, call))
+
+
+@models("torch.from_numpy")
+def _from_numpy(m: Machine, call: Call) -> Value:
+    placement = Placement(CPU, (Note(call.site, "a tensor from NumPy is on the CPU"),))
+    array = m.narrow(call.argument(0))
+    dtype = m.replace(array, lambda each: each.dtype if isinstance(each, Array) else UNKNOWN)
+    shape = array.shape if isinstance(array, Array) and array.shape.least_rank else NOT_SCALAR
+    return Tensor(m, placement, shape, dtype, UNTRACKED)
+
+
+@models("torch.nn.Parameter")
+def _parameter(m: Machine, call: Call) -> Value:
+    data, trains = as_tensors(m, call.argument(0, "data")), call.argument(1, "requires_grad", TRUE)
+    gradient = m.either(m.truth(trains), leaf(Note(call.site, "this parameter requires a gradient")), UNTRACKED)
+    step = Step("Parameter", call.site) if m.constant(trains) is not False else None
+    placement = parameter_placement(m, placement_of(m, data))
+    return Tensor(m, placement, shape_of(data), trait(m, data, State.DTYPE), gradient, step, is_parameter=True)
+
+
+@models("torch.autograd.Variable")
+def _variable(m: Machine, call: Call) -> Value:
+    def wrap(data: Value) -> Value:
+        if not isinstance(data, Tensor):
+            return data
+        past = detached(m, m.narrow(data.gradient), Note(call.site, "`Variable` leaves the graph behind"))
+        gradient = _starting(m, call, past) if len(call.positional) == 1 else UNKNOWN
+        return Tensor(m, m.narrow(data.placement), data.shape, m.narrow(data.dtype), gradient)
+
+    return m.replace(as_tensors(m, call.argument(0, default=UNKNOWN), is_required=True), wrap)
+
+
+@models("torch.set_default_dtype")
+def _set_default_dtype(m: Machine, call: Call) -> Value:
+    m.overwrite(world(m), State.DEFAULT_DTYPE, UNKNOWN)
+    return NONE
+
+
+for _names, _model in (
+    (tables.SIZED_FACTORIES, _sized),
+    (tables.SHAPE_ARGUMENT, _shaped),
+    (tables.RANKED_FACTORIES, _ranked),
+    (tables.LIKE_FACTORIES, _like),
+    (("tensor", "as_tensor"), _from_data),
+):
+    MODELS.update({f"torch.{name}": partial(_model, name) for name in _names})
+MODELS["torch.Tensor"] = partial(_legacy, "Tensor", None)
+MODELS.update({f"torch.{name}": partial(_legacy, name, CPU) for name in tables.LEGACY_TYPES})
+MODELS.update({f"torch.cuda.{name}": partial(_legacy, name, Place("cuda")) for name in tables.LEGACY_TYPES})

@@ -1,0 +1,178 @@
+"""Code that needs a GPU, and the signs that the same code is meant to run without one or on any."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from torchlint.flow.arguments import Call
+from torchlint.flow.events import Analysis, Event, Note, Scene, Site, Trace
+from torchlint.flow.logic import ALWAYS, NEVER, Atom, Guard
+from torchlint.flow.machine import Machine
+from torchlint.flow.symbols import Symbol
+from torchlint.flow.values import Const, Value
+from torchlint.library.places import Place, Placement, facts
+from torchlint.library.world import world
+from torchlint.source.uses import is_only_tested
+
+AVAILABILITY = {
+    "torch.cuda.is_available": "cuda",
+    "torch.backends.mps.is_available": "mps",
+    "torch.mps.is_available": "mps",
+    "torch.xpu.is_available": "xpu",
+}
+_QUESTIONS = {*AVAILABILITY, "torch.distributed.is_initialized", "torch.distributed.is_available"}
+_BOOKKEEPING = ("torch.cuda.get_rng_state", "torch.cuda.set_rng_state")
+
+
+@dataclass(frozen=True)
+class QuestionNotAsked(Event):
+    """A function such as `torch.cuda.is_available` is tested, and not called."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class GpuNeeded(Event):
+    """`api` is None for a move, or a factory, that names CUDA."""
+
+    api: str | None
+    has_gpu: Guard
+
+
+@dataclass(frozen=True)
+class ModelPinned(Event):
+    """A module, or something unknown, is moved to CUDA by name."""
+
+    unknown: Symbol | None
+
+    @property
+    def is_a_model(self) -> bool:
+        return self.unknown is None or "is module" in self.unknown.hints
+
+
+@dataclass(frozen=True)
+class DeviceOffered(Event):
+    """Something is put on a device that needn't be a GPU: the CPU if there is none, or whatever a `setting` names."""
+
+    setting: Place | None
+
+
+@dataclass(frozen=True)
+class CudaHardCoded(Event):
+    """`other` is the place of what the result meets, and None where the code falls back on the CPU."""
+
+    trace: Trace
+    other: Place | None
+    other_site: Site | None = None
+
+    def is_deliberate(self, analysis: Analysis) -> bool:
+        """A file that puts its model on CUDA, whatever the machine has, is meant for nothing else."""
+        if self.other is None or self.other.symbol is None:
+            return False
+        pinned = (
+            each for each in analysis.events if isinstance(each, ModelPinned) and each.scene.site != self.scene.site
+        )
+        return "is declared" not in self.other.symbol.hints or any(each.is_a_model for each in pinned)
+
+
+@dataclass(frozen=True)
+class CudaCalledUnguarded(Event):
+    api: str
+    offer: Note
+    is_a_setting: bool
+
+
+def name_used(m: Machine, name: str, site: Site) -> None:
+    if name in _QUESTIONS and is_only_tested(site.source, site.node):
+        m.emit(QuestionNotAsked(m.scene(site), name))
+
+
+def hard_coded(m: Machine, site: Site) -> Scene | None:
+    """Announces an operation that names CUDA. Returns its scene, unless the code has made sure of a GPU."""
+    scene, has_gpu = m.scene(site), world(m).has(m, "cuda")
+    m.emit(GpuNeeded(scene, None, has_gpu))
+    return scene if scene.possible(-has_gpu) else None
+
+
+def cuda_called(m: Machine, name: str, call: Call) -> None:
+    m.emit(GpuNeeded(m.scene(call.site), name, world(m).has(m, "cuda")))
+
+
+def note_offer(m: Machine, placement: Value, site: Site) -> None:
+    places = [(guard, each.place) for guard, each in facts(m, placement, Placement) if each.chosen]
+    has_gpu = world(m).has(m, "cuda")
+    on_the_cpu = m.logic.any_of(*(guard for guard, place in places if place.kind == "cpu"))
+    if any(place.kind == "cuda" for _, place in places) and m.logic.forces(
+        -has_gpu, on_the_cpu, Atom.HARDWARE, Atom.USUAL
+    ):
+        with m.assuming(on_the_cpu):
+            m.emit(DeviceOffered(m.scene(site), None))
+    elif len(places) == 1 and places[0][1].kind == "symbolic" and not places[0][1].is_borrowed:
+        m.emit(DeviceOffered(m.scene(site), places[0][1]))
+
+
+def meets_hard_coded(m: Machine, literal: Scene, guard: Guard, other: Value, written: Site) -> None:
+    """`other` is the placement of an operand that meets what was put on CUDA by name."""
+    scene = m.scene(written)
+    if not (m.logic.implies(m.path, guard) and m.logic.forces(m.path, literal.path, Atom.HARDWARE)):
+        return
+    known = facts(m, other, Placement)
+    moved = m.logic.any_of(*(when for when, each in known if each.place.kind == "cuda"))
+    for when, placement in known:
+        if placement.place.kind == "caller" and scene.always(when) and _is_any_device(m, scene, placement.place):
+            trace = (*placement.trace, Note(written, "and it meets this, which stays with the caller"))
+            m.emit(CudaHardCoded(literal, trace, placement.place, written))
+        elif placement.place.kind == "cuda" and _is_optional(m, scene, moved):
+            trace = (
+                Note(placement.trace[-1].site, "a setting can switch this move off"),
+                Note(written, "they meet here"),
+            )
+            m.emit(CudaHardCoded(literal, trace, placement.place, written))
+
+
+def _is_any_device(m: Machine, scene: Scene, place: Place) -> bool:
+    """The code hasn't asked whether the place is a GPU."""
+    assert place.symbol is not None
+    asked = place.symbol.cell("type").compare(m, "==", Const("cuda")) or ALWAYS
+    return scene.possible(-asked)
+
+
+def _is_optional(m: Machine, scene: Scene, moved: Guard) -> bool:
+    on_a_gpu = world(m).has(m, "cuda")
+    return m.logic.forces(m.logic.both(m.path, on_a_gpu), -moved, Atom.HARDWARE, Atom.USUAL) and scene.possible(
+        -moved, on_a_gpu
+    )
+
+
+def review(m: Machine, since: int) -> Iterator[Event]:
+    """Sets what needs a GPU against the offers that the same run makes."""
+    offers = [each for each in m.events[since:] if isinstance(each, DeviceOffered)]
+    for need in [each for each in m.events[since:] if isinstance(each, GpuNeeded)] if offers else ():
+        scene = need.scene
+        if not scene.leads_here(-need.has_gpu) and need.api not in _BOOKKEEPING:
+            continue
+        for offer in offers:
+            here = offer.scene.site
+            if (
+                offer.setting is None
+                and scene.possible(offer.scene.path, -need.has_gpu)
+                and scene.leads_here(-need.has_gpu)
+            ):
+                note = Note(here, "this falls back on the CPU when there is no GPU")
+                yield (
+                    CudaCalledUnguarded(scene, need.api, note, False)
+                    if need.api
+                    else CudaHardCoded(scene, (note,), None)
+                )
+                break
+            if offer.setting and need.api in _BOOKKEEPING and _is_unconditional(m, need, offer):
+                yield CudaCalledUnguarded(
+                    scene, need.api, Note(here, "this runs on whichever device it is given"), True
+                )
+                break
+
+
+def _is_unconditional(m: Machine, need: GpuNeeded, offer: DeviceOffered) -> bool:
+    is_together = offer.scene.callers == need.scene.callers and m.logic.implies(offer.scene.path, need.scene.path)
+    return is_together and m.logic.both(need.scene.path, -need.has_gpu) != NEVER

@@ -1,0 +1,79 @@
+"""Where a tensor's memory is read as a NumPy array, and where an array is given in place of a tensor."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from torchlint.flow.arguments import Call
+from torchlint.flow.containers import Seq
+from torchlint.flow.events import Event, Site
+from torchlint.flow.logic import Guard
+from torchlint.flow.machine import Machine
+from torchlint.flow.values import Value
+from torchlint.library.autograd import is_recording
+from torchlint.library.host_data import Array
+from torchlint.library.places import Placement, facts, off_the_cpu
+from torchlint.library.tensors import Tensor, as_tensors
+from torchlint.library.traits import Gradient, Typed
+
+# How many leading arguments are read as arrays. NumPy's other functions call the tensor's own method first.
+_READERS = [
+    (re.compile(r"numpy\.(array|asarray|concatenate|[vh]?stack|abs|sqrt|exp|log|unique|argmax|argmin|clip|round)"), 1),
+    (re.compile(r"matplotlib\.pyplot\.(imshow|matshow|hist)"), 1),
+    (re.compile(r"matplotlib\.pyplot\.(plot|scatter)|numpy\.append"), 2),
+    (re.compile(r"sklearn\.metrics\.(\w+_score|confusion_matrix|classification_report|mean_\w+_error|roc_curve)"), 2),
+    (re.compile(r"(numpy\.save(txt)?|torchaudio\.save|soundfile\.write|matplotlib\.pyplot\.imsave)"), 2),
+]
+_READ_A_LIST = ("numpy.mean", "numpy.sum", "numpy.average", "numpy.std", "numpy.median")
+
+
+@dataclass(frozen=True)
+class ReadOnHost(Event):
+    """A tensor is read as a NumPy array, by `api`. Each fact comes with its guard."""
+
+    api: str
+    written: Site | None  # the tensor, unless it is in a list
+    away: Sequence[tuple[Guard, Placement]]
+    may_be_on_the_cpu: bool  # on some path it has been brought back
+    tracked: Sequence[tuple[Guard, Gradient]]
+    dtypes: Sequence[tuple[Guard, Typed]]
+
+
+@dataclass(frozen=True)
+class ArrayGivenAsTensor(Event):
+    guard: Guard
+    made: Site
+    written: Site | None
+    api: str
+
+
+def read_on_host(m: Machine, tensor: Tensor, api: str, written: Site | None, site: Site) -> None:
+    placements = facts(m, tensor.placement, Placement)
+    away = [(m.logic.both(guard, off_the_cpu(m, each.place)), each) for guard, each in placements]
+    gradients = facts(m, tensor.gradient, Gradient)
+    tracked = [(m.logic.both(guard, is_recording(m)), each) for guard, each in gradients if each.is_tracked]
+    is_back = any(each.place.kind == "cpu" and each.chosen for _, each in placements)
+    m.emit(ReadOnHost(m.scene(site), api, written, away, is_back, tracked, facts(m, tensor.dtype, Typed)))
+
+
+def read_arguments(m: Machine, name: str, call: Call) -> None:
+    count = next((count for pattern, count in _READERS if pattern.fullmatch(name)), int(name in _READ_A_LIST))
+
+    def read(value: Value, written: Site | None, depth: int) -> Value:
+        if isinstance(value, Tensor) and (depth or name not in _READ_A_LIST):
+            read_on_host(m, value, name, written, call.site)
+        elif isinstance(value, Seq) and not depth:
+            for item in value.elements(m).items[:2]:
+                m.each(as_tensors(m, item), lambda each: read(each, None, 1))
+        return value
+
+    for position, argument in enumerate(call.positional[:count]):
+        m.each(as_tensors(m, argument), lambda each, at=position: read(each, call.site_of(at), 0))  # type: ignore[misc]
+
+
+def require_tensor(m: Machine, value: Value, written: Site | None, api: str, site: Site) -> Value:
+    for guard, array in facts(m, value, Array):
+        m.emit(ArrayGivenAsTensor(m.scene(site), guard, array.site, written, api))
+    return as_tensors(m, value, is_required=True)

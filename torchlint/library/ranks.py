@@ -1,0 +1,82 @@
+"""The numbers that a launcher gives to each process."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from torchlint.flow.arguments import Call
+from torchlint.flow.events import Event, Note, Site
+from torchlint.flow.logic import Guard
+from torchlint.flow.machine import Machine
+from torchlint.flow.symbols import Symbol
+from torchlint.flow.values import ABSENT, UNKNOWN, Const, Value, is_none
+from torchlint.library.world import models
+
+VARIABLES = ("LOCAL_RANK", "RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
+_ONE_MACHINE = re.compile(r"(tcp://)?(localhost|127\.0\.0\.1)")
+
+
+@dataclass(frozen=True)
+class GlobalRankUsedAsGpu(Event):
+    guard: Guard
+    origin: Note
+
+
+@dataclass(frozen=True)
+class RankComparedAsText(Event):
+    read: Note
+    written: Site
+
+
+class RankText(Symbol):
+    """One of the launcher's variables, as `os.environ` gives it."""
+
+    __slots__ = ()
+
+    def __init__(self, m: Machine, name: str, site: Site) -> None:
+        super().__init__()
+        number = _rank(m, name, Note(site, f"`{name}` counts the processes of all machines"))
+        self.hints.update({"rank as text": Note(site, f"`{name}` is read as a string"), "as int": number})
+
+    def operate(self, m: Machine, operator: str, other: Value, site: Site, reflected: bool) -> Value | None:
+        operands = getattr(site.node, "operands", None)
+        if operands and isinstance(other, Const) and type(other.value) is int:
+            read = self.hints["rank as text"]
+            assert isinstance(read, Note)
+            m.emit(RankComparedAsText(m.scene(site), read, site.at(operands[reflected])))
+        return None
+
+
+def _rank(m: Machine, name: str, origin: Note) -> Symbol:
+    rank = m.external_symbol(f"<{name}>")
+    rank.excluded = (None, "")
+    rank.hints.update({"type": "builtins.int", "at least": 0})
+    if name == "RANK":
+        rank.hints["global rank"] = origin
+    return rank
+
+
+@models("torch.distributed.get_rank")
+def _get_rank(m: Machine, call: Call) -> Value:
+    group = call.argument(0, "group")
+    if group is not ABSENT and not is_none(group):
+        return UNKNOWN
+    return _rank(m, "RANK", Note(call.site, "this counts the processes of all machines"))
+
+
+def is_first(m: Machine) -> list[Guard]:
+    """For each kind of rank, when this process has rank 0."""
+    ranks = (m.external_symbol(f"<{name}>") for name in ("RANK", "LOCAL_RANK"))
+    return [rank.ask(m, "==", 0) for rank in ranks if rank.answers]
+
+
+def used_as_gpu_index(m: Machine, guard: Guard, index: Value, site: Site) -> None:
+    origin = index.hints.get("global rank") if isinstance(index, Symbol) else None
+    if isinstance(origin, Note) and not any(map(_ONE_MACHINE.match, m.source.mentions() | site.source.mentions())):
+        m.emit(GlobalRankUsedAsGpu(m.scene(site), guard, origin))
+
+
+def text_joined(m: Machine, start: str, rest: Value, site: Site) -> None:
+    for guard, index in m.alternatives(rest) if start == "cuda:" else ():
+        used_as_gpu_index(m, guard, index, site)

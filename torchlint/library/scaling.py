@@ -1,0 +1,76 @@
+"""Reviews how a gradient scaler is used."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from torchlint.flow.events import Event, Note, Site
+from torchlint.flow.logic import Guard
+from torchlint.library.step_order import Misordered, optimizer_steps
+from torchlint.library.timeline import Act, Timeline, reviews
+from torchlint.library.training_calls import Scaler
+
+
+@dataclass(frozen=True)
+class ScaledGradientsClipped(Misordered):
+    enabled: Guard
+    step: Site | None  # the `scaler.step(optimizer)` that follows
+
+
+@dataclass(frozen=True)
+class ScalerMisused(Misordered):
+    enabled: Guard
+    how: Literal["plain step", "no update", "not scaled"]
+    is_the_only_step: bool = False  # of its scaler, which `update()` can follow at once
+
+
+@dataclass(frozen=True)
+class ScaledWithoutAutocast(Misordered):
+    enabled: Guard
+
+
+@reviews
+def _clipped_while_scaled(timeline: Timeline) -> Iterator[Event]:
+    for clip in timeline.of(Act.CLIP):
+        scale = timeline.previous(clip, Act.SCALE, Act.UNSCALE, Act.SCALER_STEP, Act.UNSEEN)
+        step = timeline.next(clip, Act.SCALER_STEP, Act.BACKWARD)
+        if scale is None or scale.act is not Act.SCALE or clip.name or "get_scale" in clip.site.source.mentions():
+            continue
+        if step and step.act is Act.SCALER_STEP and timeline.goes_with(clip, scale):
+            trace = (scale.note("multiplies the gradients by the scale, which starts at 65,536"),)
+            yield ScaledGradientsClipped(clip.scene, trace, timeline.logic.both(scale.guard, scale.path), step.site)
+
+
+@reviews
+def _misused(timeline: Timeline) -> Iterator[Event]:
+    through_a_scaler = timeline.of(Act.SCALER_STEP)
+    for step in optimizer_steps(timeline):
+        if step.act is Act.STEP:
+            scale = timeline.previous(step, Act.SCALE, Act.UNSCALE, Act.UNSEEN, Act.SCALER_STEP)
+            if scale and scale.act is Act.SCALE and not through_a_scaler and timeline.goes_with(step, scale):
+                yield ScalerMisused(step.scene, (scale.note("this scales the gradients"),), scale.guard, "plain step")
+            continue
+        earlier = next((each for each in through_a_scaler if step.repeats(each)), None)
+        if earlier and not timeline.between(earlier, step, Act.UPDATE, Act.UNSEEN):
+            yield ScalerMisused(
+                step.scene, (), step.guard, "no update", all(each.site == step.site for each in through_a_scaler)
+            )
+        backward = timeline.previous(step, Act.BACKWARD)
+        if isinstance(step.subject, Scaler) and backward and not timeline.of(Act.SCALE, Act.UNSEEN):
+            yield ScalerMisused(step.scene, (backward.note("this loss is not scaled"),), step.guard, "not scaled")
+
+
+@reviews
+def _without_autocast(timeline: Timeline) -> Iterator[Event]:
+    if timeline.of(Act.AUTOCAST, Act.UNSEEN):
+        return
+    for scale in timeline.of(Act.SCALE):
+        run, words = timeline.previous(scale, Act.RUN), timeline.m.source.mentions() | scale.site.source.mentions()
+        if isinstance(scale.subject, Scaler) and run and not {"autocast", "half", "float16"} & words:
+            trace = (
+                Note(scale.subject.site, "a scaler is for float16 gradients"),
+                run.note("and this runs in full precision"),
+            )
+            yield ScaledWithoutAutocast(scale.scene, trace, scale.guard)

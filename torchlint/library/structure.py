@@ -1,0 +1,183 @@
+"""How a module is put together: what it registers, what it only holds, and what it lacks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from torchlint.flow.arguments import Call
+from torchlint.flow.containers import Container, Seq
+from torchlint.flow.dicts import Dict
+from torchlint.flow.events import Event, Site
+from torchlint.flow.functions import Function
+from torchlint.flow.logic import Guard
+from torchlint.flow.machine import Machine
+from torchlint.flow.values import UNKNOWN, Const, Value, options
+from torchlint.library import assignments
+from torchlint.library.layers import Layer, ModuleContainer, ReadyMade
+from torchlint.library.modules import ON_ASSIGNMENT, ON_DIRECT_CALL, ON_INITIALIZED, ON_MISSING, Module, module_method
+from torchlint.library.places import facts
+from torchlint.library.tensors import Tensor
+from torchlint.library.world import State
+from torchlint.source import tree
+
+_EXPECTED_ELSEWHERE = ("device", "module")
+
+
+@dataclass(frozen=True)
+class LayersUnregistered(Event):
+    """The scene is the assignment of a plain list or dict."""
+
+    name: str
+    kind: str
+    layer: Site
+    holds_only_layers: bool
+
+
+@dataclass(frozen=True)
+class ParameterCopyAssigned(Event):
+    guard: Guard
+    name: str
+    copy: Site
+
+
+@dataclass(frozen=True)
+class TensorAssignedOverParameter(Event):
+    guard: Guard
+    name: str
+    value: Site | None
+
+
+@dataclass(frozen=True)
+class BaseNotInitialized(Event):
+    """The scene is the definition of `__init__`."""
+
+
+@dataclass(frozen=True)
+class AttributeMissing(Event):
+    name: str
+    made: Site
+    guard: Guard
+
+
+@dataclass(frozen=True)
+class HooksSkipped(Event):
+    hook: Site
+
+
+@dataclass(slots=True, eq=False)
+class _Hook(Value):
+    site: Site
+
+
+def is_fully_seen(m: Machine, module: Module) -> bool:
+    """Whether torch.nn is all that it inherits from, so that its attributes are those that were seen."""
+    if module.cls is None:
+        return isinstance(module, Layer | ModuleContainer | ReadyMade)
+    is_plain = not module.cls.has_unknown_base and all(
+        base.startswith("torch.nn.") for base in module.cls.external_bases
+    )
+    is_wrapper = any("Parallel" in base for base in module.cls.external_bases)
+    return is_plain and not is_wrapper and not any(module.cls.find(m, name) for name in ("__getattr__", "__setattr__"))
+
+
+def _assigned(m: Machine, module: Module, name: str, value: Value) -> None:
+    if name in ("requires_grad", "training", *assignments.MISSPELLED_FLAGS) and _ignores(m, module, name, value):
+        assignments.ignored(m, "module", name)
+    before = m.narrow(module.cell(name))
+    for guard, tensor in facts(m, value, Tensor):
+        if tensor.step and tensor.step.name == "parameter copy" and name not in module.buffers:
+            m.emit(ParameterCopyAssigned(m.scene(m.statement), guard, name, tensor.step.site))
+        elif isinstance(before, Tensor) and before.is_parameter and _is_computed(tensor) and is_fully_seen(m, module):
+            if (target := assignments.target_named(m, name)) and isinstance(
+                assignment := m.statement.node, tree.Assign
+            ):
+                written = (
+                    target.at(assignment.value) if assignment.value and assignment.targets == [target.node] else None
+                )
+                m.emit(TensorAssignedOverParameter(m.scene(m.statement), guard, name, written))
+
+
+def _is_computed(tensor: Tensor) -> bool:
+    """A conversion that has nothing to do gives the parameter itself."""
+    return not tensor.is_parameter and tensor.step is not None and tensor.step.name not in ("Parameter", "model")
+
+
+def _ignores(m: Machine, module: Module, name: str, value: Value) -> bool:
+    """Whether a module's own code has no use for this flag."""
+    own = module.cls.ancestry(m) if module.cls else ()
+    is_read = any(name in cls.scope.source.mentions(cls.syntax) for cls in own)
+    if name == "training":
+        is_off = isinstance(value, Const) and value.value is False
+        sensitive = (each.value.minds_the_mode for each in module.members(m)[1:] if isinstance(each.value, Layer))
+        return is_off and not is_read and State.MODE not in module.cells and any(sensitive)
+    return not is_read and (module.cls is None or is_fully_seen(m, module)) and isinstance(value, Const)
+
+
+def _initialized(m: Machine, module: Module, initializer: Function) -> None:
+    source = initializer.scope.source
+    words = source.mentions(initializer.syntax)
+    is_direct = initializer.owner is not None and initializer.owner.ancestry(m) == [initializer.owner]
+    if (
+        "__init__" not in words
+        and "__dict__" not in words
+        and is_direct
+        and module.is_as_made
+        and is_fully_seen(m, module)
+    ):
+        m.emit(BaseNotInitialized(m.scene(initializer.site)))
+    held = [(name, each) for name, value in module.cells.items() if isinstance(name, str) for each in options(value)]
+    containers = [(name, each) for name, each in held if isinstance(each, Container) and name in module.assigned_at]
+    registered = {member.value for member in module.members(m)} if containers else set()
+    for name, container in containers:
+        items = _items(m, container)
+        loose = [each for each in _trainable(m, items, 2) if each not in registered and each.serial > module.serial]
+        is_hidden_on_purpose = isinstance(container, Seq) and container.elements(m).exact and len(items) == 1
+        if loose and not is_hidden_on_purpose and not {"add_module", "setattr", "register_parameter"} & words:
+            first = loose[0].site if isinstance(loose[0], Module) else module.assigned_at[name]
+            only_layers = all(isinstance(each, Module) for item in items for each in options(item))
+            m.emit(LayersUnregistered(m.scene(module.assigned_at[name]), name, container.kind, first, only_layers))
+            m.escape(*loose)  # this is the fault; what follows from it isn't reported again
+
+
+def _items(m: Machine, container: Container) -> list[Value]:
+    return list(container.entries.values() if isinstance(container, Dict) else container.elements(m).items)
+
+
+def _trainable(m: Machine, items: list[Value], depth: int) -> Iterator[Module | Tensor]:
+    for value in (each for item in items for each in options(item)):
+        if isinstance(value, Module) and value.is_as_made:
+            has_weights = (each.value.has_weights for each in value.members(m) if isinstance(each.value, Module))
+            yield from [value] if any(has_weights) and value.cells.get(State.GRADIENT) is not UNKNOWN else ()
+        elif isinstance(value, Tensor) and value.step and value.step.name == "Parameter":
+            yield value
+        elif isinstance(value, Container) and depth:
+            yield from _trainable(m, _items(m, value), depth - 1)
+
+
+def _missing(m: Machine, module: Module, name: str) -> None:
+    if name not in _EXPECTED_ELSEWHERE or not module.is_as_made or name in module.cells or not is_fully_seen(m, module):
+        return
+    sources = {m.source, *(cls.scope.source for cls in (module.cls.ancestry(m) if module.cls else ()))}
+    own = any(name in cls.scope.source.mentions(cls.syntax) for cls in (module.cls.ancestry(m) if module.cls else ()))
+    stores = [store for source in sources for store in source.module.attribute_stores.get(name, ())]
+    if (site := m.reading(name)) and not any(own or store.receiver != "self" for store in stores):
+        m.emit(AttributeMissing(m.scene(site), name, module.site, -module.has_attribute(m, name)))
+
+
+@module_method("register_forward_hook", "register_forward_pre_hook")
+def _hook(m: Machine, module: Module, name: str, call: Call) -> Value:
+    m.write(module, State.HOOKED, _Hook(call.site))
+    return UNKNOWN
+
+
+def _called_directly(m: Machine, module: Module, call: Call) -> None:
+    match call.site.node, m.narrow(module.cell(State.HOOKED)):
+        case tree.Call(tree.Attribute(_, "forward")), _Hook(site):
+            m.emit(HooksSkipped(m.scene(call.site), site))
+
+
+ON_ASSIGNMENT.append(_assigned)
+ON_INITIALIZED.append(_initialized)
+ON_MISSING.append(_missing)
+ON_DIRECT_CALL.append(_called_directly)

@@ -1,0 +1,320 @@
+"""The methods of a tensor. Most of them are also functions of torch, with the tensor as first argument."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+from torchlint.flow.arguments import Call
+from torchlint.flow.containers import Seq
+from torchlint.flow.events import Note
+from torchlint.flow.logic import NEVER, Guard
+from torchlint.flow.machine import Machine
+from torchlint.flow.values import FALSE, NONE, TRUE, UNKNOWN, Const, Value, options
+from torchlint.library import autograd, precision, tables
+from torchlint.library.activations import activated
+from torchlint.library.assignments import copy_of_new_parameter
+from torchlint.library.conversions import CASTS, MOVES, ConversionDropped, dtype_argument, read_conversion, typed
+from torchlint.library.devices import as_device, placed
+from torchlint.library.host_apis import read_on_host
+from torchlint.library.host_data import Array, host_data, is_number
+from torchlint.library.places import Placement, facts, note_device_use, off_the_cpu, placement_of
+from torchlint.library.tensors import METHODS, Tensor, as_mask, as_tensors, combine, shape_of
+from torchlint.library.traits import (
+    ANY_SHAPE,
+    NOT_SCALAR,
+    SCALAR,
+    UNTRACKED,
+    Gradient,
+    Shape,
+    Step,
+    Typed,
+    derived,
+    trait,
+)
+from torchlint.library.world import State
+from torchlint.source.uses import is_discarded
+
+Method = Callable[[Machine, Tensor, str, Call], Value]
+
+
+def _method(*groups: Iterable[str] | str) -> Callable[[Method], Method]:
+    def register(method: Method) -> Method:
+        METHODS.update({name: method for group in groups for name in ([group] if isinstance(group, str) else group)})
+        return method
+
+    return register
+
+
+def _indices(m: Machine, tensor: Tensor, shape: Shape, step: Step) -> Tensor:
+    dtype = Typed("int64", (Note(step.site, "this gives int64 indices"),))
+    return Tensor(m, m.narrow(tensor.placement), shape, dtype, UNTRACKED, step)
+
+
+@_method(MOVES, CASTS)
+def _convert(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
+    device, _ = read_conversion(m, name, call)
+    if name == "cpu":
+        note_device_use(m, tensor.placement)
+    if call.is_written and is_discarded(call.site.source, call.site.node):
+        m.emit(ConversionDropped(m.scene(call.site), name, None, can_be_rebound=not tensor.is_parameter))
+    placement = placed(m, device, call.site, "moved to {}", m.narrow(tensor.placement), call)
+    dtype = dtype_argument(m, name, call, m.narrow(tensor.dtype))
+    precision.place(m, dtype, placement, call.site)
+    copies = _copies(m, tensor, placement, dtype)
+    before = m.narrow(tensor.gradient)
+    copied = m.replace(derived(m, call.site, before), lambda each: _noting(each, before, call))
+    gradient = m.either(copies, copied, _if_copied_or_not(m, before))
+    step = tensor.step
+    if tensor.is_parameter and copies != NEVER:
+        step = copy_of_new_parameter(step, call.site.receiver, call.site) or step
+    stays_a_parameter = tensor.is_parameter and step is tensor.step
+    result = Tensor(m, placement, tensor.shape, dtype, gradient, step)
+    if stays_a_parameter and step and step.site == call.site.receiver:
+        result.is_parameter = True
+    return result
+
+
+def _copies(m: Machine, tensor: Tensor, placement: Value, dtype: Value) -> Guard:
+    """When a conversion is known to make a new tensor. One that has nothing to do gives the same tensor back."""
+    was_on_the_cpu = m.logic.any_of(
+        *(g for g, each in facts(m, tensor.placement, Placement) if each.place.kind == "cpu")
+    )
+    targets = [(guard, each.place) for guard, each in facts(m, placement, Placement) if each.place.is_device]
+    leaves = m.logic.any_of(*(m.logic.both(guard, off_the_cpu(m, place)) for guard, place in targets))
+    casts = [
+        m.logic.both(one, other)
+        for one, old in facts(m, tensor.dtype, Typed)
+        for other, new in facts(m, dtype, Typed)
+        if old.name != new.name
+    ]
+    return m.logic.any_of(m.logic.both(was_on_the_cpu, leaves), *casts)
+
+
+def _noting(gradient: Value, before: Value, call: Call) -> Value:
+    if isinstance(gradient, Gradient) and isinstance(before, Gradient) and before.is_leaf and gradient.is_tracked:
+        return replace(gradient, trace=(*gradient.trace, Note(call.site, "this copy is computed from the leaf")))
+    return gradient
+
+
+def _if_copied_or_not(m: Machine, gradient: Value) -> Value:
+    return m.replace(gradient, lambda each: UNKNOWN if isinstance(each, Gradient) and each.views_a_leaf else each)
+
+
+@_method(tables.INTEGER_CASTS)
+def _to_integers(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
+    dtype = Typed(tables.INTEGER_CASTS[name], (Note(call.site, f"cast to {tables.INTEGER_CASTS[name]}"),))
+    return Tensor(m, m.narrow(tensor.placement), tensor.shape, dtype, UNTRACKED)
+
+
+@_method("type_as")
+def _type_as(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
+    other = as_tensors(m, call.argument(0, "other"), is_required=True)
+    note_device_use(m, placement_of(m, other))
+    return Tensor(m, placement_of(m, other), tensor.shape, trait(m, other, State.DTYPE), step=tensor.step)
+
+
+@_method("type")
+def _type(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
+    dtype = typed(m, call.argument(0, "dtype"), call.site, UNKNOWN)
+    is_a_dtype = all(isinstance(each, Typed) for each in options(dtype))  # a legacy type also names a device
+    return Tensor(m, m.narrow(tensor.placement), tensor.shape, dtype) if is_a_dtype else UNKNOWN
+
+
+@_method(tables.NEW_METHODS, "new_tensor")
+def _new(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
+    note_device_use(m, tensor.placement)
+    device = as_device(m, call.argument(None, "device"), f".{name}", call)
+    dtype = typed(m, call.argument(None, "dtype"), call.site, m.narrow(tensor.dtype))
+    return Tensor(m, placed(m, device, call.site, "made on {}", m.narrow(tensor.placement), call), dtype=dtype)
+
+
+@_method("detach")
+def _detach(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
+    return tensor.detach(m, call.site, ".detach()")
+
+
+@_method("detach_")
+def _detach_in_place(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
+    m.write(tensor, State.GRADIENT, UNTRACKED)
+    return tensor
+
+
+@_method("requires_grad_")
+def _requires_grad(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
+    autograd.set_requires_grad(m, tensor, call.argument(0, "requires_grad", TRUE), call.site)
+    return tensor
+
+
+@_method("backward")
+def _backward(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
+    autograd.backward(m, m.narrow(tensor.gradient), tensor.step, call)
+    return NONE
+
+
+@_method("numpy")
+def _numpy(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
+    if m.truth(call.argument(None, "force", FALSE)) == NEVER:
+        read_on_host(m, tensor, ".numpy", call.site.receiver, call.site)
+    return Array(call.site, m.narrow(tensor.dtype), tensor.shape)
+
+
+@_method("item", "tolist", "numel", "dim", "size")
+def _to_python(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
+    if name == "size" and not call.values():
+        return tensor.sizes(m)
+    number = host_data({"item": "builtins.float", "tolist": "builtins.list"}.get(name, "builtins.int"))
+    number.excluded = (None,)
+    if name == "item":
+        number.hints["item of"] = tensor.detach(m, call.site, ".item()")
+    return number
+
+
+@_method(tables.KEEPS_SHAPE)
+def _elementwise(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
+    step = Step(name, call.site)
+    if name in tables.GIVES_INDICES:
+        return _indices(m, tensor, tensor.shape, step)
+    if name in tables.ACTIVATIONS:
+        return activated(m, tensor, step, call.argument(0, "dim"))
+    result = tensor.computed(m, tensor.shape, step)
+    if "dtype" in call.keywords:
+        result.cells[State.DTYPE] = UNKNOWN
+    return as_mask(result) if name in tables.GIVES_BOOLEANS else result
+
+
+@_method(tables.SAME_VALUES)
+def _same_values(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
+    is_transposed = name in ("t", "transpose", "permute")
+    result = tensor.view(
+        m, tensor.shape._replace(last=None) if is_transposed else tensor.shape, call.site, is_transposed
+    )
+    if name == "clone" and result.step and result.step.name in tables.SAVES_ITS_RESULT:
+        result.step = None
+    return result
+
+
+@_method(tables.FILLS)
+def _fill(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
+    tensor.overwrite(m, call.site, call.values() if name == "copy_" else [])
+    return tensor
+
+
+@_method(tables.ADDS_DIMENSION)
+def _unsqueeze(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
+    at = m.constant(call.argument(0, "dim"))
+    last = 1 if at in (-1, tensor.shape.rank) and at is not None else None
+    return tensor.view(m, tensor.shape.changed_by(1)._replace(last=last), call.site)
+
+
+@_method(tables.RESHAPES)
+def _reshape(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
+    shape = Shape(min(tensor.shape.least_rank, 1))
+    if name in ("view", "reshape", "expand", "repeat") and call.positional:
+        if name == "view" and isinstance(typed(m, call.positional[0], call.site, UNKNOWN), Typed):
+            return Tensor(m, m.narrow(tensor.placement), shape)
+        given = shape_from(m, call.positional, bool(call.unseen_positional))
+        shape = (given if name != "repeat" else given._replace(last=None)) if given.is_exact else shape
+    elif name.endswith("_as"):
+        shape = shape_of(call.argument(0, "other"))
+    elif name == "flatten" and not call.values():
+        shape = Shape(1, True)
+    return tensor.view(m, shape, call.site, shares_memory=name in ("view", "view_as"))
+
+
+def shape_from(m: Machine, sizes: list[Value], may_be_more: bool) -> Shape:
+    """Sizes are given one by one, or in a sequence. An unknown one is taken to stand for a dimension at least."""
+    if len(sizes) == 1 and isinstance(sizes[0], Seq):
+        items, exact = sizes[0].elements(m)
+        sizes, may_be_more = list(items), not exact
+    elif len(sizes) == 1 and not is_number(sizes[0]):
+        return NOT_SCALAR
+    if may_be_more:
+        return NOT_SCALAR
+    last = m.constant(sizes[-1]) if sizes else None
+    return Shape(len(sizes), True, last if type(last) is int and last > 0 else None)
+
+
+def _reduced(m: Machine, tensor: Tensor, name: str, call: Call) -> Shape:
+    dimension = call.argument(None if name == "norm" else 0, "dim")
+    keeps = m.constant(call.argument(1 if name in ("sum", "mean", "max", "min") else None, "keepdim", FALSE))
+    if name == "squeeze" or {"axis", "keepdims"} & call.keywords.keys():
+        return Shape(max(tensor.shape.least_rank - 1, 0)) if isinstance(dimension, Const) else ANY_SHAPE
+    if keeps is True:
+        return tensor.shape._replace(last=None)
+    if not call.values():
+        return SCALAR
+    is_one = type(m.constant(dimension)) is int and keeps is False
+    return tensor.shape.changed_by(-1) if is_one else ANY_SHAPE
+
+
+@_method(tables.REDUCES)
+def _reduce(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
+    shape, step = _reduced(m, tensor, name, call), Step(name, call.site)
+    if name == "squeeze":
+        return tensor.view(m, shape, call.site)
+    if name in tables.GIVES_INDICES:
+        return _indices(m, tensor, shape, step)
+    result = tensor.computed(m, shape, step)
+    if "dtype" in call.keywords:
+        result.cells[State.DTYPE] = UNKNOWN
+    return as_mask(result) if name in tables.GIVES_BOOLEANS else result
+
+
+@_method(tables.KEEPS_DEVICE)
+def _on_the_same_device(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
+    step = Step(name, call.site)
+    if "as_tuple" in call.keywords:
+        return UNKNOWN
+    return (
+        _indices(m, tensor, NOT_SCALAR, step) if name in tables.GIVES_INDICES else tensor.computed(m, NOT_SCALAR, step)
+    )
+
+
+@_method(tables.RANKS)
+def _rank(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
+    step, first = Step(name, call.site), call.argument(0, "dim")
+    if name in ("max", "min"):
+        if not call.values():
+            return tensor.computed(m, SCALAR, step)
+        if not is_number(first) and "dim" not in call.keywords:
+            return _with_operands(m, tensor, "maximum", call) if isinstance(as_tensors(m, first), Tensor) else UNKNOWN
+    shape = _reduced(m, tensor, name, call) if name in ("max", "min") else NOT_SCALAR
+    return _Ranked(m, "tuple", [tensor.computed(m, shape, step), _indices(m, tensor, shape, step)])
+
+
+class _Ranked(Seq):
+    __slots__ = ()
+
+    def attribute(self, m: Machine, name: str) -> Value:
+        return self.elements(m).items[name == "indices"] if name in ("values", "indices") else UNKNOWN
+
+
+@_method(tables.SPLITS)
+def _split(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
+    shape = tensor.shape._replace(least_rank=max(tensor.shape.least_rank, 1), last=None)
+    return Seq(m, "tuple", [tensor.view(m, shape, call.site, shares_memory=False)], exact=False)
+
+
+@_method(tables.POINTWISE, tables.STRICT)
+def _with_operands(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
+    given = [(value, call.site_of(i)) for i, value in enumerate(call.positional)]
+    given += [
+        (value, call.site_of(None, key)) for key, value in call.keywords.items() if key in tables.OPERAND_KEYWORDS
+    ]
+    base, is_in_place = name.removesuffix("_"), name.endswith("_")
+    if base in tables.TAKES_A_DIMENSION_FIRST and call.positional:
+        given = given[1:]
+    if base in tables.STRICT:
+        given = [(value if is_number(value) else as_tensors(m, value, is_required=True), site) for value, site in given]
+    if base == "masked_fill":
+        precision.fill(m, tensor.dtype, m.constant(call.argument(1, "value")), call.site_of(1, "value"), call.site)
+    if is_in_place:
+        tensor.overwrite(m, call.site, [value for value, _ in given])
+    subject = call.site.receiver if call.skipped == 0 else call.site_of(-1)
+    result = combine(m, [(tensor, subject), *given], Step(base, call.site), base in tables.POINTWISE, is_in_place)
+    if base in tables.SELECTS:
+        result.cells[State.DTYPE] = m.narrow(tensor.dtype)
+    if base in tables.GIVES_INDICES:
+        return _indices(m, result, result.shape, Step(base, call.site))
+    return tensor if is_in_place else as_mask(result) if base in tables.GIVES_BOOLEANS else result

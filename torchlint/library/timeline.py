@@ -1,0 +1,142 @@
+"""The order of what a training loop does. Actions are recorded as they run, and reviewed when an entry point ends."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
+
+from torchlint.flow.events import Event, Note, Site
+from torchlint.flow.logic import ALWAYS, NEVER, Atom, Guard
+from torchlint.flow.machine import Machine
+from torchlint.flow.scopes import Pass
+from torchlint.flow.symbols import Symbol
+from torchlint.flow.values import UNKNOWN, Value
+from torchlint.library.traits import Graph, Step
+from torchlint.library.world import State, world
+
+_MAX_ACTIONS = 600
+
+
+class Act(Enum):
+    BACKWARD = auto()
+    ZERO_GRAD = auto()
+    STEP = auto()  # of an optimizer, a scheduler, or something unknown
+    CLIP = auto()
+    SCALE = auto()
+    UNSCALE = auto()
+    SCALER_STEP = auto()
+    UPDATE = auto()
+    AUTOCAST = auto()
+    RUN = auto()  # a model, or something unknown, is called
+    EVAL = auto()
+    TRAIN = auto()
+    ACCUMULATE = auto()
+    ITERATE = auto()  # a loader
+    COLLECTIVE = auto()
+    SNAPSHOT = auto()  # `state_dict()`
+    KEEP = auto()  # a snapshot is saved or restored
+    UNSEEN = auto()  # code that may do any of the above: to its subject, or with none to anything
+
+
+@dataclass(frozen=True, eq=False)
+class Action(Event):
+    act: Act
+    passes: tuple[Pass, ...]
+    unseen_calls: int
+    subject: Value = UNKNOWN
+    target: Value = UNKNOWN  # the optimizer that a scaler's method is given
+    guard: Guard = ALWAYS  # when it has its effect: the scaler is enabled, or autograd is off for a run
+    name: str = ""
+    step: Step | None = None
+    graphs: frozenset[Graph] = frozenset()
+
+    @property
+    def site(self) -> Site:
+        return self.scene.site
+
+    @property
+    def path(self) -> Guard:
+        return self.scene.path
+
+    def note(self, message: str) -> Note:
+        return Note(self.site, message)
+
+    def repeats(self, earlier: Action) -> bool:
+        """Whether this is the same code, in a later pass of a loop that isn't unrolled."""
+        if (self.site, self.scene.callers) != (earlier.site, earlier.scene.callers):
+            return False
+        first = next((a for a, b in zip(self.passes, earlier.passes, strict=False) if a != b), None)
+        return first is not None and not first.loop.is_unrolled and any(first.loop is b.loop for b in earlier.passes)
+
+
+def record(m: Machine, act: Act, site: Site, subject: Value = UNKNOWN, **details: Any) -> None:
+    if not m.in_dead_code and m.path != NEVER:
+        world(m).watched.add(identity(subject))
+        m.emit(Action(m.scene(site), act, m.passes, m.unseen_calls, subject, **details))
+
+
+def record_escape(m: Machine, subject: Value) -> None:
+    if identity(subject) in world(m).watched:
+        record(m, Act.UNSEEN, m.statement, subject)
+
+
+def identity(subject: Value) -> Value:
+    """The object that a value stands for, through `.to()` on an unknown and through wrappers."""
+    if isinstance(subject, Symbol):
+        return subject.cells.get(State.AS_MODULE, subject)
+    wrapped = getattr(subject, "wrapped", None)
+    return identity(wrapped) if isinstance(wrapped, Value) else subject
+
+
+class Timeline:
+    def __init__(self, m: Machine, actions: Sequence[Action]) -> None:
+        self.m = m
+        self.logic = m.logic
+        self.actions = actions
+        self._index = {action: i for i, action in enumerate(actions)}
+
+    def of(self, *acts: Act) -> list[Action]:
+        return [each for each in self.actions if each.act in acts]
+
+    def between(self, first: Action | None, last: Action | None, *acts: Act) -> list[Action]:
+        """The actions of these kinds that can happen on a path through both ends."""
+        start, end = self._index[first] + 1 if first else 0, self._index[last] if last else None
+        path = self.logic.all_of(*(each.path for each in (first, last) if each))
+        chosen = (each for each in self.actions[start:end] if each.act in acts)
+        return [each for each in chosen if self.logic.both(path, each.path) != NEVER]
+
+    def previous(self, action: Action, *acts: Act) -> Action | None:
+        return next(reversed(self.between(None, action, *acts)), None)
+
+    def next(self, action: Action, *acts: Act) -> Action | None:
+        return next(iter(self.between(action, None, *acts)), None)
+
+    def avoidable(self, happening: Iterable[Action], others: Iterable[Action], given: Guard = ALWAYS) -> bool:
+        """Whether, on some machine and with some settings, the first actions happen and then none of the others can."""
+        premise = self.logic.all_of(given, *(each.path for each in happening))
+        return self.logic.forces(
+            premise, -self.logic.any_of(*(each.path for each in others)), Atom.HARDWARE, Atom.USUAL
+        )
+
+    def goes_with(self, action: Action, other: Action) -> bool:
+        """Whether one of the two always brings the other, so that no two unknown conditions have to agree."""
+        free = Atom.HARDWARE, Atom.USUAL
+        return self.logic.forces(action.path, other.path, *free) or self.logic.forces(other.path, action.path, *free)
+
+
+Review = Callable[[Timeline], Iterable[Event]]
+REVIEWS: list[Review] = []
+
+
+def reviews(review: Review) -> Review:
+    REVIEWS.append(review)
+    return review
+
+
+def review(m: Machine, since: int) -> None:
+    actions = [each for each in m.events[since:] if isinstance(each, Action)]
+    if actions and len(actions) <= _MAX_ACTIONS:
+        timeline = Timeline(m, actions)
+        m.events += [event for each in REVIEWS for event in each(timeline)]

@@ -1,0 +1,180 @@
+"""The calls that make up a training step, on known objects and on unknown ones."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+
+from torchlint.flow.arguments import Call
+from torchlint.flow.events import Event, Site
+from torchlint.flow.functions import Function
+from torchlint.flow.logic import ALWAYS, NEVER, Guard
+from torchlint.flow.machine import Machine
+from torchlint.flow.symbols import Symbol
+from torchlint.flow.values import ABSENT, NONE, TRUE, UNKNOWN, Value
+from torchlint.library import autograd, tables
+from torchlint.library.events import StateRestored
+from torchlint.library.modules import Module, module_method
+from torchlint.library.optimizers import Optimizer
+from torchlint.library.parameter_lists import take_parameters
+from torchlint.library.places import facts
+from torchlint.library.tensors import Tensor, as_tensors
+from torchlint.library.timeline import Act, record, record_escape
+from torchlint.library.world import MODELS, models, world
+
+_ACTS = frozenset(
+    [*"zero_grad backward step train eval set_epoch unscale_ update grad autocast".split(), *tables.COLLECTIVES]
+)
+
+
+@dataclass(frozen=True)
+class SchedulerGivenWrongArgument(Event):
+    """`ReduceLROnPlateau` steps without its metric, or another scheduler is given a `loss` for its epoch."""
+
+    kind: str
+    made: Site
+    loss: Site | None
+
+
+class Scaler(Symbol):
+    __slots__ = ("enabled", "site")
+
+    def __init__(self, enabled: Guard, site: Site) -> None:
+        super().__init__()
+        self.enabled = enabled
+        self.site = site
+        self.excluded = (None,)
+
+    def call_method(self, m: Machine, name: str, call: Call) -> Value:
+        if name == "is_enabled":
+            return m.boolean(self.enabled)
+        if name == "load_state_dict":
+            m.emit(StateRestored(m.scene(call.site), NEVER))
+        if name == "scale":
+            record(m, Act.SCALE, call.site, self, guard=self.enabled)
+            return as_tensors(m, call.argument(0, "outputs", UNKNOWN), is_required=True)
+        return _scaler_method(m, self, name, call, self.enabled) or UNKNOWN
+
+    def forget(self, m: Machine) -> None:
+        record_escape(m, self)
+
+
+def _scaler_method(m: Machine, scaler: Symbol, name: str, call: Call, enabled: Guard) -> Value | None:
+    if name == "update":
+        record(m, Act.UPDATE, call.site, scaler)
+    elif name in ("step", "unscale_"):
+        for guard, optimizer in m.alternatives(call.argument(0, "optimizer", UNKNOWN)):
+            with m.assuming(guard):
+                record(
+                    m,
+                    Act.SCALER_STEP if name == "step" else Act.UNSCALE,
+                    call.site,
+                    scaler,
+                    target=optimizer,
+                    guard=enabled,
+                )
+                if isinstance(optimizer, Optimizer):
+                    optimizer.notice_half_precision(m, call.site, enabled)
+                if isinstance(optimizer, Optimizer) and name == "step":
+                    optimizer.step(m, call.site)
+    else:
+        return None
+    return NONE
+
+
+def _scaler(position: int, m: Machine, call: Call) -> Value:
+    enabled = m.truth(call.argument(position, "enabled", TRUE))
+    return Scaler(m.logic.both(enabled, world(m).has(m, "cuda")), call.site)
+
+
+class Scheduler(Symbol):
+    __slots__ = ("kind", "optimizer", "site")
+
+    def __init__(self, kind: str, optimizer: Value, site: Site) -> None:
+        super().__init__()
+        self.kind = kind
+        self.optimizer = optimizer
+        self.site = site
+        self.excluded = (None,)
+        self.hints["made by"] = f"torch.optim.lr_scheduler.{kind}"
+
+    def is_instance(self, m: Machine, name: str) -> Guard:
+        kind = name.rpartition(".")[2]
+        return (ALWAYS if kind == self.kind else NEVER) if kind in tables.SCHEDULERS else super().is_instance(m, name)
+
+    def call_method(self, m: Machine, name: str, call: Call) -> Value:
+        if name != "step":
+            return super().call_method(m, name, call)
+        record(m, Act.STEP, call.site, self, name="with an argument" if call.values() else "")
+        given = call.argument(0, "metrics")
+        if self.kind == "ReduceLROnPlateau":
+            if given is ABSENT:
+                m.emit(SchedulerGivenWrongArgument(m.scene(call.site), self.kind, self.site, None))
+        elif _is_a_loss(m, given) and (written := call.site_of(0)):
+            m.emit(SchedulerGivenWrongArgument(m.scene(call.site), self.kind, self.site, written))
+        return NONE
+
+
+def _is_a_loss(m: Machine, value: Value) -> bool:
+    value = m.narrow(value)
+    tensor = value.hints.get("item of") if isinstance(value, Symbol) else value
+    return isinstance(tensor, Tensor) and tensor.step is not None and tensor.step.name.endswith("loss")
+
+
+def _scheduler(kind: str, m: Machine, call: Call) -> Value:
+    return Scheduler(kind, m.narrow(call.argument(0, "optimizer", UNKNOWN)), call.site)
+
+
+@models("torch.nn.utils.clip_grad_norm_", "torch.nn.utils.clip_grad_value_", "torch.nn.utils.clip_grad_norm")
+def _clip(m: Machine, call: Call) -> Value:
+    take_parameters(m, call.argument(0, "parameters"), call.site_of(0, "parameters"), call.site, is_optimizer=False)
+    record(m, Act.CLIP, call.site)
+    return UNKNOWN
+
+
+@module_method("zero_grad")
+def _zero_grad(m: Machine, module: Module, name: str, call: Call) -> Value:
+    record(m, Act.ZERO_GRAD, call.site, module)
+    return NONE
+
+
+def unknown_method(m: Machine, symbol: Symbol, name: str, call: Call) -> Value | None:
+    if name == "zero_grad":
+        record(m, Act.ZERO_GRAD, call.site, symbol)
+        return NONE
+    if name == "backward":
+        return _backward(m, symbol, call)
+    if name == "scale" and len(call.values()) == len(call.positional) == 1:
+        scaled = Symbol()
+        scaled.hints.update({"scaled by": symbol, "loss": call.positional[0]})
+        return scaled
+    if name == "step" and not call.values():
+        record(m, Act.STEP, call.site, symbol)
+        return UNKNOWN
+    is_a_scaler = name == "unscale_" or "is scaler" in symbol.hints
+    return _scaler_method(m, symbol, name, call, ALWAYS) if is_a_scaler else None
+
+
+def _backward(m: Machine, symbol: Symbol, call: Call) -> Value | None:
+    if call.positional:  # an engine's or a framework's, which may clear, scale and step by itself
+        record(m, Act.UNSEEN, call.site)
+        return None
+    loss: Value = symbol
+    if isinstance(scaler := symbol.hints.get("scaled by"), Symbol) and isinstance(given := symbol.hints["loss"], Value):
+        scaler.hints["is scaler"], loss = True, given
+        record(m, Act.SCALE, call.site, scaler)
+    tensors = as_tensors(m, loss, is_required=True)
+    if not facts(m, tensors, Tensor):
+        autograd.backward(m, UNKNOWN, None, call)
+    return m.each(tensors, lambda each: each.call_method(m, "backward", call) if isinstance(each, Tensor) else NONE)
+
+
+def call_skipped(m: Machine, function: Function, call: Call) -> None:
+    """It may reach a model or an optimizer through a global, or through `self`."""
+    if acts := _ACTS & function.scope.source.mentions(function.syntax):
+        record(m, Act.UNSEEN, call.site, name="set_epoch" if "set_epoch" in acts else "")
+
+
+MODELS.update({f"torch.optim.lr_scheduler.{kind}": partial(_scheduler, kind) for kind in tables.SCHEDULERS})
+MODELS.update({"torch.amp.GradScaler": partial(_scaler, 5), "torch.GradScaler": partial(_scaler, 5)})
+MODELS["torch.cuda.amp.GradScaler"] = partial(_scaler, 4)

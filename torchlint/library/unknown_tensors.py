@@ -1,0 +1,141 @@
+"""Unknown values that their uses show to be tensors: an entry point's arguments, and what an unseen model gives."""
+
+from __future__ import annotations
+
+from torchlint.flow.arguments import Call
+from torchlint.flow.containers import Seq, Slice
+from torchlint.flow.events import Site
+from torchlint.flow.machine import Machine
+from torchlint.flow.symbols import Symbol
+from torchlint.flow.values import UNKNOWN, Const, Value
+from torchlint.library import saved, tables
+from torchlint.library.conversions import CASTS, MOVES, ConversionDropped
+from torchlint.library.modules import owner_of
+from torchlint.library.places import Placement, note_device_use, with_the_caller
+from torchlint.library.tensors import METHODS, Tensor, as_tensors, holding, tensor_view
+from torchlint.library.world import State, world
+from torchlint.source import tree
+from torchlint.source.uses import is_discarded
+
+_OUTPUTS = ("logits", "loss", "last_hidden_state")
+_PARAMETERS = ("weight", "bias")
+
+
+def _is_a_tensor(symbol: Symbol) -> bool:
+    """One that belongs to a known module is left to that module."""
+    return ("is tensor" in symbol.hints or "may be computed with" in symbol.hints) and not owner_of(symbol)
+
+
+def _holder(symbol: Symbol) -> Symbol | None:
+    current: Symbol | None = symbol
+    while current is not None and State.AS_TENSOR not in current.cells:
+        current = current.parent
+    return current
+
+
+def named(m: Machine, part: Symbol, name: str) -> None:
+    """An attribute or an entry. Each of an argument's may be on a device of its own."""
+    if "is named" in part.hints:
+        return
+    part.hints["is named"] = name
+    holder = _holder(part)
+    if holder is None:
+        return
+    role, placement = holder.hints.get("is argument"), tensor_view(m, holder).placement
+    if role and isinstance(placement, Placement):
+        is_parameter = name in _PARAMETERS and part.parent is not None and name in part.parent.cells
+        part.hints["is argument"] = role
+        part.cells[State.AS_TENSOR] = Tensor(
+            m, with_the_caller(placement.trace[0], *(["minds its device"] if is_parameter else []))
+        )
+    elif name in _OUTPUTS and part.parent is not None and "may be computed with" in part.parent.hints:
+        part.hints["may be computed with"] = True
+
+
+def attribute(m: Machine, symbol: Symbol, name: str) -> Value | None:
+    if name == "shape" and symbol.hints.get("is argument") == "of a model" and "is named" not in symbol.hints:
+        symbol.hints["is tensor"] = True
+    if name in ("device", "is_cuda") and not owner_of(symbol) and State.PLACEMENT not in symbol.cells:
+        view = tensor_view(m, symbol)
+        if _is_a_tensor(symbol):
+            return view.attribute(m, name)
+        note_device_use(m, view.placement)
+    if name in ("shape", "data", "T") and _is_a_tensor(symbol):
+        return tensor_view(m, symbol).attribute(m, name)
+    return None
+
+
+def item(m: Machine, symbol: Symbol, key: Value, site: Site) -> Value:
+    is_named = isinstance(key, Const) and isinstance(key.value, str)
+    is_sliced = isinstance(key, Seq) and any(isinstance(each, Slice) for each in key.elements(m).items)
+    if is_sliced and (symbol.hints.get("is argument") == "of a model" or "may be computed with" in symbol.hints):
+        symbol.hints["is tensor"] = True
+    if "is tensor" in symbol.hints and not is_named and not owner_of(symbol):
+        return tensor_view(m, symbol).item(m, key, site)
+    part = symbol.part(key)
+    if isinstance(part, Symbol) and part.parent is symbol:
+        saved.entry_read(symbol, key, part)
+        if isinstance(key, Const) and is_named:
+            named(m, part, str(key.value))
+        elif "may be computed with" in symbol.hints:
+            part.hints["may be computed with"] = True
+    return part
+
+
+def operate(m: Machine, symbol: Symbol, operator: str, other: Value, site: Site, reflected: bool) -> Value | None:
+    if operator == "@" and isinstance(other, Tensor):
+        as_tensors(m, symbol, is_required=True)
+    if (
+        not _is_a_tensor(symbol)
+        or isinstance(other, Seq)
+        or (operator in ("==", "!=") and "is tensor" not in symbol.hints)
+    ):
+        return None
+    return tensor_view(m, symbol).operate(m, operator, other, site, reflected)
+
+
+def method(m: Machine, symbol: Symbol, name: str, call: Call) -> Value | None:
+    if name not in METHODS or State.PLACEMENT in symbol.cells or "is module" in symbol.hints or owner_of(symbol):
+        return None
+    is_conversion = name in MOVES or name in CASTS
+    is_a_parameter = symbol.hints.get("is named") in _PARAMETERS and _holder(symbol) is symbol
+    holds_tensors = _holder(symbol) is not None
+    if (
+        name in tables.ONLY_A_TENSOR_HAS
+        or "dim" in call.keywords
+        or is_a_parameter
+        or (holds_tensors and name in ("size", "numpy"))
+    ):
+        as_tensors(m, symbol, is_required=True)
+    if "is tensor" in symbol.hints or (_is_a_tensor(symbol) and not is_conversion):
+        return tensor_view(m, symbol).call_method(m, name, call)
+    if holds_tensors and name in tables.ALSO_FUNCTIONS and name not in tables.SPLITS:  # an array has these too
+        return holding(Tensor(m, tensor_view(m, symbol).placement))
+    return None
+
+
+def converted(m: Machine, symbol: Symbol, before: Tensor, method: str, call: Call) -> None:
+    if method == "cpu":
+        note_device_use(m, before.placement)
+    if call.is_written and is_discarded(call.site.source, call.site.node):
+        m.emit(ConversionDropped(m.scene(call.site), method, symbol, can_be_rebound=True))
+        if State.AS_TENSOR in symbol.cells:
+            m.write(symbol, State.AS_TENSOR, UNKNOWN)  # some batch objects move in place
+
+
+def contents_changed(m: Machine, symbol: Symbol) -> None:
+    """A container may now hold tensors from elsewhere."""
+    if State.AS_TENSOR in symbol.cells and "is tensor" not in symbol.hints and "is argument" not in symbol.hints:
+        m.write(symbol, State.AS_TENSOR, UNKNOWN)
+
+
+def is_called_as_a_layer(m: Machine, call: Call) -> bool:
+    """Whether a module's method calls one of that module's attributes."""
+    function = m.frame.function
+    match call.site.node:
+        case tree.Call(tree.Attribute(tree.Name(receiver))) if (
+            function and function.owner and function.syntax.parameters
+        ):
+            is_in_a_model = world(m).model_entry is not None or bool(world(m).model_calls)
+            return is_in_a_model and receiver == function.syntax.parameters[0].name
+    return False

@@ -1,0 +1,1 @@
+"""TL5xx: autograd, modes and losses."""

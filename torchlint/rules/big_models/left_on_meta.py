@@ -1,0 +1,19 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from torchlint.library.events import MetaTensorUsed
+from torchlint.rules.rule import Context, Report, rule
+from torchlint.rules.wording import quoted
+
+
+@rule("TL210", "left-on-meta", "A tensor that no checkpoint fills stays on the meta device", on=MetaTensorUsed)
+def check(event: MetaTensorUsed, context: Context) -> Iterator[Report]:
+    if not event.scene.error_is_expected and event.scene.certain(event.empty.guard, given=event.input_guard):
+        yield Report(
+            "error",
+            f"{quoted(event.empty.site, 'a tensor')} is still on the meta device, and meets real data",
+            label="raises RuntimeError",
+            help="compute it again after loading: a checkpoint has no plain attributes, and no `persistent=False` buffers",
+            trace=event.empty.placement.trace,
+        )

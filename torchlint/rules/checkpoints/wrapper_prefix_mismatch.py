@@ -1,0 +1,28 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from torchlint.library.saved import CheckpointRead, WeightsRestored
+from torchlint.rules.rule import Context, Report, rule
+
+
+@rule(
+    "TL302",
+    "wrapper-prefix-mismatch",
+    "Weights are saved through a wrapper and loaded without it, or the reverse",
+    on=WeightsRestored,
+)
+def check(event: WeightsRestored, context: Context) -> Iterator[Report]:
+    source = event.source
+    contents = source.contents(context.analysis) if isinstance(source, CheckpointRead) else [source]
+    saved, expected = {each.prefix for each in contents}, set(event.prefixes)
+    if not saved or None in saved | expected or saved & expected or event.scene.handlers or not event.scene.plausible():
+        return
+    has, needs = (f"`{each}`" if each else "no prefix" for each in (contents[0].prefix, event.prefixes[0]))
+    yield Report(
+        "error",
+        f"these weights' keys start with {has}, and the model's with {needs}",
+        label="raises RuntimeError" if event.is_strict else "silently loads nothing",
+        help="save and load the model inside the wrapper: `model.module`, or the model before `torch.compile`",
+        trace=tuple(each.note for each in contents[:1] if each.note),
+    )

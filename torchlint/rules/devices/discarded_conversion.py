@@ -1,0 +1,34 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from torchlint.fixes.conversions import subject
+from torchlint.fixes.patch import Patch, Splice, is_own_variable
+from torchlint.library.conversions import ConversionDropped
+from torchlint.rules.rule import Context, Report, rule
+
+
+@rule(
+    "TL105",
+    "discarded-conversion",
+    "The result of a tensor's `.to()` or `.cuda()` is thrown away",
+    on=ConversionDropped,
+)
+def check(event: ConversionDropped, context: Context) -> Iterator[Report]:
+    scene = event.scene
+    if event.is_of_a_tensor and scene.plausible() and not scene.error_is_expected:
+        yield Report(
+            "error",
+            f"`.{event.method}()` gives a new tensor, and leaves {subject(scene.site, 'this one')} as it was",
+            label="the result is thrown away",
+            help="assign the result",
+            fix=lambda: _fix(event),
+        )
+
+
+def _fix(event: ConversionDropped) -> Patch | None:
+    site, tensor = event.scene.site, event.scene.site.receiver
+    if tensor is None or not event.can_be_rebound or not is_own_variable(tensor):
+        return None
+    start = site.parent.node.start
+    return Patch("unsafe", "Assign the result", [Splice(site.source, start, start, f"{tensor.text} = ")])

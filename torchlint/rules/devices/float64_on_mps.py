@@ -1,0 +1,18 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from torchlint.library.precision import DoubleSentToMps
+from torchlint.rules.rule import Context, Report, rule
+
+
+@rule("TL110", "float64-on-mps", "A float64 tensor is sent to Apple's MPS", on=DoubleSentToMps)
+def check(event: DoubleSentToMps, context: Context) -> Iterator[Report]:
+    if not event.scene.error_is_expected and event.scene.certain(event.guard, given=event.mps_guard):
+        yield Report(
+            "error",
+            "a float64 tensor is sent to MPS, which has no float64",
+            label="raises TypeError on a Mac",
+            help="cast it with `.float()` before the move",
+            trace=event.dtype.trace,
+        )

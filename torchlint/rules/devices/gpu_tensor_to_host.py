@@ -1,0 +1,28 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+
+from torchlint.fixes.patch import suffix_fix
+from torchlint.library.host_apis import ReadOnHost
+from torchlint.rules.rule import Context, Report, rule
+from torchlint.rules.wording import is_on, quoted, severity_at
+
+
+@rule(
+    "TL106", "gpu-tensor-to-host", "A GPU tensor is given to NumPy, or to a library that is built on it", on=ReadOnHost
+)
+def check(event: ReadOnHost, context: Context) -> Iterator[Report]:
+    scene = event.scene
+    for guard, placement in event.away if not scene.error_is_expected else ():
+        place = placement.place
+        is_evident = place.is_device and place.may_be_a_gpu and not place.is_borrowed
+        if is_evident and scene.surely(guard) and not (place.is_assumed and event.may_be_on_the_cpu):
+            yield Report(
+                severity_at(place),
+                f"{quoted(event.written, 'a tensor')} {is_on(place)}, where `{event.api}` can't read it",
+                label="raises TypeError",
+                help="bring it to the CPU with `.cpu()` first",
+                trace=placement.trace,
+                fix=partial(suffix_fix, event.written, ".cpu()", "safe" if event.api == ".numpy" else "unsafe"),
+            )

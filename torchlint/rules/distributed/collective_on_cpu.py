@@ -1,0 +1,19 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from torchlint.library.collectives import CpuTensorSentToNccl
+from torchlint.rules.rule import Context, Report, rule
+from torchlint.rules.wording import quoted
+
+
+@rule("TL705", "collective-on-cpu", "A CPU tensor is given to a collective under NCCL", on=CpuTensorSentToNccl)
+def check(event: CpuTensorSentToNccl, context: Context) -> Iterator[Report]:
+    if not event.scene.error_is_expected and event.scene.certain(event.guard, given=event.nccl_guard):
+        yield Report(
+            "error",
+            f"{quoted(event.written, 'the tensor')} is on the CPU, but the process group uses NCCL",
+            label="raises RuntimeError",
+            help="make the tensor on this process's GPU",
+            trace=event.backend + event.placement.trace,
+        )

@@ -1,0 +1,18 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from torchlint.library.ranks import GlobalRankUsedAsGpu
+from torchlint.rules.rule import Context, Report, rule
+
+
+@rule("TL702", "global-rank-as-device", "The global rank is used as the index of a GPU", on=GlobalRankUsedAsGpu)
+def check(event: GlobalRankUsedAsGpu, context: Context) -> Iterator[Report]:
+    if event.scene.plausible(event.guard) and not event.scene.error_is_expected:
+        yield Report(
+            "warning",
+            "the global rank is used as the index of a GPU",
+            label="is out of range on every machine but the first",
+            help='use `int(os.environ["LOCAL_RANK"])`',
+            trace=(event.origin,),
+        )

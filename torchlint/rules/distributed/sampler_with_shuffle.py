@@ -1,0 +1,38 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from torchlint.fixes.patch import Patch, is_repeatable, replace
+from torchlint.flow.events import Site
+from torchlint.library.loading import ShuffleRefused
+from torchlint.rules.rule import Context, Report, rule
+from torchlint.source import tree
+
+
+@rule(
+    "TL710",
+    "sampler-with-shuffle",
+    "A `DataLoader` gets `shuffle=True` with a sampler or an iterable dataset",
+    on=ShuffleRefused,
+)
+def check(event: ShuffleRefused, context: Context) -> Iterator[Report]:
+    if not event.scene.error_is_expected and event.scene.certain(event.shuffles, given=event.guard):
+        yield Report(
+            "error",
+            f"`shuffle=True` can't be used with {'a sampler' if event.is_sampler else 'an iterable dataset'}",
+            label="raises ValueError",
+            help=f"leave the shuffling to the {'sampler' if event.is_sampler else 'dataset'}",
+            trace=(event.ordered_by,),
+            fix=lambda: _fix(event.shuffle, event.sampler),
+        )
+
+
+def _fix(shuffle: Site | None, sampler: Site | None) -> Patch | None:
+    if (
+        shuffle is None
+        or sampler is None
+        or not isinstance(shuffle.node, tree.Constant)
+        or not is_repeatable(sampler.node)
+    ):
+        return None
+    return Patch("safe", "Shuffle only without a sampler", [replace(shuffle, f"{sampler.text} is None")])

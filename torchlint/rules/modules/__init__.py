@@ -1,0 +1,1 @@
+"""TL6xx: dtypes and modules."""

@@ -1,0 +1,19 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from torchlint.library.step_order import ScheduledEarly
+from torchlint.library.versions import SCHEDULES_FIRST, Share
+from torchlint.rules.rule import Context, Report, rule
+
+
+@rule("TL412", "scheduler-before-optimizer", "A scheduler steps before its optimizer has", on=ScheduledEarly)
+def check(event: ScheduledEarly, context: Context) -> Iterator[Report]:
+    if event.scene.possible() and context.versions.share(SCHEDULES_FIRST) is not Share.ALL:
+        yield Report(
+            "warning",
+            "the scheduler steps before the optimizer, so the first learning rate is skipped",
+            label="shifts the whole schedule by one",
+            help="step the scheduler after the optimizer",
+            trace=event.trace,
+        )
