@@ -1,5 +1,6 @@
 """Each rule page's wrong program must end as the page says, and its other programs must run."""
 
+import os
 import re
 import shlex
 from pathlib import Path
@@ -8,6 +9,7 @@ from unittest import mock
 import pytest
 import torch
 import transformers
+from fork_server import forking
 from markdown_cases import MARKER, read_cases
 from running import each_gpu, run
 
@@ -41,13 +43,23 @@ def folder(tmp_path_factory):
     return path
 
 
+@pytest.fixture(scope="module")
+def run_forked():
+    if not hasattr(os, "fork"):
+        yield run
+        return
+    with forking() as forked:
+        yield forked
+
+
 @each_gpu
 @pytest.mark.parametrize(("wrong", "case"), PROGRAMS)
-def test_program_ends_as_its_page_says(wrong, case, gpu, folder, tmp_path):
+def test_program_ends_as_its_page_says(wrong, case, gpu, folder, run_forked, tmp_path):
     ending = ENDING.search(wrong.text)
     script = tmp_path / "main.py"
     script.write_text(MARKER.sub("", case.files["main.py"]))
-    done = run("--device", gpu, *shlex.split(ending["options"] or ""), script, cwd=folder)
+    start = run if gpu == "cuda" else run_forked  # CUDA doesn't survive a fork
+    done = start("--device", gpu, *shlex.split(ending["options"] or ""), script, cwd=folder)
     if case is wrong and ending["error"]:
         assert done.returncode == 1
         assert re.search("^" + re.escape(ending["error"]), done.stderr, re.MULTILINE), done.stderr
