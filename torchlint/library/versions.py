@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
+from functools import cache
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-LIBRARIES = ("torch", "transformers", "accelerate", "peft", "bitsandbytes")
+LIBRARIES = ("torch", "torchvision", "transformers", "accelerate", "peft", "bitsandbytes")
 
 
 class Share(IntEnum):
@@ -60,3 +61,23 @@ def _around(bound: str) -> list[Version]:
         return []
     release = (*version.release, 0, 0)[:3]
     return [version, Version(".".join(map(str, (*release, 1))))]
+
+
+def with_companions(versions: Versions) -> Versions:
+    """Each series of torchvision requires one series of torch, so a pin of one of them pins the other."""
+    for pinned, other, side in (("torch", "torchvision", 0), ("torchvision", "torch", 1)):
+        if versions.allowed.get(pinned) and not versions.allowed.get(other):
+            return Versions({**versions.allowed, other: _companion_range(pinned, versions.allowed[pinned], side)})
+    return versions
+
+
+@cache
+def _companion_range(library: str, allowed: str, side: int) -> str:
+    shares = [(pair[1 - side], Versions({library: allowed}).share(Before(library, pair[side]))) for pair in _COMPANIONS]
+    lower = [f">={series}" for series, share in shares if share is Share.NONE]
+    upper = [f"<{series}" for series, share in shares if share is Share.ALL]
+    return ",".join([*lower[-1:], *upper[:1]])
+
+
+# (torch, torchvision)
+_COMPANIONS = [(f"1.{n}", f"0.{n + 1}") for n in range(2, 14)] + [(f"2.{n}", f"0.{n + 15}") for n in range(15)]

@@ -1,0 +1,25 @@
+"""Uses of the libraries' interface that some release objects to."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from torchlint.flow.events import Event
+from torchlint.library.api.changes import Change
+
+
+@dataclass(frozen=True)
+class ChangedApiUsed(Event):
+    """The site is an import's alias, an attribute, a call, or the argument that has changed."""
+
+    change: Change
+    name: str  # what is imported, read or called
+
+
+@dataclass(frozen=True)
+class KeywordRejected(Event):
+    """No release takes the keyword. The site is the argument."""
+
+    function: str
+    keyword: str
+    unused: list[str]  # the keywords that the function takes, and the call doesn't pass

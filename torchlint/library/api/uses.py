@@ -1,0 +1,64 @@
+"""Picks the one place at which a use of changed API is reported, and words it."""
+
+from __future__ import annotations
+
+from torchlint.flow.events import Analysis, Site
+from torchlint.library.api.changed_names import CHANGED_NAMES
+from torchlint.library.api.changes import Standing
+from torchlint.library.api.compatibility import has_a_fallback, is_behind_a_version_check, is_patched
+from torchlint.library.api.events import ChangedApiUsed
+from torchlint.library.versions import Versions
+from torchlint.source import tree
+
+
+def stands_as(standing: Standing, event: ChangedApiUsed, analysis: Analysis, versions: Versions) -> bool:
+    """Whether the use has this standing, belongs at this place, and isn't provided for by the code."""
+    return (
+        event.change.standing(versions) is standing
+        and _is_the_place(standing, event, analysis, versions)
+        and not is_patched(event.scene.site, event.name)
+        and not has_a_fallback(event)
+        and not is_behind_a_version_check(event, analysis)
+    )
+
+
+def subject(event: ChangedApiUsed) -> str:
+    change, function = event.change, short_name(event.name)
+    if change.is_omitted:
+        return f"`{function}` without `{change.keyword}`"
+    return f"`{change.keyword}=` of `{function}`" if change.keyword else f"`{change.name}`"
+
+
+def short_name(function: str) -> str:
+    owner, _, name = function.rpartition(".")
+    return f".{name}()" if owner in ("torch.Tensor", "torch.nn.Module") else name if "." in owner else function
+
+
+def is_called_by_name(call: Site, function: str) -> bool:
+    """A variable may hold one of several functions, each with its own keywords."""
+    assert isinstance(call.node, tree.Call)
+    name, func = function.rpartition(".")[2], call.node.func
+    if isinstance(func, tree.Name) and func.id != name:
+        aliases = (each for each in call.source.module.walk() if isinstance(each, tree.Alias))
+        return any(each.asname == func.id and each.name == name for each in aliases)
+    return isinstance(func, tree.Name) or (isinstance(func, tree.Attribute) and func.name == name)
+
+
+def _is_the_place(standing: Standing, event: ChangedApiUsed, analysis: Analysis, versions: Versions) -> bool:
+    """What is missing fails where it is named, and what is deprecated warns where it is called."""
+    site, change = event.scene.site, event.change
+    warns_when_called = standing in (Standing.DEPRECATED, Standing.SUPERSEDED) and not change.is_module
+    match site.node:
+        case tree.Argument():
+            return is_called_by_name(site.parent, event.name)
+        case tree.Alias() as alias:
+            return not warns_when_called or _is_only_passed_around(site, alias, event.name, analysis)
+        case tree.Call(tree.Attribute(_, name)) | tree.Attribute(_, name) if event.name.endswith(f".{name}"):
+            owner = CHANGED_NAMES.get(event.name.rpartition(".")[0])
+            return owner is None or owner.standing(versions) is not standing  # else the module is reported
+    return warns_when_called and is_called_by_name(site, event.name)
+
+
+def _is_only_passed_around(site: Site, alias: tree.Alias, name: str, analysis: Analysis) -> bool:
+    is_read = any(isinstance(each, tree.Name) and each.id == alias.bound for each in site.source.module.walk())
+    return is_read and name not in analysis.external_calls.values()

@@ -1,0 +1,29 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from torchlint.fixes.migrations import migrate
+from torchlint.library.api.changes import Standing
+from torchlint.library.api.events import ChangedApiUsed
+from torchlint.library.api.uses import stands_as, subject
+from torchlint.rules.rule import Context, Report, rule
+
+
+@rule(
+    "TL802",
+    "deprecated-api",
+    "Every release that the project allows warns that this is deprecated",
+    on=ChangedApiUsed,
+    is_local=True,
+    aliases=("TOR003", "TOR101", "TOR103", "TOR201", "TOR202"),
+)
+def check(event: ChangedApiUsed, context: Context) -> Iterator[Report]:
+    change, versions = event.change, context.versions
+    if stands_as(Standing.DEPRECATED, event, context.analysis, versions):
+        yield Report(
+            "warning",
+            f"{subject(event)} is deprecated in {change.library} {change.deprecated} and later",
+            label=f"warns, and fails from {change.removed} on" if change.removed else "warns when it runs",
+            help=change.remedy(versions),
+            fix=lambda: migrate(event, versions),
+        )

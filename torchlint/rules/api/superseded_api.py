@@ -1,0 +1,30 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from torchlint.fixes.migrations import migrate
+from torchlint.library.api.changes import Standing
+from torchlint.library.api.events import ChangedApiUsed
+from torchlint.library.api.uses import stands_as, subject
+from torchlint.rules.rule import Context, Report, rule
+
+
+@rule(
+    "TL805",
+    "superseded-api",
+    "Only the documentation, or only some allowed releases, deprecate this",
+    on=ChangedApiUsed,
+    is_local=True,
+    is_default=False,
+    aliases=("TOR003", "TOR101", "TOR103", "TOR201", "TOR202"),
+)
+def check(event: ChangedApiUsed, context: Context) -> Iterator[Report]:
+    change, versions = event.change, context.versions
+    if stands_as(Standing.SUPERSEDED, event, context.analysis, versions):
+        yield Report(
+            "warning",
+            f"{subject(event)} is deprecated in {change.library} {change.deprecated} and later",
+            label="still works, without a warning" if change.is_quiet else "warns in those releases",
+            help=change.remedy(versions),
+            fix=lambda: migrate(event, versions),
+        )
