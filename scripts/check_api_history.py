@@ -21,6 +21,7 @@ from torchlint.library.api.changes import Change
 
 _ONLY_RAISES = re.compile(r"raise RuntimeError.{0,160}removed|_linalg_utils import", re.DOTALL)
 _WARNS = re.compile(r"deprecated\(|warn\(.{0,200}(deprecat|renamed)|_make_deprecate|warn_deprecated", re.I | re.DOTALL)
+_WARNS_IN_A_CALLEE = re.compile(r"torch\.(Tensor\.lu|lu|chain_matmul|set_default_tensor_type|nn\.utils\.weight_norm)")
 
 
 def source_of(release: Release, name: str) -> str | None:
@@ -43,9 +44,10 @@ def disagreements(change: Change, release: Release) -> Iterator[str]:
         yield f"isn't new in {change.added}"
     if is_there and has_reached(change.removed):
         yield "is still there"
-    if change.successor and has_reached(change.successor_added) and not works(release, change.successor):
+    is_needed = has_reached(change.successor_added or change.removed or change.deprecated)
+    if is_needed and (change.successor or "").startswith(f"{change.library}.") and not works(release, change.successor):
         yield f"lacks {change.successor}"
-    text = source_of(release, change.name)
+    text = None if _WARNS_IN_A_CALLEE.fullmatch(change.name) else source_of(release, change.name)
     if is_there and text and has_reached(change.deprecated) and not change.is_quiet and not _WARNS.search(text):
         yield "has no warning in Python"
 
@@ -62,7 +64,7 @@ def wrong_weights(release: Release) -> Iterator[str]:
 
 def main(folder: Path) -> int:
     problems = []
-    for library in ("torch", "torchvision", "transformers", "peft"):
+    for library in ("torch", "torchvision", "peft"):  # transformers binds its names only when it runs
         history = releases(folder, library)
         for change in (each for each in CHANGED_NAMES.values() if each.library == library):
             problems += [f"{change.name}: {text} in {r.series}" for r in history for text in disagreements(change, r)]

@@ -42,7 +42,7 @@ Definition = Native | Defined | str  # a string is a module
 
 
 def releases(folder: Path, library: str) -> list[Release]:
-    return [Release(each) for each in sorted((folder / library).iterdir(), key=lambda each: Version(each.name))]
+    return [Release(each) for each in sorted(folder.glob(f"{library}/*"), key=lambda each: Version(each.name))]
 
 
 class Release:
