@@ -33,7 +33,9 @@ ARGUMENTS = {
     "set_default_tensor_type": lambda: (torch.FloatTensor,),
     "weight_norm": lambda: (torch.nn.Linear(2, 2),),
     "make_functional": lambda: (torch.nn.Linear(2, 2),),
+    "jvp": lambda: (torch.sin, (A,), (A,)),
     "sdp_kernel": tuple,
+    "is_compiling": tuple,
 }
 
 
@@ -41,7 +43,8 @@ def find(name):
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            return pkgutil.resolve_name(name)
+            module, _, member = name.rpartition(".")  # a function may hide the module that it is from
+            return getattr(pkgutil.resolve_name(module), member, None) or pkgutil.resolve_name(name)
     except (ImportError, AttributeError):
         return None
 

@@ -71,10 +71,7 @@ def assert_same_outcome(code, fixed):
         "from torch.cuda.amp import autocast\nresult = str(autocast(cache_enabled=no).fast_dtype)",
         "result = torch.cpu.amp.GradScaler(4.0, growth_interval=7).state_dict()",
         "class Twice(torch.autograd.Function):\n"
-        "    @staticmethod\n"
-        "    @torch.cuda.amp.custom_fwd(cast_inputs=torch.float32)\n"
-        "    def forward(ctx, x):\n"
-        "        return x * 2\n"
+        "    forward = staticmethod(torch.cuda.amp.custom_fwd(lambda ctx, x: x * 2, cast_inputs=torch.float32))\n"
         "result = Twice.apply(A)",
     ],
 )

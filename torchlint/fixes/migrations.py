@@ -13,7 +13,7 @@ from torchlint.fixes.arguments import (
 )
 from torchlint.fixes.imports import module_name
 from torchlint.fixes.patch import Patch, Splice, add_argument, replace
-from torchlint.fixes.renaming import rename
+from torchlint.fixes.renaming import rename, rename_import
 from torchlint.fixes.successors import ADAPTERS
 from torchlint.flow.events import Site
 from torchlint.library.api.changed_arguments import legacy_weights
@@ -41,8 +41,11 @@ def _name(event: ChangedApiUsed) -> _Rewrite | None:
     site, change = event.scene.site, event.change
     if change.successor is None or change.name != event.name or change.name.startswith("torch.Tensor."):
         return None
+    message = f"Use `{change.successor}`"
+    if event.alias:
+        return _Rewrite(message, rename_import(site, event.alias, change.successor)) if change.is_renamed else None
     callee = site.at(site.node.func) if isinstance(site.node, tree.Call) else site
-    renaming, message = rename(callee, change.name, change.successor), f"Use `{change.successor}`"
+    renaming = rename(callee, change.name, change.successor)
     if change.is_renamed or not renaming:
         return _Rewrite(message, renaming)
     adapt = ADAPTERS.get(change.name)

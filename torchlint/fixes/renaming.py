@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from torchlint.fixes.imports import module_name
 from torchlint.fixes.patch import Splice, replace
 from torchlint.flow.events import Site
@@ -12,10 +14,7 @@ def rename(site: Site, old: str, new: str) -> list[Splice]:
     """Empty where the new name can't be reached."""
     source, node = site
     module, _, member = new.rpartition(".")
-    is_beside_it = old.rpartition(".")[0] == module
-    if isinstance(node, tree.Alias):
-        return _rename_import(site, node, module, member, is_beside_it)
-    if isinstance(node, tree.Attribute) and is_beside_it:
+    if isinstance(node, tree.Attribute) and old.rpartition(".")[0] == module:
         return [Splice(source, node.end - len(node.name), node.end, member)]
     package, _, rest = new.partition(".")
     is_loaded_with_its_package = package != "collections"
@@ -23,13 +22,16 @@ def rename(site: Site, old: str, new: str) -> list[Splice]:
     return [*found.splices, replace(site, f"{found.name}.{rest}")] if found else []
 
 
-def _rename_import(site: Site, alias: tree.Alias, module: str, member: str, is_beside_it: bool) -> list[Splice]:
-    """The file's own name for it stays, since other files may import that."""
-    statement = site.parent
+def rename_import(site: Site, alias: tree.Alias, new: str) -> list[Splice]:
+    """The site is the statement. The file's own name stays, since other files may import that."""
+    source, statement = site
+    module, _, member = new.rpartition(".")
     text = member if member == alias.bound else f"{member} as {alias.bound}"
-    if not isinstance(statement.node, tree.ImportFrom):
+    if not isinstance(statement, tree.ImportFrom) or "#" in site.text:
         return []
-    if is_beside_it:
-        return [replace(site, text)]
-    is_alone = len(statement.node.aliases) == 1 and "#" not in statement.text
-    return [replace(statement, f"from {module} import {text}")] if is_alone else []
+    if statement.module != module:
+        return [replace(site, f"from {module} import {text}")] if len(statement.aliases) == 1 else []
+    written = re.search(rf"(?:\bimport|[,(])[\s\\]*({alias.name}(\s+as\s+\w+)?)\s*(?:[,)]|$)", site.text)
+    return (
+        [Splice(source, statement.start + written.start(1), statement.start + written.end(1), text)] if written else []
+    )

@@ -18,14 +18,15 @@ _MOVE = "torch.Tensor.to"
 
 def name_used(m: Machine, name: str, site: Site) -> None:
     """A dotted name is imported (`site` is the alias), or read without being called."""
-    if isinstance(site.node, tree.Alias):
-        name = changed = usual_spelling(name)
-        while changed and changed not in CHANGED_NAMES:  # an import fails with any module on its way
-            changed = changed.rpartition(".")[0]
-    else:
-        changed = name
-    if changed in CHANGED_NAMES:
-        m.emit(ChangedApiUsed(m.scene(site), CHANGED_NAMES[changed], name))
+    if not isinstance(site.node, tree.Alias):
+        if name in CHANGED_NAMES:
+            m.emit(ChangedApiUsed(m.scene(site), CHANGED_NAMES[name], name))
+        return
+    name = changed = usual_spelling(name)
+    while changed and changed not in CHANGED_NAMES:  # an import fails with any module on its way
+        changed = changed.rpartition(".")[0]
+    if changed:
+        m.emit(ChangedApiUsed(m.scene(site.parent), CHANGED_NAMES[changed], name, site.node))
 
 
 def function_called(m: Machine, name: str, call: Call) -> None:

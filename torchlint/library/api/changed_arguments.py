@@ -13,13 +13,11 @@ _LOSS = r"torch\.nn\.(\w+Loss|functional\.(\w+_loss|\w*cross_entropy\w*|kl_div))
 
 # The weights that `pretrained=True` stands for, by the builder's name. They are often not the `DEFAULT` ones.
 _LEGACY_WEIGHTS = (
-    (
-        r"(?!detection|segmentation|video|quantization|optical_flow|.*(_128gf|vit_h_14))(\w+\.)?[a-z]\w+",
-        "IMAGENET1K_V1",
-    ),
+    (r"(quantization|optical_flow)\..*|.*(_128gf|vit_h_14)", None),
     (r"detection\.(\w+\.)?(fasterrcnn|maskrcnn|retinanet|fcos|ssd)\w+", "COCO_V1"),
     (r"segmentation\.(\w+\.)?(fcn|deeplabv3|lraspp)_\w+", "COCO_WITH_VOC_LABELS_V1"),
     (r"video\.(\w+\.)?\w+", "KINETICS400_V1"),
+    (r"(?!detection|segmentation)(\w+\.)?[a-z]\w+", "IMAGENET1K_V1"),
 )
 
 CHANGED_ARGUMENTS = (

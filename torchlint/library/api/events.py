@@ -6,14 +6,16 @@ from dataclasses import dataclass
 
 from torchlint.flow.events import Event
 from torchlint.library.api.changes import Change
+from torchlint.source import tree
 
 
 @dataclass(frozen=True)
 class ChangedApiUsed(Event):
-    """The site is an import's alias, an attribute, a call, or the argument that has changed."""
+    """The site is an import statement, an attribute, a call, or the argument that has changed."""
 
     change: Change
     name: str  # what is imported, read or called
+    alias: tree.Alias | None = None
 
 
 @dataclass(frozen=True)

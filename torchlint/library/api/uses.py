@@ -51,8 +51,8 @@ def _is_the_place(standing: Standing, event: ChangedApiUsed, analysis: Analysis,
     match site.node:
         case tree.Argument():
             return is_called_by_name(site.parent, event.name)
-        case tree.Alias() as alias:
-            return not warns_when_called or _is_only_passed_around(site, alias, event.name, analysis)
+        case _ if event.alias:
+            return not warns_when_called or _is_only_passed_around(site, event.alias, event.name, analysis)
         case tree.Call(tree.Attribute(_, name)) | tree.Attribute(_, name) if event.name.endswith(f".{name}"):
             owner = CHANGED_NAMES.get(event.name.rpartition(".")[0])
             return owner is None or owner.standing(versions) is not standing  # else the module is reported
