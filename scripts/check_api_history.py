@@ -30,8 +30,9 @@ def source_of(release: Release, name: str) -> str | None:
 
 
 def works(release: Release, name: str) -> bool:
-    """torch keeps a removed function for some time, as a stub that raises."""
+    """torch keeps a removed function or module for some time, as a stub that raises."""
     is_stub = "linalg" not in name and _ONLY_RAISES.search(source_of(release, name) or "")
+    is_stub = is_stub or any(isinstance(each, ast.Raise) for each in release.body(name))
     return release.find(name) is not None and not is_stub
 
 

@@ -174,6 +174,9 @@ _TORCH = (
         for name in _TRANSFORMS_OF_FUNCTIONS.split()
     ),
     _replaced("functorch.make_functional", "2.0", None, "torch.func.functional_call", "2.0"),
+    _replaced("torch.utils.ffi", None, "1.0", "torch.utils.cpp_extension"),
+    Change("torch.legacy", removed="1.0", advice="port the model to `torch.nn`"),
+    Change("torch.utils.serialization.load_lua", removed="1.0", advice="convert the file with an older release"),
     Change("torch._six", removed="2.0", advice="use the standard library"),
     Change("torch._six.string_classes", removed="2.0", advice="use `(str, bytes)`"),
     Change("torch._six.int_classes", removed="1.9", advice="use `int`"),
