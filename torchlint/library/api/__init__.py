@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from torchlint.flow.arguments import Call
 from torchlint.flow.events import Site
 from torchlint.flow.machine import Machine
-from torchlint.flow.values import ABSENT
+from torchlint.flow.symbols import Symbol
+from torchlint.flow.values import ABSENT, options
 from torchlint.library.api.changed_arguments import argument_changes
 from torchlint.library.api.changed_names import CHANGED_NAMES
 from torchlint.library.api.events import ChangedApiUsed, KeywordRejected
@@ -13,7 +16,7 @@ from torchlint.library.api.signatures import current_keywords, is_slip_of, keywo
 from torchlint.library.names import usual_spelling
 from torchlint.source import tree
 
-_MOVE = "torch.Tensor.to"
+_TENSOR = "torch.Tensor"
 
 
 def name_used(m: Machine, name: str, site: Site) -> None:
@@ -32,54 +35,54 @@ def name_used(m: Machine, name: str, site: Site) -> None:
 def function_called(m: Machine, name: str, call: Call) -> None:
     """Any function or class from outside the project is called."""
     if call.is_written and call.site.source is m.source and isinstance(call.site.node, tree.Call):
-        _called(m, name, call)
+        for event in _objections(m, name, call):
+            m.emit(event)
 
 
 def method_called(m: Machine, owner: str | None, name: str, call: Call) -> None:
     """`owner` is "torch.Tensor", "torch.nn.Module", or None for a conversion such as `.to()` on an unknown value."""
     match call.site.node:
-        case tree.Call(tree.Attribute(_, written)) if written == name and call.site.source is m.source:
-            if owner:
-                function_called(m, f"{owner}.{name}", call)
-            elif name == "to" and call.keywords:
-                _check_for_slips(m, call)
+        case tree.Call(tree.Attribute(receiver, written)) if written == name and call.site.source is m.source:
+            for event in _objections(m, f"{owner or _TENSOR}.{name}", call) if call.is_written else ():
+                if _is_a_slip(event) or (owner and (owner != _TENSOR or _is_surely_a_tensor(m, receiver))):
+                    m.emit(event)
 
 
-def _called(m: Machine, name: str, call: Call) -> None:
+def _objections(m: Machine, name: str, call: Call) -> Iterator[ChangedApiUsed | KeywordRejected]:
     if name in CHANGED_NAMES:
-        m.emit(ChangedApiUsed(m.scene(call.site), CHANGED_NAMES[name], name))
+        yield ChangedApiUsed(m.scene(call.site), CHANGED_NAMES[name], name)
     changes = argument_changes(name)
-    if not (changes or call.keywords):
-        return
-    written, accepted = _written_keywords(call), keywords_of(name)
     for change in changes:
         position = 3 if name.endswith(".checkpoint_sequential") else None
         if change.is_omitted and call.argument(position, change.keyword) is ABSENT:
-            m.emit(ChangedApiUsed(m.scene(call.site), change, name))
-    if name == "torch.load" and ("pickle_module" in written or len(call.positional) > 2):
-        accepted = None  # another unpickler takes other keywords
-    for keyword, site in written.items():
-        listed = next((each for each in changes if each.keyword == keyword and not each.is_omitted), None)
+            yield ChangedApiUsed(m.scene(call.site), change, name)
+    has_own_unpickler = name == "torch.load" and call.argument(2, "pickle_module") is not ABSENT
+    accepted = keywords_of(name) if call.keywords and not has_own_unpickler else None
+    for argument in call.written if changes or accepted is not None else ():
+        keyword, site = argument.keyword, call.site.at(argument)
+        if keyword is None or keyword not in call.keywords:
+            continue
         if accepted is not None and keyword not in accepted:
-            _reject(m, name, keyword, site, call)
-        elif listed:
-            m.emit(ChangedApiUsed(m.scene(site), listed, name))
+            unused = [each for each in current_keywords(name) if each not in call.keywords]
+            yield KeywordRejected(m.scene(site), name, keyword, unused)
+        elif listed := next((each for each in changes if each.keyword == keyword and not each.is_omitted), None):
+            yield ChangedApiUsed(m.scene(site), listed, name)
         elif accepted and any(accepted[keyword]):
-            m.emit(ChangedApiUsed(m.scene(site), keyword_change(name, keyword, accepted[keyword]), name))
+            yield ChangedApiUsed(m.scene(site), keyword_change(name, keyword, accepted[keyword]), name)
 
 
-def _check_for_slips(m: Machine, call: Call) -> None:
+def _is_a_slip(event: ChangedApiUsed | KeywordRejected) -> bool:
     """Other libraries' `.to()` takes other keywords, but none takes `deviec`."""
-    accepted = current_keywords(_MOVE)
-    for keyword, site in _written_keywords(call).items():
-        if keyword not in accepted and any(is_slip_of(keyword, each) for each in accepted):
-            _reject(m, _MOVE, keyword, site, call)
+    return isinstance(event, KeywordRejected) and any(is_slip_of(event.keyword, each) for each in event.unused)
 
 
-def _written_keywords(call: Call) -> dict[str, Site]:
-    return {each.keyword: call.site.at(each) for each in call.written if each.keyword and each.keyword in call.keywords}
-
-
-def _reject(m: Machine, function: str, keyword: str, site: Site, call: Call) -> None:
-    unused = [each for each in current_keywords(function) if each not in call.keywords]
-    m.emit(KeywordRejected(m.scene(site), function, keyword, unused))
+def _is_surely_a_tensor(m: Machine, receiver: tree.Expr) -> bool:
+    """What `.to()` gave on an unknown value is handled as a tensor, but may be a model with its own `solve`."""
+    match receiver:
+        case tree.Name() | tree.Attribute(tree.Name()):
+            return not any(isinstance(each, Symbol) for each in options(m.evaluate(receiver)))
+        case tree.Call() if receiver in m.external_calls:
+            return m.external_calls[receiver].startswith("torch.")
+        case tree.Call(tree.Attribute(inner)) if receiver not in m.project_calls:
+            return _is_surely_a_tensor(m, inner)
+    return isinstance(receiver, tree.Binary)

@@ -42,8 +42,9 @@ _ADDED = {
         "0.16": "tv_tensors transforms.v2.ToImage",
     },
 }
-_INITIALIZERS = "uniform normal constant eye dirac xavier_uniform xavier_normal kaiming_uniform kaiming_normal "
-_INITIALIZERS += "orthogonal sparse"
+_INITIALIZERS = (
+    "uniform normal constant eye dirac xavier_uniform xavier_normal kaiming_uniform kaiming_normal orthogonal sparse"
+)
 _TRANSFORMS_OF_FUNCTIONS = "vmap grad vjp jvp jacrev jacfwd hessian functionalize"
 
 
