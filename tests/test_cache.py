@@ -6,7 +6,8 @@ from samples import places
 
 from torchlint.engine import files
 
-QUANTIZED = "from transformers import AutoModel\nAutoModel.from_pretrained('m', load_in_8bit=True).to('cuda')\n"
+QUANTIZED = "from transformers import AutoModel\nAutoModel.from_pretrained('m', load_in_8bit=True).to('cuda')"
+QUANTIZED += "  # noqa: TL801\n"
 
 
 @pytest.fixture

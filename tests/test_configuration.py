@@ -59,7 +59,7 @@ def test_configured_versions_beat_pins(project):
     project("requirements.txt", "transformers==5.2.0\n")
     project("torchlint.toml", "[versions]\ntransformers = '4.41'\n")
     project("a.py", "from transformers import AutoModel\nAutoModel.from_pretrained('m', load_in_4bit=True).cuda()\n")
-    assert [finding.severity for finding in torchlint.check(".")] == ["error"]
+    assert [finding.severity for finding in torchlint.check(".", select=["TL2"])] == ["error"]
 
 
 @pytest.mark.parametrize(

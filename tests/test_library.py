@@ -53,10 +53,21 @@ def test_classes_are_recognized_under_their_defining_module():
         assert usual_spelling(defined_as) in MODELS, name
 
 
-@pytest.mark.parametrize("name", sorted(tables.KEEPS_SHAPE - {"pin_memory"}))
+@pytest.mark.parametrize("name", sorted((tables.KEEPS_SHAPE | tables.SAME_VALUES) - {"pin_memory"}))
 def test_result_stays_on_its_device_and_keeps_its_rank(name):
-    arguments = {"transpose": (0, 1), "permute": (1, 0), "clamp": (0,), "clip": (0,), "fill_": (0,)}
-    needs_one = ("softmax", "log_softmax", "flip", "roll", "cumsum", "cumprod")
+    arguments = {"transpose": (0, 1), "permute": (1, 0)}
+    needs_one = (
+        "clamp",
+        "clip",
+        "clamp_min",
+        "clamp_max",
+        "softmax",
+        "log_softmax",
+        "flip",
+        "roll",
+        "cumsum",
+        "cumprod",
+    )
     result = getattr(torch.ones(2, 2, device="meta"), name)(*arguments.get(name, (0,) * (name in needs_one)))
     assert (result.is_meta, result.ndim) == (True, 2)
 

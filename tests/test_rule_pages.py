@@ -32,6 +32,7 @@ def test_page_is_complete(rule):
 @each_rule
 def test_programs_have_the_marked_findings(rule, tmp_path):
     for case in sections(rule).values():
+        case.write(tmp_path)
         found = torchlint.check_source(case.files["main.py"], tmp_path / "main.py", select=selection(rule))
         assert [("main.py", f.location.row, f.severity, f.name) for f in found] == case.expected()
         assert [f.name for f in found] == ([rule.name] if case.title == "Wrong" else [])
@@ -41,6 +42,7 @@ def test_programs_have_the_marked_findings(rule, tmp_path):
 def test_fix_is_the_one_shown(rule, tmp_path):
     cases = sections(rule)
     if "Wrong" in cases:
+        cases["Wrong"].write(tmp_path)
         wrong = MARKER.sub("", cases["Wrong"].files["main.py"])
         expected = cases["Fixed"].files["main.py"] if "Fixed" in cases else wrong
         assert torchlint.fix_source(wrong, tmp_path / "main.py", unsafe=True, select=selection(rule)) == expected

@@ -128,7 +128,9 @@ class _Explorer:
                         owner.forget(m)
                         if isinstance(owner, Container | Symbol) and not isinstance(key, Enum):
                             m.overwrite(owner, key, Symbol())
+                dead_code = [each for each in run.events if each.scene.is_dead_code]  # it is read only once
                 run = self._run(run.function, run.instance)
+                run.events += dead_code
                 m.undo(mark)
             m.events += run.events
 
@@ -168,7 +170,9 @@ class _Explorer:
         provided = {name: instance.cell(name) for name in provides if instance}
         m.path, m.excluded = outer[1:]
         self._nested(definitions)
-        run.changed = [(owner, key) for owner, key, _ in m.journal[mark:] if owner.age < serial]
+        run.changed = [
+            (owner, key) for owner, key, _ in m.journal[mark:] if owner.age < serial and owner is not m.library
+        ]
         m.undo(mark, older_than=serial if provides else math.inf)
         m.events = outer[0]
         for name, value in provided.items():

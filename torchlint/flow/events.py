@@ -118,7 +118,7 @@ class Scene:
         return False
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Event:
     """Something that happened to library values. It is a snapshot: rules read it after the analysis has ended."""
 

@@ -51,7 +51,7 @@ def _method_form(name: str, m: Machine, call: Call) -> Value:
         return UNKNOWN
     rest = call.without_first()
     tensors = _first(m, call, f"torch.{name}")
-    return m.each(tensors, lambda each: METHODS[name](m, each, name, rest) if isinstance(each, Tensor) else UNKNOWN)
+    return m.each(tensors, lambda each: each.apply(m, name, rest) if isinstance(each, Tensor) else UNKNOWN)
 
 
 def compute_functional(name: str, m: Machine, call: Call) -> Value:

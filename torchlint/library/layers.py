@@ -293,11 +293,11 @@ class ModuleContainer(Module):
 
 def _notice_repetition(m: Machine, call: Call) -> None:
     given = [*call.positional, *call.unseen_positional]
-    for argument in call.written[:1] if len(given) == 1 else ():
-        match argument.value, elements_of(m, given[0]).items:
-            case tree.Binary(tree.Display("list", [tree.Call()]), "*"), [Module() as layer]:
+    match call.written, given:
+        case [tree.Argument(tree.Binary(tree.Display("list", [tree.Call()]), "*") as product)], [Seq() as layers]:
+            for _, layer in facts(m, layers.elements(m).items[0], Module):
                 if any(isinstance(each.value, Module) and each.value.has_weights for each in layer.members(m)):
-                    m.emit(LayerRepeated(m.scene(call.site.at(argument.value)), layer.site))
+                    m.emit(LayerRepeated(m.scene(call.site.at(product)), layer.site))
 
 
 def _as_parameter(m: Machine, value: Value) -> Value:

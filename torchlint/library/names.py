@@ -25,6 +25,7 @@ _SPELLINGS = [
         (r"torch\.distributions\.[a-z_]+\.([A-Z]\w+)", r"torch.distributions.\1"),
         (r"torch\.nn\.utils\.clip_grad\.(\w+)", r"torch.nn.utils.\1"),
         (r"torch\.distributed\.distributed_c10d\.(\w+)", r"torch.distributed.\1"),
+        (r"torch\.distributed\.fsdp\.fully_sharded_data_parallel\.(\w+)", r"torch.distributed.fsdp.\1"),
         (r"transformers\.pipelines\.pipeline", "transformers.pipeline"),
         (r"(transformers|peft|trl)(?:\.[a-z_0-9]+)+\.([A-Z]\w+)", r"\1.\2"),
         (r"peft(?:\.[a-z_]+)+\.(get_peft_model|prepare_model_for_\w+)", r"peft.\1"),

@@ -45,7 +45,7 @@ from torchlint.library.devices import DTYPES, DType
 from torchlint.library.modules import Module
 from torchlint.library.optimizers import Optimizer
 from torchlint.library.places import empty_placement
-from torchlint.library.world import MODELS, State, World
+from torchlint.library.world import MODELS, ON_CALL, State, World
 from torchlint.source import tree
 
 # The other files of this package register their models, methods and reviews as they are imported.
@@ -80,6 +80,8 @@ class PyTorch(World):
 
     def call_external(self, m: Machine, name: str, call: Call) -> Value:
         api.function_called(m, name, call)
+        for observer in ON_CALL:
+            observer(m, name, call)
         owner, _, method = name.rpartition(".")
         if owner == "torch.cuda" and method in tables.NEED_A_GPU:
             gpu_use.cuda_called(m, name, call)

@@ -35,12 +35,13 @@ from torchlint.source import tree
 
 Written = tuple[Value, Site | None]  # an operand, and where it is written
 METHODS: dict[str, Callable[[Machine, "Tensor", str, Call], Value]] = {}
+ON_METHOD: list[Callable[[Machine, "Tensor", str, Call], None]] = []
 _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 _NOT_TENSORS = ("builtins.", "numpy.", "collections.", "typing.", "torch.nn.Module")
 
 
 class Tensor(Obj):
-    __slots__ = ("is_parameter", "shape", "step")
+    __slots__ = ("is_parameter", "is_unproven", "shape", "step")
 
     def __init__(
         self,
@@ -57,6 +58,7 @@ class Tensor(Obj):
         self.shape = shape
         self.step = step
         self.is_parameter = is_parameter
+        self.is_unproven = False  # it stands for what `.to()` gave on an unknown value, which may be a module
 
     @property
     def placement(self) -> Value:
@@ -153,7 +155,7 @@ class Tensor(Obj):
         merged = Tensor.__new__(Tensor)
         Obj.__init__(merged, self.born)
         merged.cells, merged.shape = dict(self.cells), Shape(min(self.shape.least_rank, other.shape.least_rank))
-        merged.step, merged.is_parameter = self.step, False
+        merged.step, merged.is_parameter, merged.is_unproven = self.step, False, self.is_unproven
         return merged
 
     def elements(self, m: Machine) -> Elements:
@@ -200,7 +202,13 @@ class Tensor(Obj):
         return as_mask(result) if operator in _COMPARISONS else result
 
     def call_method(self, m: Machine, name: str, call: Call) -> Value:
-        api.method_called(m, "torch.Tensor", name, call)
+        api.method_called(m, None if self.is_unproven else "torch.Tensor", name, call)
+        return self.apply(m, name, call)
+
+    def apply(self, m: Machine, name: str, call: Call) -> Value:
+        """Runs a method, or the function of the same name."""
+        for observer in ON_METHOD:
+            observer(m, self, name, call)
         if method := METHODS.get(name):
             return method(m, self, name, call)
         if name.endswith("_"):
@@ -264,7 +272,9 @@ def as_tensors(m: Machine, value: Value, is_required: bool = False) -> Value:
 def tensor_view(m: Machine, symbol: Symbol) -> Tensor:
     """What an unknown value is, if it is a tensor. A part of one is where the whole is."""
     if State.PLACEMENT in symbol.cells:
-        return Tensor(m, m.narrow(symbol.cells[State.PLACEMENT]), dtype=m.narrow(symbol.cell(State.DTYPE)))
+        converted = Tensor(m, m.narrow(symbol.cells[State.PLACEMENT]), dtype=m.narrow(symbol.cell(State.DTYPE)))
+        converted.is_unproven = "is tensor" not in symbol.hints
+        return converted
     holder: Symbol | None = symbol
     while holder is not None and State.AS_TENSOR not in holder.cells:
         holder = holder.parent

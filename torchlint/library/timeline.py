@@ -67,8 +67,8 @@ class Action(Event):
         """Whether this is the same code, in a later pass of a loop that isn't unrolled."""
         if (self.site, self.scene.callers) != (earlier.site, earlier.scene.callers):
             return False
-        first = next((a for a, b in zip(self.passes, earlier.passes, strict=False) if a != b), None)
-        return first is not None and not first.loop.is_unrolled and any(first.loop is b.loop for b in earlier.passes)
+        now, then = next(((a, b) for a, b in zip(self.passes, earlier.passes, strict=False) if a != b), (None, None))
+        return bool(now and then and now.loop is then.loop and now.number > then.number and not now.loop.is_unrolled)
 
 
 def record(m: Machine, act: Act, site: Site, subject: Value = UNKNOWN, **details: Any) -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from torchlint.flow.arguments import Call
 from torchlint.flow.dicts import Dict
 from torchlint.flow.logic import Guard
@@ -39,6 +41,7 @@ class Encoding(Dict):
     def call_method(self, m: Machine, name: str, call: Call) -> Value:
         if name != "to":
             return super().call_method(m, name, call)
+        call = replace(call, is_written=False)
         for key, value in self.entries.items():
             m.write(
                 self,

@@ -18,6 +18,7 @@ Model = Callable[[Machine, Call], Value]
 F = TypeVar("F", bound=Model)
 
 MODELS: dict[str, Model] = {}
+ON_CALL: list[Callable[[Machine, str, Call], None]] = []  # those who watch every call of a library
 
 
 class State(Enum):

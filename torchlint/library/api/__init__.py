@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from torchlint.flow.arguments import Call
 from torchlint.flow.events import Site
 from torchlint.flow.machine import Machine
-from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import ABSENT, options
+from torchlint.flow.values import ABSENT
 from torchlint.library.api.changed_arguments import argument_changes
 from torchlint.library.api.changed_names import CHANGED_NAMES
 from torchlint.library.api.events import ChangedApiUsed, KeywordRejected
@@ -42,9 +41,9 @@ def function_called(m: Machine, name: str, call: Call) -> None:
 def method_called(m: Machine, owner: str | None, name: str, call: Call) -> None:
     """`owner` is "torch.Tensor", "torch.nn.Module", or None for a conversion such as `.to()` on an unknown value."""
     match call.site.node:
-        case tree.Call(tree.Attribute(receiver, written)) if written == name and call.site.source is m.source:
+        case tree.Call(tree.Attribute(_, written)) if written == name and call.site.source is m.source:
             for event in _objections(m, f"{owner or _TENSOR}.{name}", call) if call.is_written else ():
-                if _is_a_slip(event) or (owner and (owner != _TENSOR or _is_surely_a_tensor(m, receiver))):
+                if owner or _is_a_slip(event):
                     m.emit(event)
 
 
@@ -74,15 +73,3 @@ def _objections(m: Machine, name: str, call: Call) -> Iterator[ChangedApiUsed | 
 def _is_a_slip(event: ChangedApiUsed | KeywordRejected) -> bool:
     """Other libraries' `.to()` takes other keywords, but none takes `deviec`."""
     return isinstance(event, KeywordRejected) and any(is_slip_of(event.keyword, each) for each in event.unused)
-
-
-def _is_surely_a_tensor(m: Machine, receiver: tree.Expr) -> bool:
-    """What `.to()` gave on an unknown value is handled as a tensor, but may be a model with its own `solve`."""
-    match receiver:
-        case tree.Name() | tree.Attribute(tree.Name()):
-            return not any(isinstance(each, Symbol) for each in options(m.evaluate(receiver)))
-        case tree.Call() if receiver in m.external_calls:
-            return m.external_calls[receiver].startswith("torch.")
-        case tree.Call(tree.Attribute(inner)) if receiver not in m.project_calls:
-            return _is_surely_a_tensor(m, inner)
-    return isinstance(receiver, tree.Binary)
