@@ -114,6 +114,7 @@ def backward(m: Machine, loss: Value, step: Step | None, call: Call, first_optio
                 m.emit(GraphReused(scene, guard, freed_guard, graph.site, freed.site))
             with m.assuming(m.logic.both(guard, frees)):
                 m.write(graph, State.GRADIENT, _Freed(call.site))
+    world(m).trains_at_top_level |= not m.importer.in_entry_points
     record(m, Act.BACKWARD, call.site, step=step, graphs=frozenset(graphs))
 
 

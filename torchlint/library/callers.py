@@ -19,6 +19,7 @@ from torchlint.library.world import State, world
 from torchlint.source import tree
 
 _TAKE_A_BATCH = ("forward", "training_step", "validation_step", "test_step")
+_WORDS_OF_A_MOVE = {"cuda", "device", "mps", "Accelerator", "Trainer"}
 _TENSOR_TYPES = ("torch.Tensor", "torch.FloatTensor", "torch.LongTensor", "torch.BoolTensor")
 
 
@@ -36,7 +37,8 @@ def begin(m: Machine, function: Function, instance: Instance | None) -> None:
     if state.cell(State.GRAD_MODE) is ABSENT:
         m.overwrite(state, State.GRAD_MODE, LEFT_TO_THE_CALLER)
     if isinstance(instance, Module):
-        if function.kind(m) != "static" and not _helps_to_build(m, function, instance):
+        is_for_the_cpu = state.trains_at_top_level and not words & _WORDS_OF_A_MOVE
+        if not is_for_the_cpu and function.kind(m) != "static" and not _helps_to_build(m, function, instance):
             note = Note(function.site, "whoever holds this module decides where its parameters and inputs are")
             state.model_entry = with_the_caller(note, "minds its device", "holds the module")
         _hand_over(m, instance, state.model_entry or UNKNOWN)

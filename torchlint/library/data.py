@@ -40,9 +40,12 @@ class Loader(Symbol):
         self.site = site
         self.excluded = (None,)
 
+    def forget(self, m: Machine) -> None:
+        m.escape(self.sampler)
+
     def elements(self, m: Machine) -> Elements:
         for guard, sampler in m.alternatives(self.sampler):
-            record(m, Act.ITERATE, self.site, sampler, guard=guard)
+            record(m, Act.ITERATE, m.statement, sampler, guard=guard)
         return Elements(
             [m.each(self.dataset, lambda dataset: _collate(m, _sample(m, dataset, self.site), self.site, 2))], False
         )

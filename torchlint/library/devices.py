@@ -112,6 +112,7 @@ class Device(Definite):
         assert isinstance(site.node, tree.Compare)
         own, written = (site.at(each) for each in site.node.operands[:: -1 if reflected else 1])
         is_text = isinstance(other, Const) and isinstance(written.node, tree.Constant) and isinstance(other.value, str)
+        is_text = is_text and _named_device(Const(m.constant(other))) is not UNKNOWN  # and not "auto"
         is_indexed = isinstance(other, Device) and other.lacks_index and self.is_of_a_tensor
         if is_text or is_indexed:
             m.emit(DeviceCompared(m.scene(site), own, written, str(m.constant(other)) if is_text else None))

@@ -13,6 +13,7 @@ from torchlint.flow.symbols import Symbol
 from torchlint.flow.values import Const, Value
 from torchlint.library.places import Place, Placement, facts
 from torchlint.library.world import world
+from torchlint.source import tree
 from torchlint.source.uses import is_only_tested
 
 AVAILABILITY = {
@@ -92,7 +93,9 @@ def hard_coded(m: Machine, site: Site) -> Scene | None:
     """Announces an operation that names CUDA. Returns its scene, unless the code has made sure of a GPU."""
     scene, has_gpu = m.scene(site), world(m).has(m, "cuda")
     m.emit(GpuNeeded(scene, None, has_gpu))
-    return scene if scene.possible(-has_gpu) else None
+    tests = (each.test for each in site.source.ancestors(site.node) if isinstance(each, tree.If | tree.IfExp))
+    is_asked = any("is_cuda" in site.source.mentions(test) for test in tests)
+    return scene if scene.possible(-has_gpu) and not is_asked else None
 
 
 def cuda_called(m: Machine, name: str, call: Call) -> None:
@@ -123,7 +126,7 @@ def meets_hard_coded(m: Machine, literal: Scene, guard: Guard, other: Value, wri
         if placement.place.kind == "caller" and scene.always(when) and _is_any_device(m, scene, placement.place):
             trace = (*placement.trace, Note(written, "and it meets this, which stays with the caller"))
             m.emit(CudaHardCoded(literal, trace, placement.place, written))
-        elif placement.place.kind == "cuda" and _is_optional(m, scene, moved):
+        elif placement.place.kind == "cuda" and _is_a_switch(placement.trace[-1].site) and _is_optional(m, scene, moved):
             trace = (
                 Note(placement.trace[-1].site, "a setting can switch this move off"),
                 Note(written, "they meet here"),
@@ -138,6 +141,14 @@ def _is_any_device(m: Machine, scene: Scene, place: Place) -> bool:
     return scene.possible(-asked)
 
 
+def _is_a_switch(move: Site) -> bool:
+    """Whether it is written as `if ...: x = x.cuda()`."""
+    match move.parent.node, move.receiver:
+        case tree.Assign([target]), Site() as moved:
+            return move.at(target).text == moved.text and isinstance(move.parent.parent.node, tree.If)
+    return False
+
+
 def _is_optional(m: Machine, scene: Scene, moved: Guard) -> bool:
     on_a_gpu = world(m).has(m, "cuda")
     return m.logic.forces(m.logic.both(m.path, on_a_gpu), -moved, Atom.HARDWARE, Atom.USUAL) and scene.possible(
@@ -147,8 +158,12 @@ def _is_optional(m: Machine, scene: Scene, moved: Guard) -> bool:
 
 def review(m: Machine, since: int) -> Iterator[Event]:
     """Sets what needs a GPU against the offers that the same run makes."""
-    offers = [each for each in m.events[since:] if isinstance(each, DeviceOffered)]
-    for need in [each for each in m.events[since:] if isinstance(each, GpuNeeded)] if offers else ():
+    offers: list[DeviceOffered] = []
+    for need in m.events[since:]:
+        if isinstance(need, DeviceOffered):
+            offers.append(need)
+        if not isinstance(need, GpuNeeded) or not offers:
+            continue
         scene = need.scene
         if not scene.leads_here(-need.has_gpu) and need.api not in _BOOKKEEPING:
             continue

@@ -11,7 +11,7 @@ from torchlint.flow.conditions import compare
 from torchlint.flow.containers import Container
 from torchlint.flow.events import Event, Note, Site
 from torchlint.flow.functions import Function
-from torchlint.flow.logic import NEVER, Guard
+from torchlint.flow.logic import ALWAYS, NEVER, Guard
 from torchlint.flow.machine import Machine
 from torchlint.flow.symbols import Symbol
 from torchlint.flow.values import FALSE, NONE, TRUE, Const, Value
@@ -68,7 +68,11 @@ class DistributedSampler(Symbol):
         self.hints["made by"] = "torch.utils.data.DistributedSampler"
 
     def truth(self, m: Machine) -> Guard:
-        return m.truth(TRUE)
+        return ALWAYS
+
+    def forget(self, m: Machine) -> None:
+        """Any call of its methods, such as `set_epoch`, ends here too."""
+        self.hints["may be told the epoch"] = True
 
 
 @models("torch.utils.data.DistributedSampler")
@@ -176,7 +180,7 @@ def _epoch_never_set(timeline: Timeline) -> Iterator[Event]:
         sources = {timeline.m.source, *(site.source for site in (epoch.site, sampler.scene.site, *epoch.scene.callers))}
         is_set = any("set_epoch" in source.mentions() for source in (*sources, epoch.passes[-1].loop.site.source))
         later = [each for each in timeline.between(epoch, None, Act.BACKWARD, Act.ITERATE) if each.site != epoch.site]
-        is_unseen = any(each.name == "set_epoch" for each in timeline.of(Act.UNSEEN))
+        is_unseen = "may be told the epoch" in sampler.hints or any(each.name == "set_epoch" for each in timeline.of(Act.UNSEEN))
         if (
             not is_set
             and not is_unseen

@@ -132,6 +132,7 @@ def _initialized(m: Machine, module: Module, initializer: Function) -> None:
     for name, container in containers:
         items = _items(m, container)
         loose = [each for each in _trainable(m, items, 2) if each not in registered and each.serial > module.serial]
+        loose = [each for each in loose if State.OPTIMIZER not in each.cells]
         is_hidden_on_purpose = isinstance(container, Seq) and container.elements(m).exact and len(items) == 1
         if loose and not is_hidden_on_purpose and not {"add_module", "setattr", "register_parameter"} & words:
             first = loose[0].site if isinstance(loose[0], Module) else module.assigned_at[name]

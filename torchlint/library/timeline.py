@@ -67,6 +67,8 @@ class Action(Event):
         """Whether this is the same code, in a later pass of a loop that isn't unrolled."""
         if (self.site, self.scene.callers) != (earlier.site, earlier.scene.callers):
             return False
+        if self.scene.logic.both(self.path, earlier.path) == NEVER:
+            return False
         now, then = next(((a, b) for a, b in zip(self.passes, earlier.passes, strict=False) if a != b), (None, None))
         return bool(now and then and now.loop is then.loop and now.number > then.number and not now.loop.is_unrolled)
 

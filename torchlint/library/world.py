@@ -59,6 +59,7 @@ class World(Obj):
         self.saved_elsewhere: dict[object, list[Event]] | None = {}  # None while another file is read for them
         self.optimizers: list[Obj] = []
         self.watched: set[Value] = set()  # the subjects of the timeline's actions
+        self.trains_at_top_level = False
         self.first_event = 0  # of the entry point that is running
 
     def has(self, m: Machine, hardware: str) -> Guard:
