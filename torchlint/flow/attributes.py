@@ -26,8 +26,10 @@ def forget_unsettled_attributes(m: Machine, instance: Instance) -> None:
                 m.escape(value)
             stores = [store for store in stores if not (_is_converted(store, name) or _is_wrapped(store, name))]
         is_replaced = len({store.function for store in stores}) > (name in instance.cells)
-        if is_replaced or is_placeholder(value) or _is_flag(value):
+        if is_replaced or _is_flag(value):
             m.overwrite(instance, name, Symbol())
+        elif is_placeholder(value):  # what `__init__` put in its place on some paths stays
+            m.overwrite(instance, name, m.replace(value, lambda each: Symbol() if isinstance(each, Const) else each))
 
 
 def lazily_set_attributes(m: Machine, instance: Instance) -> dict[tree.FunctionDef, list[str]]:

@@ -13,7 +13,7 @@ from torchlint.flow.library import External
 from torchlint.flow.logic import ALWAYS, NEVER, Guard
 from torchlint.flow.scopes import Scope
 from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import ABSENT, UNKNOWN, Definite, Elements, Obj, Value, certainty, is_none, options
+from torchlint.flow.values import ABSENT, UNKNOWN, Const, Definite, Elements, Obj, Value, certainty, is_none, options
 from torchlint.source import tree
 
 if TYPE_CHECKING:
@@ -85,6 +85,12 @@ class Class(Definite):
 
     def set_attribute(self, m: Machine, name: str, value: Value) -> None:
         m.write(self.scope, name, value)
+
+    def forget(self, m: Machine) -> None:
+        """A class may serve as a table of settings, which unseen code fills in."""
+        for name, value in list(self.scope.cells.items()):
+            if isinstance(value, Const) and isinstance(value.value, bool | None):
+                m.write(self.scope, name, Symbol())
 
     def call_method(self, m: Machine, name: str, call: Call) -> Value:
         if member := self.member(m, name, None):

@@ -40,7 +40,7 @@ def begin(m: Machine, function: Function, instance: Instance | None) -> None:
         is_for_the_cpu = state.trains_at_top_level and not words & _WORDS_OF_A_MOVE
         if not is_for_the_cpu and function.kind(m) != "static" and not _helps_to_build(m, function, instance):
             note = Note(function.site, "whoever holds this module decides where its parameters and inputs are")
-            state.model_entry = with_the_caller(note, "minds its device", "holds the module")
+            state.model_entry = with_the_caller(m, note, "minds its device", "holds the module")
         _hand_over(m, instance, state.model_entry or UNKNOWN)
 
 
@@ -79,7 +79,7 @@ def argument(m: Machine, function: Function, parameter: tree.Parameter, types: S
     takes_a_batch = placement is not None and function.syntax.name in _TAKE_A_BATCH
     if not (takes_a_batch and function.syntax.parameters.index(parameter) == 1):
         note = Note(function.site.at(parameter), "the caller decides where this is")
-        placement = with_the_caller(note, *(["minds its device"] if takes_a_batch else []))
+        placement = with_the_caller(m, note, *(["minds its device"] if takes_a_batch else []))
     assert isinstance(placement, Placement) and placement.place.symbol is not None
     if takes_a_batch or "is tensor" in symbol.hints:
         placement.place.symbol.hints["is declared"] = True

@@ -41,6 +41,13 @@ class DevicesMet(Event):
     is_generation: bool
     is_pretrained: bool
 
+    @property
+    def may_be_the_cpu_branch(self) -> bool:
+        """Whether the CPU operand is made under a test of which another branch, or the test itself, names CUDA."""
+        source, node = self.on_cpu.placement.trace[0].site
+        tests = (each for each in source.ancestors(node) if isinstance(each, tree.If | tree.IfExp))
+        return any({"cuda", "is_cuda"} & source.mentions(each) for each in tests)
+
 
 class Conversion(NamedTuple):
     """The arguments of `.to()`, or what `.cuda()` or `.half()` stands for."""

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from torchlint.flow.arguments import Call
 from torchlint.flow.events import Analysis, Event, Note, Scene, Site, Trace
-from torchlint.flow.logic import ALWAYS, NEVER, Atom, Guard
+from torchlint.flow.logic import NEVER, Atom, Guard
 from torchlint.flow.machine import Machine
 from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import Const, Value
+from torchlint.flow.values import Value
 from torchlint.library.places import Place, Placement, facts
 from torchlint.library.world import world
 from torchlint.source import tree
@@ -123,22 +123,17 @@ def meets_hard_coded(m: Machine, literal: Scene, guard: Guard, other: Value, wri
     known = facts(m, other, Placement)
     moved = m.logic.any_of(*(when for when, each in known if each.place.kind == "cuda"))
     for when, placement in known:
-        if placement.place.kind == "caller" and scene.always(when) and _is_any_device(m, scene, placement.place):
+        if placement.place.kind == "caller" and scene.always(when):
             trace = (*placement.trace, Note(written, "and it meets this, which stays with the caller"))
             m.emit(CudaHardCoded(literal, trace, placement.place, written))
-        elif placement.place.kind == "cuda" and _is_a_switch(placement.trace[-1].site) and _is_optional(m, scene, moved):
+        elif (
+            placement.place.kind == "cuda" and _is_a_switch(placement.trace[-1].site) and _is_optional(m, scene, moved)
+        ):
             trace = (
                 Note(placement.trace[-1].site, "a setting can switch this move off"),
                 Note(written, "they meet here"),
             )
             m.emit(CudaHardCoded(literal, trace, placement.place, written))
-
-
-def _is_any_device(m: Machine, scene: Scene, place: Place) -> bool:
-    """The code hasn't asked whether the place is a GPU."""
-    assert place.symbol is not None
-    asked = place.symbol.cell("type").compare(m, "==", Const("cuda")) or ALWAYS
-    return scene.possible(-asked)
 
 
 def _is_a_switch(move: Site) -> bool:

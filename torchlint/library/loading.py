@@ -180,7 +180,9 @@ def _epoch_never_set(timeline: Timeline) -> Iterator[Event]:
         sources = {timeline.m.source, *(site.source for site in (epoch.site, sampler.scene.site, *epoch.scene.callers))}
         is_set = any("set_epoch" in source.mentions() for source in (*sources, epoch.passes[-1].loop.site.source))
         later = [each for each in timeline.between(epoch, None, Act.BACKWARD, Act.ITERATE) if each.site != epoch.site]
-        is_unseen = "may be told the epoch" in sampler.hints or any(each.name == "set_epoch" for each in timeline.of(Act.UNSEEN))
+        is_unseen = "may be told the epoch" in sampler.hints or any(
+            each.name == "set_epoch" for each in timeline.of(Act.UNSEEN)
+        )
         if (
             not is_set
             and not is_unseen

@@ -117,10 +117,14 @@ def placement_of(m: Machine, value: Value) -> Value:
     return trait(m, value, State.PLACEMENT)
 
 
-def with_the_caller(note: Note, *hints: str) -> Placement:
+def with_the_caller(m: Machine, note: Note, *hints: str) -> Placement:
+    """A caller is taken to use the GPU whenever there is one."""
     symbol = Symbol()
     symbol.excluded = (None,)
     symbol.hints.update(dict.fromkeys(("is device", *hints), True))
+    kind, has_gpu = Symbol(symbol), world(m).has(m, "cuda")
+    symbol.cells["type"], symbol.answers["==", "cpu"] = kind, -has_gpu
+    kind.answers.update({("==", "cpu"): -has_gpu, ("==", "cuda"): has_gpu})
     return Placement(Place("caller", None, symbol), (note,), chosen=True)
 
 

@@ -73,7 +73,12 @@ def is_first(m: Machine) -> list[Guard]:
 
 def used_as_gpu_index(m: Machine, guard: Guard, index: Value, site: Site) -> None:
     origin = index.hints.get("global rank") if isinstance(index, Symbol) else None
-    if isinstance(origin, Note) and not any(map(_ONE_MACHINE.match, m.source.mentions() | site.source.mentions())):
+    is_checked = origin and "device_count" in site.source.mentions(site.source.scope(site.node))
+    if (
+        isinstance(origin, Note)
+        and not is_checked
+        and not any(map(_ONE_MACHINE.match, m.source.mentions() | site.source.mentions()))
+    ):
         m.emit(GlobalRankUsedAsGpu(m.scene(site), guard, origin))
 
 

@@ -64,7 +64,7 @@ def _misused(timeline: Timeline) -> Iterator[Event]:
 
 @reviews
 def _without_autocast(timeline: Timeline) -> Iterator[Event]:
-    if timeline.of(Act.AUTOCAST, Act.UNSEEN):
+    if timeline.of(Act.AUTOCAST) or any(each.name == "autocast" for each in timeline.of(Act.UNSEEN)):
         return
     for scale in timeline.of(Act.SCALE):
         run, words = timeline.previous(scale, Act.RUN), timeline.m.source.mentions() | scale.site.source.mentions()

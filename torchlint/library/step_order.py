@@ -138,7 +138,8 @@ def _clipped_in_vain(timeline: Timeline) -> Iterator[Event]:
 @reviews
 def _accumulated_unscaled(timeline: Timeline) -> Iterator[Event]:
     steps = optimizer_steps(timeline)
-    for backward in timeline.of(Act.BACKWARD) if not timeline.of(Act.UNSEEN) else ():
+    may_divide_gradients = any(each.name == "gradients" for each in timeline.of(Act.UNSEEN))
+    for backward in timeline.of(Act.BACKWARD) if not may_divide_gradients else ():
         step = next(
             (each for each in timeline.between(backward, None, Act.STEP, Act.SCALER_STEP) if each in steps), None
         )

@@ -26,6 +26,8 @@ _ACTS = frozenset(
     [*"zero_grad backward step train eval set_epoch unscale_ update grad autocast".split(), *tables.COLLECTIVES]
 )
 
+_NAMED_ACTS = ("set_epoch", "autocast")  # which some reviews care about, and about no other unseen code
+
 
 @dataclass(frozen=True)
 class SchedulerGivenWrongArgument(Event):
@@ -172,7 +174,7 @@ def _backward(m: Machine, symbol: Symbol, call: Call) -> Value | None:
 def call_skipped(m: Machine, function: Function, call: Call) -> None:
     """It may reach a model or an optimizer through a global, or through `self`."""
     if acts := _ACTS & function.scope.source.mentions(function.syntax):
-        record(m, Act.UNSEEN, call.site, name="set_epoch" if "set_epoch" in acts else "")
+        record(m, Act.UNSEEN, call.site, name=next((each for each in _NAMED_ACTS if each in acts), ""))
 
 
 MODELS.update({f"torch.optim.lr_scheduler.{kind}": partial(_scheduler, kind) for kind in tables.SCHEDULERS})

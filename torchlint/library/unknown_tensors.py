@@ -46,7 +46,7 @@ def named(m: Machine, part: Symbol, name: str) -> None:
         is_parameter = name in _PARAMETERS and part.parent is not None and name in part.parent.cells
         part.hints["is argument"] = role
         part.cells[State.AS_TENSOR] = Tensor(
-            m, with_the_caller(placement.trace[0], *(["minds its device"] if is_parameter else []))
+            m, with_the_caller(m, placement.trace[0], *(["minds its device"] if is_parameter else []))
         )
     elif name in _OUTPUTS and part.parent is not None and "may be computed with" in part.parent.hints:
         part.hints["may be computed with"] = True
