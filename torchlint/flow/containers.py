@@ -31,6 +31,8 @@ MAX_SAMPLES = 12
 
 
 class _Cell(Enum):
+    __hash__ = object.__hash__
+
     CONTENTS = auto()
     EXHAUSTED = auto()
 

@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 
 
 class _Cell(Enum):
+    __hash__ = object.__hash__
+
     REST = auto()
     SAMPLE = auto()
 

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from torchlint.flow.machine import Machine
 
 MAX_CALL_DEPTH = 12
+# What one file's entry points may spend in one function. A hundred factories that call one builder show nothing new.
+MAX_STEPS_IN_A_CALLEE = 2_500
 
 _KINDS = {
     "builtins.staticmethod": "static",
@@ -33,7 +35,7 @@ _KINDS = {
 class Function(Definite):
     """Decorators and defaults are evaluated on first use, so that defining a function reads no other file."""
 
-    __slots__ = ("_decorators", "_defaults", "owner", "path", "scope", "syntax", "was_called")
+    __slots__ = ("_decorators", "_defaults", "owner", "path", "scope", "spent", "syntax", "was_called")
 
     def __init__(self, m: Machine, syntax: tree.FunctionDef) -> None:
         self.syntax = syntax
@@ -41,6 +43,7 @@ class Function(Definite):
         self.path = m.path
         self.owner: Class | None = None
         self.was_called = False
+        self.spent = 0
         self._decorators: list[str | None] | None = None
         self._defaults: dict[str, Value] | None = None
 
@@ -78,6 +81,7 @@ class Function(Definite):
     def can_follow(self, m: Machine) -> bool:
         return (
             m.has_budget
+            and self.spent < MAX_STEPS_IN_A_CALLEE
             and len(m.callers) < MAX_CALL_DEPTH
             and not self.syntax.is_generator
             and all(not frame.function or frame.function.syntax is not self.syntax for frame in (*m.callers, m.frame))
@@ -92,7 +96,10 @@ class Function(Definite):
             return super().call(m, call)
         self.was_called = True
         # Half of what is left, so that building a deep model leaves steps for the code that trains it.
-        return self.run(m, self.new_scope(m, self._bind(m, call)), call.site, (m.frame.step_limit - m.work) // 2)
+        start = m.work
+        result = self.run(m, self.new_scope(m, self._bind(m, call)), call.site, (m.frame.step_limit - start) // 2)
+        self.spent += (m.work - start) * m.importer.in_entry_points
+        return result
 
     def new_scope(self, m: Machine, arguments: dict[str, Value]) -> Scope:
         scope = Scope(self.scope.source, self.scope.closure, m.path)

@@ -68,8 +68,16 @@ class Logic:
             self.operations += 1
             if self._allowance is not None and self.operations > self._allowance:
                 raise TooComplex
-            atom = max(self._nodes[abs(a)][0], self._nodes[abs(b)][0])
-            (a_true, a_false), (b_true, b_false) = self._branches(a, atom), self._branches(b, atom)
+            atom, a_true, a_false = self._nodes[a if a > 0 else -a]
+            other, b_true, b_false = self._nodes[b if b > 0 else -b]
+            if atom < other:
+                atom, a_true, a_false = other, a, a
+            elif a < 0:
+                a_true, a_false = -a_true, -a_false
+            if other < atom:
+                b_true = b_false = b
+            elif b < 0:
+                b_true, b_false = -b_true, -b_false
             result = self._conjunctions[key] = self._node(atom, self.both(a_true, b_true), self.both(a_false, b_false))
         return result
 

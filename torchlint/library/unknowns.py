@@ -198,25 +198,37 @@ def _restore(m: Machine, symbol: Symbol, call: Call) -> Value:
 
 
 def changed(m: Machine, symbol: Symbol, name: str | None) -> None:
+    """An attribute was assigned or, with None, unseen code got hold of the symbol."""
+    if name is None and not (symbol.hints or symbol.cells or symbol.parent):
+        return
     if name is not None:
         _assigned(m, symbol, name)
     if name in (None, "__setitem__"):
         symbol.hints.pop("loaded", None)
         unknown_tensors.contents_changed(m, symbol)
-    if name is None:
-        record_escape(m, symbol)
-    if name != "__setitem__" and (holder := owner_of(symbol) or (name is None and symbol.cells.get(State.AS_MODULE))):
-        assert isinstance(holder, Module)
-        if name or holder.cells.get(State.MODE) is not UNKNOWN or holder.cells.get(State.DTYPE, UNKNOWN) is not UNKNOWN:
-            holder.forget_all_traits(m, *([_SETTINGS_OF_A_LAYER[name]] if name in _SETTINGS_OF_A_LAYER else []))
-    if name not in (None, *_SETTINGS_OF_A_LAYER) and (extended := owner_of(symbol)):
-        m.overwrite(extended, State.EXTENDED, TRUE)  # it may be a new layer
-    if name not in _SETTINGS_OF_A_LAYER and (owner := owner_of(symbol)) and owner.placement is not UNKNOWN:
-        owner.forget_placements(m)
-    if name is None and isinstance(module := symbol.cells.get(State.AS_MODULE), Module):
+    if owner := owner_of(symbol):
+        _part_changed(m, owner, name)
+    if name is not None:
+        return
+    record_escape(m, symbol)
+    if isinstance(module := symbol.cells.get(State.AS_MODULE), Module):
         module.forget_placements(m)
-    if name is None and isinstance(symbol, Converted):
+        module.forget_all_traits(m)
+    if isinstance(symbol, Converted):
         m.write(symbol, State.PLACEMENT, m.replace(symbol.cells[State.PLACEMENT], _unless_on_the_cpu))
+
+
+def _part_changed(m: Machine, owner: Module, name: str | None) -> None:
+    if name in _SETTINGS_OF_A_LAYER:
+        owner.forget_all_traits(m, _SETTINGS_OF_A_LAYER[name])
+        return
+    if name is not None:
+        m.overwrite(owner, State.EXTENDED, TRUE)  # it may be a new layer
+    if owner.placement is not UNKNOWN:
+        owner.forget_placements(m)
+    if any(owner.cells.get(key, UNKNOWN) is not UNKNOWN for key in (State.DTYPE, State.GRADIENT)) or owner.is_as_made:
+        owner.forget_all_traits(m)
+        m.overwrite(owner, State.AS_MADE, FALSE)
 
 
 def _assigned(m: Machine, symbol: Symbol, name: str) -> None:

@@ -24,6 +24,8 @@ ON_CALL: list[Callable[[Machine, str, Call], None]] = []  # those who watch ever
 class State(Enum):
     """The cells that the library keeps on objects, beside their attributes."""
 
+    __hash__ = object.__hash__  # Enum's own is written in Python, and these are looked up all the time
+
     PLACEMENT = auto()
     DTYPE = auto()
     GRADIENT = auto()
