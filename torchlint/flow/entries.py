@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
@@ -22,9 +23,10 @@ from torchlint.flow.logic import ALWAYS, NEVER, Guard, TooComplex
 from torchlint.flow.machine import Machine
 from torchlint.flow.parameters import unknown_arguments
 from torchlint.flow.resolution import Resolver
+from torchlint.flow.scopes import Scope
 from torchlint.flow.statements import EXECUTORS
 from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import UNKNOWN, Const, Obj, Value, serials
+from torchlint.flow.values import UNKNOWN, Const, Obj, Value, options, serials
 from torchlint.source import tree
 from torchlint.source.parsing import Source
 from torchlint.source.uses import bindings
@@ -79,7 +81,7 @@ class _Explorer:
         called = [each for each in definitions if _was_called(each)]
         forget_data(m, scope, _rebound_after_a_definition(m.source.module))
         self._group([each for each in definitions if each not in called])
-        forget_data(m, scope)
+        forget_data(m, scope, _may_have_changed(m.source.module, scope))
         self._group(called)
 
     def _top_level(self) -> None:
@@ -224,6 +226,17 @@ def _rebound_after_a_definition(module: tree.Module) -> list[str]:
             rebound += [name for name in names if name in seen_by_a_definition]
             bound.update(names)
     return rebound
+
+
+def _may_have_changed(module: tree.Module, scope: Scope) -> list[Hashable]:
+    """All globals but those that are bound once, to something that can't change, such as a device."""
+    counts = Counter(name for name, _ in bindings(module))
+    settled = {
+        name
+        for name, value in scope.cells.items()
+        if counts[str(name)] == 1 and not any(isinstance(each, Obj) for each in options(value))
+    }
+    return [name for name in scope.cells if name != "__name__" and name not in settled]
 
 
 def _was_called(definition: Function | Class) -> bool:

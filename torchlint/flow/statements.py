@@ -12,8 +12,9 @@ from torchlint.flow.expressions import define_function, operate
 from torchlint.flow.functions import Function
 from torchlint.flow.imports import Imported, forget_data
 from torchlint.flow.scopes import Scope
+from torchlint.flow.symbols import Symbol
 from torchlint.flow.targets import assign
-from torchlint.flow.values import ABSENT, UNKNOWN
+from torchlint.flow.values import ABSENT, UNKNOWN, options
 from torchlint.source import tree
 
 if TYPE_CHECKING:
@@ -35,6 +36,9 @@ def _augmented_assign(m: Machine, node: tree.AugAssign) -> None:
     old, value = m.evaluate(node.target), m.evaluate(node.value)
     if isinstance(old, Seq) and old.kind == "list" and node.operator == "+":
         old.extend(m, elements_of(m, value))
+    elif isinstance(value, Seq) and any(isinstance(each, Symbol) for each in options(old)):
+        m.escape(old, value)  # it may be any container, which takes the items in
+        assign(m, node.target, UNKNOWN)
     else:
         assign(m, node.target, operate(m, old, node.operator, value, m.site(node)))
 

@@ -42,6 +42,8 @@ def begin(m: Machine, function: Function, instance: Instance | None) -> None:
             note = Note(function.site, "whoever holds this module decides where its parameters and inputs are")
             state.model_entry = with_the_caller(m, note, "minds its device", "holds the module")
         _hand_over(m, instance, state.model_entry or UNKNOWN)
+    elif instance and instance.is_partial:  # it may be a module, through a base that can't be seen
+        _hand_over(m, instance, UNKNOWN)
 
 
 def _helps_to_build(m: Machine, function: Function, module: Module) -> bool:
@@ -54,8 +56,8 @@ def _helps_to_build(m: Machine, function: Function, module: Module) -> bool:
     return function.syntax.name in reached
 
 
-def _hand_over(m: Machine, module: Module, placement: Value) -> None:
-    registered = {member.value for member in module.members(m)}
+def _hand_over(m: Machine, module: Instance, placement: Value) -> None:
+    registered = {member.value for member in module.members(m)} if isinstance(module, Module) else set()
     for value in m.reachable([module]):
         if isinstance(value, Module) or (isinstance(value, Tensor) and (value.is_parameter or value in registered)):
             stays = any(each.chosen and each.place.kind == "cpu" for _, each in facts(m, value.placement, Placement))

@@ -118,7 +118,7 @@ def note_offer(m: Machine, placement: Value, site: Site) -> None:
 def meets_hard_coded(m: Machine, literal: Scene, guard: Guard, other: Value, written: Site) -> None:
     """`other` is the placement of an operand that meets what was put on CUDA by name."""
     scene = m.scene(written)
-    if not (m.logic.implies(m.path, guard) and m.logic.forces(m.path, literal.path, Atom.HARDWARE)):
+    if not (m.logic.implies(m.path, guard) and m.logic.forces(m.conditions[0], literal.path, Atom.HARDWARE)):
         return
     known = facts(m, other, Placement)
     moved = m.logic.any_of(*(when for when, each in known if each.place.kind == "cuda"))
@@ -162,7 +162,7 @@ def review(m: Machine, since: int) -> Iterator[Event]:
         scene = need.scene
         if not scene.leads_here(-need.has_gpu) and need.api not in _BOOKKEEPING:
             continue
-        for offer in offers:
+        for offer in (each for each in offers if each.scene.site.source is scene.site.source):
             here = offer.scene.site
             if (
                 offer.setting is None

@@ -280,6 +280,13 @@ class ModuleContainer(Module):
     def elements(self, m: Machine) -> Elements:
         return Elements((), False) if self.kind.endswith("Dict") else self._items.elements(m)
 
+    def operate(self, m: Machine, operator: str, other: Value, site: Site, reflected: bool) -> Value | None:
+        if operator == "+" and isinstance(site.node, tree.AugAssign) and not reflected:
+            self._add_all(m, other)
+            return self
+        m.escape(self, other)
+        return UNKNOWN
+
     def truth(self, m: Machine) -> Guard:
         return self._items.truth(m)
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from torchlint.flow.arguments import Call
+from torchlint.flow.containers import Seq
 from torchlint.flow.events import Event, Note, Scene, Site
 from torchlint.flow.functions import Function
 from torchlint.flow.logic import ALWAYS, NEVER, Guard
@@ -103,7 +104,7 @@ def _run(m: Machine, model: Module, call: Call) -> None:
         [each for each in _sensitive_layers(m, model) if State.MODE not in each.cells] if could_matter else []
     )
     name = _NEVER_SWITCHED if never_switched else ""
-    record(m, Act.RUN, call.site, model, guard=is_suspended(m), name=name, target=next(iter(never_switched), UNKNOWN))
+    record(m, Act.RUN, call.site, model, guard=is_suspended(m), name=name, target=Seq(m, "tuple", never_switched))
 
 
 def run_unknown(m: Machine, model: Value, call: Call) -> None:
@@ -166,7 +167,8 @@ def _eval_not_entered(timeline: Timeline) -> Iterator[Event]:
     if any(each.subject is UNKNOWN and each.name != "gradients" for each in timeline.of(Act.UNSEEN, Act.TRAIN)):
         return
     for run in timeline.of(Act.RUN):
-        model, layer = run.subject, run.target
+        model, layers = run.subject, run.target.elements(timeline.m).items
+        layer = next((each for each in layers if isinstance(each, Module) and each.was_run), None)
         if run.name != _NEVER_SWITCHED or not isinstance(model, Module) or not isinstance(layer, Module):
             continue
         is_deliberate = any(each.subject is model for each in timeline.of(Act.TRAIN)) and not trains

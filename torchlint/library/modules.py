@@ -42,7 +42,7 @@ class Member(NamedTuple):
 
 
 class Module(Instance):
-    __slots__ = ("assigned_at", "buffers", "has_weights", "site", "stands_for", "unsaved_buffers")
+    __slots__ = ("assigned_at", "buffers", "has_weights", "site", "stands_for", "unsaved_buffers", "was_run")
 
     def __init__(self, m: Machine, cls: Class | None, site: Site, placement: Value | None = None) -> None:
         """With a `placement`, the module has parameters of its own, beside those of its visible children."""
@@ -50,6 +50,7 @@ class Module(Instance):
         self.site = site
         self.has_weights = placement is not None
         self.stands_for: Symbol | None = None  # the unknown value that this is, if it is a module
+        self.was_run = False
         self.buffers: set[str] = set()
         self.unsaved_buffers: set[str] = set()
         self.assigned_at: dict[str, Site] = {}
@@ -167,6 +168,7 @@ class Module(Instance):
             member.forget_placement(m)
 
     def call(self, m: Machine, call: Call) -> Value:
+        self.was_run = True
         for observer in ON_RUN if not world(m).model_calls else ():
             observer(m, self, call)
         with running_model(m, call):

@@ -117,7 +117,10 @@ def _ignores(m: Machine, module: Module, name: str, value: Value) -> bool:
 def _initialized(m: Machine, module: Module, initializer: Function) -> None:
     source = initializer.scope.source
     words = source.mentions(initializer.syntax)
-    is_direct = initializer.owner is not None and initializer.owner.ancestry(m) == [initializer.owner]
+    is_a_sketch = not any(isinstance(each, tree.Assign) for each in initializer.syntax.walk())
+    is_direct = (
+        not is_a_sketch and initializer.owner is not None and initializer.owner.ancestry(m) == [initializer.owner]
+    )
     if (
         "__init__" not in words
         and "__dict__" not in words

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from torchlint.flow.arguments import Call
 from torchlint.flow.containers import Seq, Slice
 from torchlint.flow.events import Note, Site
-from torchlint.flow.logic import NEVER, Guard
+from torchlint.flow.logic import ALWAYS, NEVER, Guard
 from torchlint.flow.machine import Machine
 from torchlint.flow.symbols import Symbol
 from torchlint.flow.values import ABSENT, UNKNOWN, Const, Elements, Obj, Value, certainty, is_none, options
@@ -20,6 +20,7 @@ from torchlint.library.precision import require_same_dtype
 from torchlint.library.traits import (
     ANY_SHAPE,
     UNTRACKED,
+    Gradient,
     Shape,
     Step,
     Typed,
@@ -97,6 +98,8 @@ class Tensor(Obj):
             return m.replace(m.narrow(self.dtype), lambda each: DType(each.name if isinstance(each, Typed) else "?"))
         if name == "shape":
             return self.sizes(m)
+        if name == "requires_grad":
+            return m.boolean(m.when(self.gradient, lambda each: _is_tracked(m, each)))
         if name == "grad":
             autograd.touch_gradients(m)
         site = m.reading(name) or m.statement
@@ -118,7 +121,8 @@ class Tensor(Obj):
             autograd.set_requires_grad(m, self, value, m.statement)
         elif name == "grad":
             autograd.touch_gradients(m)
-        assignments.on_tensor(m, name, is_data=self.step is not None and self.step.name == "data")
+        if self.gradient is not UNTRACKED or m.constant(value) is not False:  # else it is as the code wants it
+            assignments.on_tensor(m, name, is_data=self.step is not None and self.step.name == "data")
 
     def compare(self, m: Machine, operator: str, other: Value) -> Guard | None:
         return NEVER if is_none(other) else None
@@ -197,6 +201,8 @@ class Tensor(Obj):
         result = combine(m, operands, Step(operator, site), is_pointwise=operator != "@", is_in_place=is_in_place)
         if isinstance(site.node, tree.AugAssign) and operator == "+":
             autograd.accumulate(m, trait(m, self if reflected else other, State.GRADIENT), site)
+        if is_in_place:
+            return self
         if self.is_parameter and isinstance(other, Const):
             result.step = assignments.copy_of_new_parameter(self.step, operands[0][1], site) or result.step
         return as_mask(result) if operator in _COMPARISONS else result
@@ -326,6 +332,11 @@ def _rank_change(index: Value) -> int:
     if is_none(index):
         return 1
     return 0 if least_rank(index) == 1 or isinstance(index, Seq) else -1
+
+
+def _is_tracked(m: Machine, gradient: Value) -> Guard:
+    is_known = isinstance(gradient, Gradient) and gradient.is_tracked is not None and autograd.is_recording(m) == ALWAYS
+    return certainty(gradient.is_tracked) if is_known and isinstance(gradient, Gradient) else m.logic.atom()
 
 
 def _is_cuda(m: Machine, device: Value) -> Guard:

@@ -148,6 +148,8 @@ def derived(m: Machine, site: Site, *inputs: Value, is_view: bool = False) -> Va
             was_tracked = isinstance(gradient, Gradient) and (gradient.is_tracked or gradient.cut)
             cut = m.scene(site) if was_tracked else None
             return Gradient(False, (mode.note,), cut=cut, is_inference=mode.is_inference and not is_view)
+        if gradient is UNTRACKED:
+            return gradient
         if not isinstance(gradient, Gradient) or mode is UNKNOWN:
             return UNKNOWN
         if gradient.is_leaf or (not is_view and (gradient.views_a_leaf or gradient.is_inference)):

@@ -86,8 +86,9 @@ def attribute(m: Machine, symbol: Symbol, name: str) -> Value:
         return found
     if name == "dtype":
         return DType()
-    if name == "device" and symbol.hints.get("is parameter") and (owner := owner_of(symbol)):
-        return device_of(m, m.narrow(owner.holders(m)[0].value.cells[State.PLACEMENT]), owner)
+    if name in ("device", "is_cuda") and symbol.hints.get("is parameter") and (owner := owner_of(symbol)):
+        placement = m.narrow(owner.holders(m)[0].value.placement)
+        return device_of(m, placement, owner) if name == "device" else Tensor(m, placement).attribute(m, name)
     value = symbol.cell(name)
     if isinstance(value, Symbol) and value.parent is symbol:
         unknown_tensors.named(m, value, name)
