@@ -1,9 +1,7 @@
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Sequence
-from concurrent.futures import BrokenExecutor
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +9,17 @@ import click
 
 from torchlint.cli.errors import Failure
 from torchlint.cli.options import build_configuration, configuration_options
+from torchlint.cli.output import Output, output_options
 from torchlint.config.options import UsageError
 from torchlint.engine.cache import default_folder
 from torchlint.engine.files import FileResult, FixMode
 from torchlint.engine.runs import Run, absolute
-from torchlint.reports import concise, diff, full, json, lsp, summary
+from torchlint.reports import concise, diff, summary
+from torchlint.reports.baseline import Baseline
 from torchlint.reports.text import Texts, plural, printable, shown_path
+from torchlint.rules.registry import all_rules
+from torchlint.rules.unreadable import UNREADABLE
 
-_FORMATS = {"full": full.render, "concise": concise.render, "json": json.render, "lsp": lsp.render}
 _FAILING = {"error": ("error",), "warning": ("error", "warning")}
 
 
@@ -27,7 +28,10 @@ _FAILING = {"error": ("error",), "warning": ("error", "warning")}
 @click.option("--fix", is_flag=True, help="Apply the safe fixes.")
 @click.option("--unsafe-fixes", is_flag=True, help="With --fix or --diff, take the unsafe fixes too.")
 @click.option("--diff", "show_diff", is_flag=True, help="Print the fixes as a diff and write nothing; exit 1 if any.")
-@click.option("--output-format", type=click.Choice(list(_FORMATS)), default="full", show_default=True)
+@click.option("--add-noqa", is_flag=True, help="Add a comment that silences each finding.")
+@click.option("--baseline", metavar="FILE", help="Leave out the findings that this file lists.")
+@click.option("--write-baseline", metavar="FILE", help="List the findings in this file, in place of printing them.")
+@output_options
 @click.option("--statistics", is_flag=True, help="Print how many findings each rule has.")
 @configuration_options
 @click.option("--force-exclude", is_flag=True, help="Apply the exclusions to paths that are named, too.")
@@ -48,7 +52,11 @@ def check(
     fix: bool,
     unsafe_fixes: bool,
     show_diff: bool,
+    add_noqa: bool,
+    baseline: str | None,
+    write_baseline: str | None,
     output_format: str,
+    output_file: Path | None,
     statistics: bool,
     force_exclude: bool,
     respect_gitignore: bool,
@@ -62,12 +70,18 @@ def check(
     **options: Any,
 ) -> None:
     """Check Python files and Jupyter notebooks: the current folder by default, or standard input with `-`."""
-    mode: FixMode | None = ("unsafe" if unsafe_fixes else "safe") if fix or show_diff else None
+    _refuse_together(add_noqa=add_noqa, fix=fix)
+    _refuse_together(add_noqa=add_noqa, baseline=baseline, write_baseline=write_baseline)
+    _refuse_together(diff=show_diff, baseline=baseline, write_baseline=write_baseline)
+    fixing: FixMode = "ignore" if add_noqa else "unsafe" if unsafe_fixes else "safe"
+    mode = fixing if fix or show_diff or add_noqa else None
     reads_stdin = "-" in paths or stdin_filename is not None
     if reads_stdin and set(paths) - {"-"}:
         raise Failure("standard input can't be checked together with paths")
     unsaved: dict[Path, bytes] = {}
     try:
+        named = baseline or write_baseline
+        accepted = Baseline.read(Path(named), may_be_new=bool(write_baseline)) if named else None
         run = Run(
             build_configuration(**options),
             None if no_cache else default_folder(),
@@ -82,32 +96,63 @@ def check(
         else:
             files = run.files(paths or ["."])
             results = run.fix(files, mode) if mode and not show_diff else run.check(files, mode)
+        _print_remarks(results, verbose)
+        texts, remarks = Texts(unsaved), []
+        if accepted and write_baseline:
+            remarks.append(_write_baseline(accepted, results, texts))
+        elif accepted:
+            remarks.append(_apply_baseline(accepted, results, texts, run))
     except UsageError as error:
         raise Failure(error) from error
-    except BrokenExecutor as error:
-        raise Failure("a worker process was killed, perhaps for lack of memory; try --jobs 1") from error
 
-    _print_remarks(results, verbose)
-    findings = [finding for result in results for finding in result.findings]
     if show_diff:
         has_failed = _print_diff(results, quiet)
     else:
         # Standard output belongs to the fixed code, where that came from standard input.
-        filters = reads_stdin and fix
-        if filters:
+        output = Output(output_format, output_file, has_stdout=not (reads_stdin and mode))
+        if not output.has_stdout:
             click.echo(b"".join(unsaved.values()), nl=False)
-        is_for_people = output_format in ("full", "concise")
-        render = _FORMATS[output_format]
-        text = summary.statistics(findings, not is_for_people) if statistics else render(findings, Texts(unsaved))
-        click.echo(text, nl=False, err=filters, color=_wants_colour())
+        findings = [finding for result in results for finding in result.findings]
+        if statistics:
+            output.write(summary.statistics(findings, not output.is_for_people))
+        else:
+            output.findings(findings, texts)
+        if not write_baseline:
+            remarks.insert(0, summary.summary(results, "silenced" if add_noqa else "fixed"))
         if not quiet:
-            click.echo(summary.summary(results), err=filters or not is_for_people)
+            output.remark("\n".join(remarks))
         has_failed = any(finding.severity in _FAILING[fail_on] for finding in findings)
     sys.exit(2 if any(result.error for result in results) else int(has_failed and not exit_zero))
 
 
-def _wants_colour() -> bool | None:
-    return False if os.environ.get("NO_COLOR") else True if os.environ.get("FORCE_COLOR") else None
+def _refuse_together(**flags: object) -> None:
+    given = [f"--{name.replace('_', '-')}" for name, value in flags.items() if value]
+    if len(given) > 1:
+        raise Failure(f"{given[0]} can't be used with {given[1]}")
+
+
+def _write_baseline(baseline: Baseline, results: Sequence[FileResult], texts: Texts) -> str:
+    if any(result.error for result in results):
+        raise Failure("the baseline was not written, since not every file could be checked")
+    findings = [finding for result in results for finding in result.findings]
+    count = baseline.write([result.path for result in results], findings, texts)
+    for result in results:
+        result.findings = []
+    return f"Checked {plural(len(results), 'file')}: {shown_path(baseline.file)} lists {plural(count, 'finding')}."
+
+
+def _apply_baseline(baseline: Baseline, results: Sequence[FileResult], texts: Texts, run: Run) -> str:
+    findings = [finding for result in results for finding in result.findings]
+    new, unmatched = baseline.sift(findings, texts)
+    kept = set(new)
+    for result in results:
+        result.findings = [finding for finding in result.findings if finding in kept]
+    # An entry has gone only if this run would have found it.
+    looked_for = {baseline.name_of(e.path): run.configuration.settings(e.path).rules for e in results if not e.error}
+    codes = {rule.name: rule.code for rule in all_rules()}
+    gone = sum(codes.get(entry.rule) in looked_for.get(entry.path, ()) for entry in unmatched)
+    advice = f" It lists {gone} more that {'has' if gone == 1 else 'have'} gone: --write-baseline updates it."
+    return f"The baseline hides {plural(len(findings) - len(new), 'finding')}.{advice * bool(gone)}"
 
 
 def _print_remarks(results: Sequence[FileResult], verbose: bool) -> None:
@@ -129,7 +174,7 @@ def _print_diff(results: Sequence[FileResult], quiet: bool) -> bool:
             patch = diff.render(result.path, result.original_data, result.fixed_data)
             lines = patch.decode(errors="replace").splitlines()
             click.echo("".join(printable(line) + "\n" for line in lines) if sys.stdout.isatty() else patch, nl=False)
-    unreadable = [finding for result in results for finding in result.findings if finding.code.startswith("TL0")]
+    unreadable = [finding for result in results for finding in result.findings if finding.code in UNREADABLE]
     click.echo(concise.render(unreadable, Texts()), nl=False, err=True)
     fixes = sum(len(result.fixed) for result in results)
     if not quiet:

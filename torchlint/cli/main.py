@@ -10,7 +10,7 @@ import click
 from torchlint.cli.errors import Failure
 from torchlint.version import __version__
 
-_COMMANDS = ("check", "rule", "run", "verify")
+_COMMANDS = ("check", "diagnose", "rule", "run", "server", "verify")
 
 
 class _Commands(click.Group):

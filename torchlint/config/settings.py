@@ -14,6 +14,7 @@ from pathspec import GitIgnoreSpec
 
 from torchlint.config.options import Options, UsageError, read_options
 from torchlint.rules.registry import all_rules, matching_rules
+from torchlint.rules.unreadable import UNREADABLE
 
 _FILE_NAMES = (".torchlint.toml", "torchlint.toml", "pyproject.toml")
 
@@ -101,7 +102,7 @@ def _selected(layers: Sequence[Options]) -> set[str]:
     selected = {rule.code for rule in all_rules() if rule.is_default}
     for layer in layers:
         if layer.select is not None:
-            selected = {rule.code for rule in matching_rules("TL0")}  # an unreadable file never passes silently
+            selected = set(UNREADABLE)  # an unreadable file never passes silently
         changes = [(each, False) for each in (*(layer.select or ()), *layer.extend_select)]
         changes += [(each, True) for each in layer.ignore]
         for selector, ignores in sorted(changes, key=lambda change: (_specificity(change[0]), change[1])):

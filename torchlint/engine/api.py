@@ -1,4 +1,4 @@
-"""The functions that `torchlint` exports."""
+"""The functions that `torchlint` exports. They start no process unless asked to, since the caller may have threads."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def check(
     jobs: int = 1,
 ) -> list[Finding]:
     """The findings of `torchlint check` for these files and folders. Raises UsageError as the command exits 2."""
-    run = Run(_configuration(select, ignore, config), jobs=jobs)
+    run = Run(_configuration(select, ignore, config), jobs=jobs, stays_in_process=jobs == 1)
     files = run.files([paths] if isinstance(paths, str | os.PathLike) else paths)
     return [finding for result in run.check(files) for finding in _checked(result).findings]
 
@@ -61,9 +61,8 @@ def fix_source(
 
 
 def _check_text(source: str, filename: StrPath, configuration: Configuration, fix: FixMode | None) -> FileResult:
-    return _checked(
-        Run(configuration).check_data(absolute(filename), source.encode(encoding_of(source), "backslashreplace"), fix)
-    )
+    data = source.encode(encoding_of(source), "backslashreplace")
+    return _checked(Run(configuration, stays_in_process=True).check_data(absolute(filename), data, fix))
 
 
 def _configuration(select: Sequence[str] | None, ignore: Sequence[str], config: StrPath | None) -> Configuration:

@@ -39,7 +39,7 @@ class Cache:
         if checksum != _checksum(task, body):
             return None
         stored = json.loads(body)
-        if any(self._workspace.answer(question) != answer for question, answer in stored["depends_on"].items()):
+        if not self._workspace.agrees_with(stored["depends_on"]):
             return None
         return FileResult(
             task.path,

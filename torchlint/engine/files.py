@@ -8,16 +8,19 @@ from pathlib import Path
 from typing import Literal
 
 from torchlint.config.settings import Settings
+from torchlint.engine.ignoring import can_be_ignored, with_ignore_comments
 from torchlint.engine.presenting import problem_finding, verdict_finding
 from torchlint.engine.suppressions import Suppressions
+from torchlint.engine.unused_suppressions import unused_suppressions
 from torchlint.engine.verdicts import judge, resolver_for
 from torchlint.findings import Finding
 from torchlint.fixes.applying import apply_fixes
+from torchlint.rules.unused_suppression import UNUSED_SUPPRESSION
 from torchlint.source.document import Problem, SourceError
 from torchlint.source.parsing import TOO_DEEP, open_document
 from torchlint.source.workspace import Workspace
 
-FixMode = Literal["safe", "unsafe"]
+FixMode = Literal["safe", "unsafe", "ignore"]  # "ignore" adds comments that silence the findings
 
 _MAX_FIX_PASSES = 10
 
@@ -55,11 +58,15 @@ def check_file(task: Task, workspace: Workspace) -> FileResult:
     except RecursionError:
         result = FileResult(task.path, _problems(task, [TOO_DEEP]))
     except Exception as error:
-        where = traceback.extract_tb(error.__traceback__)[-1]
-        description = f"{type(error).__name__}: {error} ({Path(where.filename).name}:{where.lineno})"
-        result = FileResult(task.path, error=f"internal error, please report it: {description}")
+        result = FileResult(task.path, error=internal_error(error))
     result.depends_on = workspace.looked_at
     return result
+
+
+def internal_error(error: Exception) -> str:
+    where = traceback.extract_tb(error.__traceback__)[-1]
+    place = f"{Path(where.filename).name}:{where.lineno}"
+    return f"internal error, please report it: {type(error).__name__}: {error} ({place})"
 
 
 def _read(path: Path, workspace: Workspace) -> bytes:
@@ -83,17 +90,27 @@ def _check(task: Task, data: bytes, workspace: Workspace) -> FileResult:
     source = workspace.parse(task.path, data)
     suppressions = Suppressions(source)
     findings = [each for each in _problems(task, source.problems) if not suppressions.silences_file(each.code)]
+    # A suppression that silences a rule which isn't selected is still of use.
     findings += [
         verdict_finding(verdict)
         for verdict in judge(source, workspace, task.settings)
-        if verdict.rule.code in task.settings.rules and not suppressions.silences(verdict.rule.code, verdict.site)
+        if not suppressions.silences(verdict.rule.code, verdict.site) and verdict.rule.code in task.settings.rules
     ]
+    if UNUSED_SUPPRESSION.code in task.settings.rules and not source.problems:
+        findings += unused_suppressions(source.document, suppressions)
     findings.sort(key=lambda finding: (finding.cell or 0, finding.location, finding.code))
     unresolved = resolver_for(source, workspace, task.settings).unresolved()
-    return FileResult(task.path, findings, suppressions.notices, unresolved)
+    crashers = [
+        f"1: the imported {path.name} crashes the parser (TL004), so what comes from it is unknown"
+        for path in workspace.crashers_met()
+        if path != task.path
+    ]
+    return FileResult(task.path, findings, suppressions.notices + crashers, unresolved)
 
 
 def is_fixable(finding: Finding, mode: FixMode | None) -> bool:
+    if mode == "ignore":
+        return can_be_ignored(finding)
     return finding.fix is not None and mode in (finding.fix.applicability, "unsafe")
 
 
@@ -102,6 +119,8 @@ def _fix(task: Task, original: bytes, workspace: Workspace) -> FileResult:
     fixed: list[Finding] = []
     for _ in range(_MAX_FIX_PASSES):
         fixable = [finding for finding in result.findings if is_fixable(finding, task.fix)]
+        if fixable and task.fix == "ignore":
+            fixable = list(with_ignore_comments(workspace.parse(task.path, data), fixable))
         data, applied = apply_fixes(open_document(task.path, data), fixable) if fixable else (data, [])
         if not applied:
             break

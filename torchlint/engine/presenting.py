@@ -6,6 +6,7 @@ from pathlib import Path
 
 from torchlint.engine.verdicts import Verdict
 from torchlint.findings import Finding, Fix, Step
+from torchlint.fixes.patch import Patch
 from torchlint.flow.events import Note, Site
 from torchlint.rules.registry import find_rule
 from torchlint.source import tree
@@ -26,9 +27,9 @@ def verdict_finding(verdict: Verdict) -> Finding:
         label = f"this call leads to it, in {scene.site.source.path.name}"
     elif scene.callers and not rule.is_local:
         notes.append(Note(scene.callers[-1], "reached through this call"))
-    here = _step(verdict.site, label)
-    trace = tuple(_step(*note) for note in dict.fromkeys(notes))
-    fix = _fix(verdict, here.cell) if verdict.site is scene.site else None
+    here = step_at(verdict.site, label)
+    trace = tuple(step_at(*note) for note in dict.fromkeys(notes))
+    fix = fix_of(report.fix(), verdict.site) if report.fix and verdict.site is scene.site else None
     position = here.filename, here.cell, here.location, here.end_location
     return Finding(rule.code, rule.name, report.severity, report.message, *position, label, report.help, trace, fix)
 
@@ -43,18 +44,19 @@ def span(site: Site) -> tuple[int, int]:
     return site.node.start, site.node.end
 
 
-def _step(site: Site, message: str) -> Step:
+def step_at(site: Site, message: str) -> Step:
     document, (start, end) = site.source.document, span(site)
     return Step(document.path, document.cell_at(start).number, document.locate(start), document.locate(end), message)
 
 
-def _fix(verdict: Verdict, cell: int | None) -> Fix | None:
-    patch = verdict.report.fix() if verdict.report.fix else None
+def fix_of(patch: Patch | None, site: Site) -> Fix | None:
+    """None unless the patch stays within the file and the cell of `site`."""
     if patch is None or not patch.splices:
         return None
-    document = verdict.site.source.document
+    document = site.source.document
+    cell = document.cell_at(span(site)[0]).number
     for source, start, end, _ in patch.splices:
-        if source is not verdict.site.source or {document.cell_at(at).number for at in (start, end)} != {cell}:
+        if source is not site.source or {document.cell_at(at).number for at in (start, end)} != {cell}:
             return None
     edits: list[Edit] = []
     for splice in sorted(patch.splices, key=lambda splice: splice.start):

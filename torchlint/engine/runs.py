@@ -11,7 +11,7 @@ from torchlint.config.options import UsageError
 from torchlint.config.settings import Configuration
 from torchlint.engine.cache import Cache
 from torchlint.engine.files import FileResult, FixMode, Task, is_fixable
-from torchlint.engine.workers import run_tasks
+from torchlint.engine.workers import run_tasks, run_tasks_here
 from torchlint.fixes.applying import write_atomically
 from torchlint.source.discovery import find_files
 
@@ -28,6 +28,7 @@ class Run:
     jobs: int | None = None
     force_exclude: bool = False
     respect_gitignore: bool = True
+    stays_in_process: bool = False
 
     def files(self, paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
         found: set[Path] = set()
@@ -47,7 +48,7 @@ class Run:
 
     def check_data(self, path: Path, data: bytes, fix: FixMode | None = None) -> FileResult:
         """Checks `data` as if it were the file at `path`."""
-        return run_tasks([Task(path, self.configuration.settings(path), data, fix)], jobs=1)[0]
+        return self._run([Task(path, self.configuration.settings(path), data, fix)])[0]
 
     def check(self, files: Sequence[Path], fix: FixMode | None = None) -> list[FileResult]:
         """Works out fixes without writing them."""
@@ -59,7 +60,7 @@ class Run:
             for task in tasks
             if task.path not in results or any(is_fixable(each, fix) for each in results[task.path].findings)
         ]
-        for task, result in zip(pending, run_tasks(pending, self.jobs), strict=True):
+        for task, result in zip(pending, self._run(pending), strict=True):
             results[task.path] = result
             if cache and not result.error and not result.fixed:
                 cache.store(task, result)
@@ -85,3 +86,6 @@ class Run:
         for again in self.check(stale):
             results[again.path] = replace(results[again.path], findings=again.findings)
         return list(results.values())
+
+    def _run(self, tasks: Sequence[Task]) -> list[FileResult]:
+        return run_tasks_here(tasks) if self.stays_in_process else run_tasks(tasks, self.jobs)

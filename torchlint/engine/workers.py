@@ -1,4 +1,8 @@
-"""Runs tasks in this process or in several, with room for deeply nested code."""
+"""Runs analyses in child processes, because libcst's parser can overflow the stack and take its process with it.
+
+A child says which text it is about to parse. If it dies there, that text is put down as one that crashes the parser,
+and a new child does the job again without parsing it.
+"""
 
 from __future__ import annotations
 
@@ -7,53 +11,176 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Sequence
-from functools import cache
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing, suppress
+from functools import partial
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from torchlint.engine.files import FileResult, Task, check_file
+from torchlint.engine.files import FileResult, Task, check_file, internal_error
 from torchlint.source.workspace import Workspace
+
+if TYPE_CHECKING:
+    from multiprocessing.connection import Connection
+    from multiprocessing.process import BaseProcess
+
+T = TypeVar("T")
+Job = Callable[[Workspace], T]  # it and its result must pickle
 
 _STACK_BYTES = (255 if sys.platform == "win32" else 512) * 2**20  # reserved, not used; Windows allows no more
 _RECURSION_LIMIT = 20_000
 _MIN_TASKS_FOR_EACH_WORKER = 8
 _CHUNK = 8
 _GC_THRESHOLD = 500_000  # parsing makes millions of objects and no garbage
+_SENT_FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP")
+
+
+class WorkerError(Exception):
+    """A job raised, or its process died for some other reason than the parser."""
+
+
+class Worker:
+    """One child, started when it is needed. Its workspace lasts from job to job, and so does what it has parsed."""
+
+    def __init__(self, crashers: set[str] | None = None, may_fork: bool = True) -> None:
+        """Forking costs next to nothing, but isn't safe in a process that has threads."""
+        self._crashers = set() if crashers is None else crashers
+        self._forks = may_fork and hasattr(os, "fork")
+        self._process: BaseProcess | None = None
+        self._job: Job[Any] | None = None
+        self._parsing: str | None = None
+        self.connection: Connection[Any, Any]
+        self.result: Any = None
+
+    def run(self, job: Job[T]) -> T:
+        self.submit(job)
+        while not self.receive():
+            pass
+        return cast(T, self.result)
+
+    def submit(self, job: Job[Any]) -> None:
+        if self._process is None or not self._process.is_alive():
+            self._start()
+        self._job, self._parsing = job, None
+        with suppress(OSError):  # `receive` finds the child dead
+            self.connection.send((job, self._crashers))
+
+    def receive(self) -> bool:
+        """Waits for the child's next message, and says whether the job's `result` has come. Raises WorkerError."""
+        try:
+            kind, content = self.connection.recv()
+        except (EOFError, OSError):
+            self._recover()
+            return False
+        if kind == "failed":
+            raise WorkerError(content)
+        if kind == "parsing":
+            self._parsing = content
+        else:
+            self.result = content
+        return bool(kind == "done")
+
+    def close(self) -> None:
+        process, self._process = self._process, None
+        if process:
+            process.kill()
+            process.join()
+
+    def _start(self) -> None:
+        import multiprocessing  # a run that is answered from the cache never needs it
+
+        if self._forks:
+            _import_the_parser()  # once, for all children
+        context: Any = multiprocessing.get_context("fork" if self._forks else "spawn")
+        self.connection, theirs = context.Pipe()
+        process = context.Process(target=_child, args=(theirs, self.connection), daemon=True)
+        with theirs:
+            process.start()
+        self._process = process
+
+    def _recover(self) -> None:
+        process, self._process = self._process, None
+        if process is None or self._job is None:
+            raise WorkerError("the analysis was stopped")
+        process.join()
+        self.connection.close()
+        if any(process.exitcode == -getattr(signal, name, 0) for name in _SENT_FROM_OUTSIDE):
+            raise WorkerError("the analysis was killed, perhaps for lack of memory")
+        if self._parsing is None:
+            raise WorkerError(f"internal error, please report it: the analysis ended with status {process.exitcode}")
+        self._crashers.add(self._parsing)
+        self.submit(self._job)
 
 
 def run_tasks(tasks: Sequence[Task], jobs: int | None) -> list[FileResult]:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    workers = min(jobs, len(tasks)) if jobs else min(cores, len(tasks) // _MIN_TASKS_FOR_EACH_WORKER)
-    if workers <= 1:
-        return _run_here(tasks, Workspace())
+    count = min(jobs or max(min(cores, len(tasks) // _MIN_TASKS_FOR_EACH_WORKER), 1), len(tasks))
+    if not count:
+        return []
+    from multiprocessing.connection import wait
 
-    from concurrent.futures import ProcessPoolExecutor
-
-    size = min(_CHUNK, len(tasks) // workers)
-    chunks = [tasks[start : start + size] for start in range(0, len(tasks), size)]
-    pool = ProcessPoolExecutor(workers, initializer=_die_quietly_on_interrupt)
-    try:
-        return [result for results in pool.map(_run_in_worker, chunks) for result in results]
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def _die_quietly_on_interrupt() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-
-@cache
-def _worker_workspace() -> Workspace:
-    return Workspace()
-
-
-def _run_in_worker(tasks: Sequence[Task]) -> list[FileResult]:
-    return _run_here(tasks, _worker_workspace())
+    # Neighbours import the same files, so a worker takes several at a time.
+    size = min(_CHUNK, len(tasks) // count)
+    chunks = deque(deque(range(len(tasks))[start : start + size]) for start in range(0, len(tasks), size))
+    results: dict[int, FileResult] = {}
+    crashers: set[str] = set()
+    with ExitStack() as stack:
+        busy = {stack.enter_context(closing(Worker(crashers))): chunks.popleft() for _ in range(count)}
+        for worker, chunk in busy.items():
+            worker.submit(partial(check_file, tasks[chunk[0]]))
+        while busy:
+            ready = wait([worker.connection for worker in busy])
+            for worker in [each for each in busy if each.connection in ready]:
+                if result := _outcome(worker, tasks[busy[worker][0]]):
+                    results[busy[worker].popleft()] = result
+                    if chunk := busy.pop(worker) or (chunks.popleft() if chunks else deque()):
+                        busy[worker] = chunk
+                        worker.submit(partial(check_file, tasks[chunk[0]]))
+    return [results[i] for i in range(len(tasks))]
 
 
-def _run_here(tasks: Sequence[Task], workspace: Workspace) -> list[FileResult]:
-    """In a thread, because only there can the stack be made large enough for libcst's parser."""
+def run_tasks_here(tasks: Sequence[Task]) -> list[FileResult]:
+    """With no child, and so with no protection from the parser."""
     results: list[FileResult] = []
-    thread = threading.Thread(target=lambda: results.extend(check_file(task, workspace) for task in tasks), daemon=True)
+    workspace = Workspace()
+    _with_room(lambda: results.extend(check_file(task, workspace) for task in tasks))
+    return results
+
+
+def _outcome(worker: Worker, task: Task) -> FileResult | None:
+    try:
+        return worker.result if worker.receive() else None
+    except WorkerError as error:
+        return FileResult(task.path, error=str(error))
+
+
+def _import_the_parser() -> None:
+    import_module("torchlint.source.lower_statements")
+
+
+def _child(connection: Connection[Any, Any], parents_end: Connection[Any, Any]) -> None:
+    parents_end.close()  # or this process would never notice that its parent has gone
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    _import_the_parser()
+    _with_room(partial(_serve, connection))
+
+
+def _serve(connection: Connection[Any, Any]) -> None:
+    workspace = Workspace(on_parse=lambda text: connection.send(("parsing", text)))
+    with suppress(EOFError, OSError):
+        while True:
+            job, workspace.crashers = connection.recv()
+            try:
+                connection.send(("done", job(workspace)))
+            except Exception as error:
+                connection.send(("failed", internal_error(error)))
+
+
+def _with_room(action: Callable[[], object]) -> None:
+    """In a thread, because only there can the stack be made large enough for deeply nested code."""
+    thread = threading.Thread(target=action, daemon=True)
     stack, limit, thresholds = threading.stack_size(_STACK_BYTES), sys.getrecursionlimit(), gc.get_threshold()
     sys.setrecursionlimit(_RECURSION_LIMIT)
     gc.set_threshold(_GC_THRESHOLD)
@@ -64,4 +191,3 @@ def _run_here(tasks: Sequence[Task], workspace: Workspace) -> list[FileResult]:
         threading.stack_size(stack)
         gc.set_threshold(*thresholds)
     sys.setrecursionlimit(limit)
-    return results

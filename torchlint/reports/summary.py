@@ -11,13 +11,14 @@ from torchlint.findings import Finding
 from torchlint.reports.text import plural
 
 
-def summary(results: Sequence[FileResult]) -> str:
+def summary(results: Sequence[FileResult], action: str = "fixed") -> str:
     findings = [finding for result in results for finding in result.findings]
     severities = Counter(finding.severity for finding in findings)
     counts = [plural(severities[severity], severity) for severity in ("error", "warning") if severities[severity]]
+    counts += [f"{plural(severities['advice'], 'piece')} of advice"] * bool(severities["advice"])
     fixed = sum(len(result.fixed) for result in results)
     outcome = ", ".join(counts) or "no findings"
-    lines = [f"Checked {plural(len(results), 'file')}: {f'fixed {fixed}, {outcome} left' if fixed else outcome}."]
+    lines = [f"Checked {plural(len(results), 'file')}: {f'{action} {fixed}, {outcome} left' if fixed else outcome}."]
     fixes = Counter(finding.fix.applicability for finding in findings if finding.fix)
     offers = [f"{fixes['safe']} with --fix"] * bool(fixes["safe"])
     offers += [f"{fixes['unsafe']} with --fix --unsafe-fixes"] * bool(fixes["unsafe"])

@@ -1,15 +1,20 @@
-"""What the formats share: the text of the files, and keeping users' text from acting on a terminal."""
+"""What the formats share: the text of the files, and keeping users' text from acting on a terminal or a log."""
 
 from __future__ import annotations
 
+import json
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from torchlint.source.document import Document, Location, SourceError
+from torchlint.findings import Finding
+from torchlint.source.document import NEWLINE, Document, Location, SourceError
 from torchlint.source.parsing import open_document
 
-_UNSAFE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNSAFE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+# CI runners obey `##[command]` and `##vso[command]` anywhere in a line of the log, and `::command::` at its start.
+_LOG_COMMAND = re.compile(r"##(?=(?:vso)?\[)", re.IGNORECASE)
 
 
 class Texts:
@@ -20,12 +25,19 @@ class Texts:
         self._lines: dict[tuple[Path, int | None], list[str]] = {}
         self._documents: dict[Path, Document | None] = {}
 
-    def line(self, path: Path, cell: int | None, row: int) -> str | None:
+    def lines(self, path: Path, cell: int | None) -> list[str]:
         if (path, cell) not in self._lines:
             document = self._document(path)
             self._lines[path, cell] = document.source(cell).split("\n") if document else []
-        lines = self._lines[path, cell]
+        return self._lines[path, cell]
+
+    def line(self, path: Path, cell: int | None, row: int) -> str | None:
+        lines = self.lines(path, cell)
         return lines[row - 1] if row <= len(lines) else None
+
+    def newline(self, path: Path) -> str:
+        document = self._document(path)
+        return newline_of(document.data.decode("latin-1")) if document and not document.is_notebook else "\n"
 
     def _document(self, path: Path) -> Document | None:
         if path not in self._documents:
@@ -37,13 +49,36 @@ class Texts:
         return self._documents[path]
 
 
+def newline_of(text: str) -> str:
+    found = NEWLINE.search(text)
+    return found[0] if found else "\n"
+
+
 def printable(text: str) -> str:
-    return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+    return _LOG_COMMAND.sub(r"#\\x23", _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text))
+
+
+def json_text(document: object) -> str:
+    return _LOG_COMMAND.sub(r"#\\u0023", json.dumps(document, indent=2, default=str)) + "\n"
+
+
+def relative(path: Path, root: Path) -> Path:
+    return path.relative_to(root) if path.is_relative_to(root) else path
+
+
+def checkout(variable: str) -> Path:
+    """The folder that a CI service's paths start from: it names it in this environment variable."""
+    return Path(os.environ.get(variable) or Path.cwd()).resolve()
 
 
 def shown_path(path: Path) -> str:
-    here = Path.cwd()
-    return printable(str(path.relative_to(here) if path.is_relative_to(here) else path))
+    shown = printable(str(relative(path, Path.cwd())))
+    return f"./{shown}" if shown.lstrip().startswith("::") else shown
+
+
+def headline(finding: Finding) -> str:
+    """For formats that point at lines of a file, and so can't point into a notebook's cell."""
+    return printable(f"cell {finding.cell}, line {finding.location.row}: " * bool(finding.cell) + finding.message)
 
 
 def position(path: Path, cell: int | None, location: Location) -> str:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import json
 from dataclasses import asdict
 from typing import Any
 
 from click import style
 
-from torchlint.reports.text import plural, position, printable
+from torchlint.reports.text import json_text, plural, position, printable
 from torchlint.runtime.attribution import BAD, GOOD, describe
 from torchlint.runtime.guest.protocol import SIMULATED, Report
 from torchlint.runtime.verification import Verification
@@ -70,4 +69,4 @@ def as_json(result: Verification) -> str:
         ],
         "unfixed": [asdict(finding) for finding in result.candidates.unfixed],
     }
-    return json.dumps(document, indent=2, default=str) + "\n"
+    return json_text(document)

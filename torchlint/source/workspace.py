@@ -5,36 +5,57 @@ from __future__ import annotations
 import hashlib
 import os
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from fnmatch import fnmatch
 from pathlib import Path
+from typing import NamedTuple
 
-from torchlint.source.document import SourceError
+from torchlint.source.document import Problem, SourceError
 from torchlint.source.parsing import Source, open_document, parse
 
 _MAX_PARSED_BYTES = 16_000_000
+_CRASHES = Problem("too-complex", "the code crashes the parser, most likely because it is nested too deeply")
 
 
 def digest(data: bytes) -> str:
     return hashlib.blake2b(data, digest_size=16).hexdigest()
 
 
-class Workspace:
-    """A view of the disk that doesn't change. Make a new one after files are written."""
+class _Parsed(NamedTuple):
+    digest: str
+    source: Source | None
 
-    def __init__(self) -> None:
+    @property
+    def size(self) -> int:
+        return len(self.source.document.data) if self.source else 0
+
+
+class Workspace:
+    """A view of the disk that doesn't change until it is renewed."""
+
+    def __init__(self, on_parse: Callable[[str | None], None] = lambda _: None) -> None:
+        """`on_parse` is told the digest of a file before the parser sees it, and None afterwards."""
         self.looked_at: dict[str, str] = {}
+        self.crashers: Collection[str] = ()  # digests of files that the parser must not see
+        self._on_parse = on_parse
+        self._unsaved: dict[str, bytes] = {}
         self._answers: dict[str, str] = {}
-        self._parsed: OrderedDict[Path, Source | None] = OrderedDict()
+        self._parsed: OrderedDict[Path, _Parsed] = OrderedDict()
         self._parsed_bytes = 0
+
+    def renew(self, unsaved: Mapping[Path, bytes]) -> None:
+        """Looks at the disk afresh, with an editor's text in place of these files. Unchanged files stay parsed."""
+        self._unsaved = {str(path): data for path, data in unsaved.items()}
+        self._answers, self.looked_at = {}, {}
 
     def answer(self, question: str) -> str:
         """`question` is a word and a path: its `kind`, the digest of its `bytes`, or patterns for a folder's names."""
-        if question not in self._answers:
-            word, _, path = question.partition(" ")
-            self._answers[question] = _ask(word, path)
-        self.looked_at[question] = self._answers[question]
-        return self._answers[question]
+        self.looked_at[question] = self._peek(question)
+        return self.looked_at[question]
+
+    def agrees_with(self, answers: Mapping[str, str]) -> bool:
+        """Whether what an earlier analysis looked at is still the same."""
+        return all(self._peek(question) == answer for question, answer in answers.items())
 
     def is_file(self, path: Path) -> bool:
         return self.answer(f"kind {path}") == "file"
@@ -46,7 +67,7 @@ class Workspace:
         return [name for name in self.answer(f"{'|'.join(patterns)} {folder}").split("/") if name]
 
     def read(self, path: Path) -> bytes | None:
-        data = _read(str(path))
+        data = self._read(str(path))
         question = f"bytes {path}"
         self.looked_at[question] = self._answers[question] = "" if data is None else digest(data)
         return data
@@ -60,53 +81,71 @@ class Workspace:
                 break
         return folders
 
+    def crashers_met(self) -> list[Path]:
+        """The files that were looked at, and kept from the parser."""
+        return [Path(asked.partition(" ")[2]) for asked, answer in self.looked_at.items() if answer in self.crashers]
+
     def source(self, path: Path, partial: bool = False) -> Source | None:
         """A file, or None if it is missing or doesn't parse. With `partial`, some of its cells needn't parse."""
-        if path in self._parsed:
-            self.answer(f"bytes {path}")
-        else:
+        if path not in self._parsed or self._parsed[path].digest != self.answer(f"bytes {path}"):
             data = self.read(path)
             try:
-                self._keep(path, None if data is None else parse(open_document(path, data)))
+                self._keep(path, None if data is None else self._parse(path, data))
             except (SourceError, RecursionError):
                 self._keep(path, None)
         self._parsed.move_to_end(path)
-        source = self._parsed[path]
+        source = self._parsed[path].source
         return source if source and (partial or not source.problems) else None
 
     def parse(self, path: Path, data: bytes) -> Source:
         """A file to check, whose `data` may not be what is on disk. Raises SourceError."""
-        known = self._parsed.get(path)
+        known = self._parsed[path].source if path in self._parsed else None
         if known and known.document.data == data:
             return known
-        source = parse(open_document(path, data))
-        if path not in self._parsed and self._answers.get(f"bytes {path}", _ask("bytes", str(path))) == digest(data):
+        source = self._parse(path, data)
+        if self._peek(f"bytes {path}") == digest(data):
             self._keep(path, source)
         return source
 
+    def _parse(self, path: Path, data: bytes) -> Source:
+        if digest(data) in self.crashers:
+            raise SourceError(_CRASHES)
+        self._on_parse(digest(data))
+        try:
+            return parse(open_document(path, data))
+        finally:
+            self._on_parse(None)
+
     def _keep(self, path: Path, source: Source | None) -> None:
-        self._parsed[path] = source
-        self._parsed_bytes += len(source.document.data) if source else 0
+        self._parsed_bytes -= self._parsed.pop(path).size if path in self._parsed else 0
+        self._parsed[path] = _Parsed(self._peek(f"bytes {path}"), source)
+        self._parsed_bytes += self._parsed[path].size
         while self._parsed_bytes > _MAX_PARSED_BYTES and len(self._parsed) > 1:
-            _, evicted = self._parsed.popitem(last=False)
-            self._parsed_bytes -= len(evicted.document.data) if evicted else 0
+            self._parsed_bytes -= self._parsed.popitem(last=False)[1].size
 
+    def _peek(self, question: str) -> str:
+        if question not in self._answers:
+            word, _, path = question.partition(" ")
+            self._answers[question] = self._ask(word, path)
+        return self._answers[question]
 
-def _read(path: str) -> bytes | None:
-    try:
-        return Path(path).read_bytes() if Path(path).is_file() else None
-    except (OSError, ValueError):
-        return None
+    def _read(self, path: str) -> bytes | None:
+        if path in self._unsaved:
+            return self._unsaved[path]
+        try:
+            return Path(path).read_bytes() if Path(path).is_file() else None
+        except (OSError, ValueError):
+            return None
 
-
-def _ask(word: str, path: str) -> str:
-    if word == "bytes":
-        data = _read(path)
-        return "" if data is None else digest(data)
-    if word == "kind":
-        return "file" if os.path.isfile(path) else "folder" if os.path.isdir(path) else ""  # noqa: PTH112, PTH113
-    try:
-        names = sorted(child.name for child in Path(path).iterdir())
-    except OSError:
-        return ""
-    return "/".join(name for name in names if any(fnmatch(name, pattern) for pattern in word.split("|")))
+    def _ask(self, word: str, path: str) -> str:
+        if word == "bytes":
+            data = self._read(path)
+            return "" if data is None else digest(data)
+        if word == "kind":
+            is_file = path in self._unsaved or os.path.isfile(path)  # noqa: PTH113
+            return "file" if is_file else "folder" if os.path.isdir(path) else ""  # noqa: PTH112
+        try:
+            names = sorted(child.name for child in Path(path).iterdir())
+        except OSError:
+            return ""
+        return "/".join(name for name in names if any(fnmatch(name, pattern) for pattern in word.split("|")))
