@@ -1,11 +1,13 @@
 import ast
+import signal
 import sys
 from pathlib import Path
 
 import pytest
-from samples import LOAD
+from samples import LOAD, places
 
 import torchlint
+from torchlint.engine import files, workers
 from torchlint.source import tree
 from torchlint.source.parsing import open_document, parse
 
@@ -129,3 +131,48 @@ def test_spans_agree_with_pythons_own(module):
     }
     assert len(theirs) > 200
     assert theirs <= ours
+
+
+@pytest.fixture
+def crashing(monkeypatch):
+    """Overflows the parser's stack for real. A smaller stack gets there sooner."""
+    monkeypatch.setattr(workers, "_STACK_BYTES", 16 * 2**20)
+    return "x = " + "[" * 20_000 + "]" * 20_000 + "\n"
+
+
+@pytest.mark.parametrize("jobs", ["1", "2"])
+def test_crash_of_the_parser_costs_one_file(project, cli, crashing, jobs):
+    project("a.py", LOAD)
+    project("b.py", crashing)
+    project("c.py", LOAD)
+    for _ in ("cold", "cached"):
+        result = cli("check", "--output-format", "json", "--jobs", jobs)
+        assert places(result) == [("a.py", 2, "TL301"), ("b.py", 1, "TL004"), ("c.py", 2, "TL301")]
+        assert (result.exit_code, "crashes the parser" in result.stdout) == (1, True)
+
+
+def test_crash_of_the_parser_on_standard_input_loses_nothing(project, cli, crashing):
+    result = cli("check", "--fix", "--output-format", "concise", "-", input=crashing)
+    assert (result.exit_code, result.stdout) == (1, crashing)
+    assert "TL004 the code crashes the parser" in result.stderr
+
+
+def test_crash_on_an_imported_file_spares_the_importer(project, cli, crashing):
+    project("table.py", crashing)
+    project("a.py", LOAD + "from table import x\ntorch.device(x)\n")
+    result = cli("check", "--output-format", "json", "a.py")
+    assert (result.exit_code, places(result)) == (1, [("a.py", 2, "TL301")])
+    assert "the imported table.py crashes the parser" in result.stderr
+
+
+def test_killed_worker_is_an_error_for_its_file_and_is_not_cached(project, cli, monkeypatch):
+    project("a.py", "")
+    project("b.py", LOAD)
+    judge = files.judge
+    with monkeypatch.context() as patched:
+        dying = lambda source, *rest: judge(source, *rest) if source.module.body else signal.raise_signal(9)  # noqa: E731
+        patched.setattr(files, "judge", dying)
+        result = cli("check", "--output-format", "json")
+    assert (result.exit_code, places(result)) == (2, [("b.py", 2, "TL301")])
+    assert result.stderr.startswith("error: a.py: the analysis was killed")
+    assert cli("check").exit_code == 1

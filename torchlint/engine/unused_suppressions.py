@@ -23,6 +23,7 @@ def unused_suppressions(document: Document, suppressions: Suppressions) -> Itera
         unused = [entry for entry in directive.entries if entry.is_ours and not entry.was_used]
         if unused and not spared & {None, directive.line}:
             start, end, content = _removal(document, directive, unused)
+            edit = Edit(document.locate(start), document.locate(end), content)
             names = ", ".join(f"`{entry.text}`" for entry in unused) if directive.has_list else "this comment"
             place = "in this file" if directive.line is None else "here"
             yield Finding(
@@ -35,7 +36,7 @@ def unused_suppressions(document: Document, suppressions: Suppressions) -> Itera
                 document.locate(directive.start),
                 document.locate(directive.end),
                 label="would hide a later mistake",
-                fix=Fix("safe", "Remove the suppression", (Edit(*map(document.locate, (start, end)), content),)),
+                fix=Fix("safe", "Remove the suppression", (edit,)),
             )
 
 

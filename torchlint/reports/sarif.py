@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from torchlint.findings import Finding, Fix, Step
 from torchlint.reports.identity import fingerprints
-from torchlint.reports.text import Texts, checkout, headline, json_text, printable, relative
+from torchlint.reports.text import Texts, checkout, headline, json_text, relative, unlinked
 from torchlint.rules.registry import all_rules, page
 from torchlint.source.document import Edit
 from torchlint.version import __version__
@@ -95,8 +95,7 @@ def _region(span: Step | Edit) -> Json:
 
 
 def _message(text: str) -> Json:
-    """Even in plain text `[a](b)` is a link. With a space between, it is no link, and still the same Python."""
-    return {"text": _literal(printable(text).replace("](", "] ("))}
+    return {"text": _literal(unlinked(text))}
 
 
 def _literal(text: str) -> str:

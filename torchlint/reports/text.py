@@ -58,6 +58,11 @@ def printable(text: str) -> str:
     return _LOG_COMMAND.sub(r"#\\x23", _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text))
 
 
+def unlinked(text: str) -> str:
+    """SARIF and editors' pop-ups make a link of `[a](b)` even in plain text. With a space it is the same Python."""
+    return printable(text).replace("](", "] (")
+
+
 def json_text(document: object) -> str:
     return _LOG_COMMAND.sub(r"#\\u0023", json.dumps(document, indent=2, default=str)) + "\n"
 

@@ -1,0 +1,1 @@
+"""The language server. `jobs` runs in its worker, and so must not import pygls."""

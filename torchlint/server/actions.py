@@ -1,0 +1,93 @@
+"""Code actions: each fix, a comment that ignores a finding, and all the safe fixes at once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
+from functools import partial
+
+from lsprotocol import types
+from lsprotocol.converters import get_converter
+
+from torchlint.engine.files import is_fixable
+from torchlint.findings import Finding
+from torchlint.reports.lsp import code_units
+from torchlint.reports.text import newline_of, printable
+from torchlint.server.checking import Checker
+from torchlint.server.jobs import remedies
+from torchlint.server.snapshot import BOM, OpenFile, Part, Snapshot
+from torchlint.source.document import NEWLINE, split_lines
+from torchlint.source.parsing import open_document
+
+QUICK_FIX = "quickfix"
+FIX_ALL = "source.fixAll.torchlint"
+
+_structure = get_converter().structure
+
+
+def diagnostic(snapshot: Snapshot, finding: Finding) -> types.Diagnostic:
+    return _structure(snapshot.diagnostic(finding), types.Diagnostic)
+
+
+def code_actions(
+    checker: Checker, snapshot: Snapshot, params: types.CodeActionParams, is_versioned: bool
+) -> Iterator[types.CodeAction]:
+    """`is_versioned` says that the editor takes edits with a version, and so can refuse them once the text moves on."""
+    if (place := snapshot.find(params.text_document.uri)) is None:
+        return
+    file, cell = place
+    findings = [each for each in checker.check(snapshot, file).result.findings if each.cell == cell]
+    edit_of = partial(_workspace_edit, file.parts[cell], is_versioned)
+    rows = range(params.range.start.line + 1, params.range.end.line + 2)
+    near = [each for each in findings if each.location.row < rows.stop and rows.start <= each.end_location.row]
+    if near and _is_wanted(QUICK_FIX, params.context.only):
+        fixable, ignorable = checker.ask(snapshot, partial(remedies, file.path, near))
+        for finding in (*fixable, *ignorable):
+            assert finding.fix is not None
+            is_safe = finding.fix.applicability == "safe"
+            yield types.CodeAction(
+                f"torchlint: {printable(finding.fix.message)}{'' if is_safe else ' (unsafe)'}",
+                QUICK_FIX,
+                [diagnostic(snapshot, each) for each in near if _is_same(each, finding)],
+                is_preferred=is_safe and finding in fixable,
+                edit=edit_of([_structure(edit, types.TextEdit) for edit in snapshot.edits(finding)]),
+            )
+    if _is_wanted(FIX_ALL, params.context.only) and any(is_fixable(each, "safe") for each in findings):
+        fixed = checker.fixed(snapshot, file)
+        if fixed and (edits := _changed_lines(file, cell, fixed, snapshot.encoding)):
+            yield types.CodeAction("torchlint: Apply all safe fixes", FIX_ALL, edit=edit_of(edits))
+
+
+def _is_same(first: Finding, second: Finding) -> bool:
+    return (first.code, first.location) == (second.code, second.location)
+
+
+def _is_wanted(kind: str, only: Sequence[str] | None) -> bool:
+    return not only or any(kind == each or kind.startswith(each + ".") for each in only)
+
+
+def _workspace_edit(part: Part, is_versioned: bool, edits: list[types.TextEdit]) -> types.WorkspaceEdit:
+    if not is_versioned:
+        return types.WorkspaceEdit(changes={part.uri: edits})
+    document = types.OptionalVersionedTextDocumentIdentifier(uri=part.uri, version=part.version)
+    return types.WorkspaceEdit(document_changes=[types.TextDocumentEdit(document, edits)])
+
+
+def _changed_lines(file: OpenFile, cell: int | None, fixed: bytes, encoding: str) -> list[types.TextEdit]:
+    """Only the lines that differ, so that the cursor and the marks on the others stay."""
+    text = file.parts[cell].text
+    lead = BOM * file.hidden(cell, 1)
+    before, after = (lead + open_document(file.path, data).source(cell) for data in (file.data, fixed))
+    if before != NEWLINE.sub("\n", text):
+        return []  # the file's encoding lacks some character, which a rewritten line would lose
+    old, new = split_lines(before), split_lines(after)
+
+    def position(line: int) -> types.Position:
+        is_past_the_end = line == len(old) and not before.endswith("\n")
+        return types.Position(line - 1, code_units(old[-1], encoding)) if is_past_the_end else types.Position(line, 0)
+
+    return [
+        types.TextEdit(types.Range(position(start), position(end)), "".join(new[i:j]).replace("\n", newline_of(text)))
+        for change, start, end, i, j in SequenceMatcher(None, old, new).get_opcodes()
+        if change != "equal"
+    ]

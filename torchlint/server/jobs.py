@@ -1,0 +1,28 @@
+"""What the server has its worker do. All that needs the parser is here, since the parser can crash."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from torchlint.engine.ignoring import with_ignore_comments
+from torchlint.findings import Finding
+from torchlint.fixes.applying import apply_fixes
+from torchlint.source.workspace import Workspace
+
+T = TypeVar("T")
+
+
+def with_unsaved(unsaved: Mapping[Path, bytes], job: Callable[[Workspace], T], workspace: Workspace) -> T:
+    workspace.renew(unsaved)
+    return job(workspace)
+
+
+def remedies(path: Path, findings: Sequence[Finding], workspace: Workspace) -> tuple[list[Finding], list[Finding]]:
+    """The findings whose fix leaves valid code, and the findings again with a comment that silences them as the fix."""
+    source = workspace.source(path, partial=True)
+    if source is None:
+        return [], []
+    fixable = [finding for finding in findings if finding.fix and apply_fixes(source.document, [finding])[1]]
+    return fixable, list(with_ignore_comments(source, findings))
