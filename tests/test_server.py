@@ -325,5 +325,7 @@ async def test_worker_that_was_killed_is_replaced(code, opened):
     assert await opened(code, "a.py", LOAD).codes() == ["TL301"]
     (worker,) = [each for each in psutil.Process(code._server.pid).children() if "spawn_main" in each.cmdline()[-2]]
     worker.kill()
-    await until(lambda: worker.status() == psutil.STATUS_ZOMBIE and worker.num_threads() == 1)
-    assert await opened(code, "b.py", LOAD).codes() == ["TL301"]
+    document = opened(code, "b.py", LOAD)
+    await document.diagnostics()  # it may have been the job that the worker died in
+    document.edit(span(0, 0, 0), "\n")
+    assert await document.codes() == ["TL301"]

@@ -1,4 +1,5 @@
 import pytest
+from samples import notebook
 
 import torchlint
 
@@ -46,3 +47,79 @@ def test_not_silenced(code):
 def test_misspelt_rule_is_pointed_out(project, cli):
     project("a.py", "x = 1  # torchlint: ignore[none-as-devise]\n")
     assert cli("check").stderr == "warning: a.py:1: unknown rule `none-as-devise`; did you mean `none-as-device`?\n"
+
+
+IGNORE = "  # torchlint: ignore[load-without-map-location]"
+
+
+@pytest.mark.parametrize(
+    "expected",
+    [
+        "torch.load(p)@",
+        "torch.load(p)  # noqa: E501 a path ending in \\@",
+        "x = [\n    torch.load(p),@\n]",
+        "x = torch.load(p), \\\n    1@",
+        "x = torch.load(p), '''a\nb'''@",
+        "x = f'''\n{torch.load(p)}\n'''@",
+        "if torch.load(p):@\n    pass",
+        "def f(x=torch.load(p)):@\n    pass",
+        "x = torch.load(p), torch.load(q)@",
+    ],
+)
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_add_noqa_puts_its_comment_where_one_can_stand(project, cli, expected, newline):
+    text = f"import torch\n{expected}\n".replace("\n", newline)
+    file = project("a.py", text.replace("@", ""))
+    assert cli("check", "--add-noqa").exit_code == 0
+    assert file.read_bytes().decode() == text.replace("@", IGNORE)
+
+
+def test_add_noqa_lists_several_rules_in_one_comment(project, cli):
+    file = project("a.ipynb", notebook("import torch", "torch.load(p), torch.device(None)"))
+    assert cli("check").exit_code == 1
+    assert "silenced 2, no findings left" in cli("check", "--add-noqa").output
+    silenced = "torch.load(p), torch.device(None)  # torchlint: ignore[load-without-map-location, none-as-device]"
+    assert file.read_text() == notebook("import torch", silenced)
+
+
+def test_add_noqa_leaves_what_it_cannot_silence(project, cli):
+    file = project("a.py", "x = (")
+    assert (cli("check", "--add-noqa").exit_code, file.read_text()) == (1, "x = (")
+    assert cli("check", "--add-noqa", "--fix").exit_code == 2
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("x = 1  # torchlint: ignore", "x = 1"),
+        ("x = 1  # noqa: TL301", "x = 1"),
+        ("x = 1  # noqa: E501,TL301, W2 too long", "x = 1  # noqa: E501, W2 too long"),
+        ("x = 1  # noqa: TL301 saved on the CPU", "x = 1  # saved on the CPU"),
+        ("x = 1  # torchlint: ignore[TL301] - saved on the CPU", "x = 1  # saved on the CPU"),
+        ("x = 1  # torchlint: ignore[TL3]  # type: ignore", "x = 1  # type: ignore"),
+        ("torch.load(p)  # torchlint: ignore[TL101, TL301]", "torch.load(p)  # torchlint: ignore[TL301]"),
+        ("# torchlint: ignore-file[TL301]\nx = 1", "x = 1"),
+    ],
+)
+def test_unused_suppression_is_removed(before, after):
+    assert torchlint.fix_source(f"import torch\n{before}\n", select=["TL005"]) == f"import torch\n{after}\n"
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "torch.load(p)  # torchlint: ignore[TL301]",  # though TL301 isn't selected
+        "torch.load(p)\n# torchlint: ignore-file",
+        "x = 1  # noqa",
+        "x = 1  # noqa: E501",
+        "x = 1  # torchlint: ignore[TL301, unused-suppression]",
+    ],
+)
+def test_suppression_is_not_called_unused(code):
+    assert torchlint.check_source(f"import torch\n{code}\n", select=["TL005"]) == []
+
+
+@pytest.mark.parametrize(("options", "status"), [([], 0), (["--select", "TL3"], 0), (["--extend-select", "TL005"], 1)])
+def test_unused_suppressions_are_opt_in(project, cli, options, status):
+    project("a.py", "x = 1  # noqa: TL301\n")
+    assert cli("check", *options).exit_code == status

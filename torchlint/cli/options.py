@@ -23,11 +23,15 @@ _LISTS = {
 }
 
 
-def configuration_options(command: F) -> F:
+def configuration_file_options(command: F) -> F:
     command = click.option("--isolated", is_flag=True, help="Ignore all configuration files.")(command)
-    command = click.option(
+    return click.option(
         "--config", multiple=True, metavar="FILE|TOML", help="A configuration file, or an override: `KEY = VALUE`."
     )(command)
+
+
+def configuration_options(command: F) -> F:
+    command = configuration_file_options(command)
     for name, (metavar, text) in reversed(_LISTS.items()):
         command = click.option(f"--{name}", multiple=True, metavar=metavar, help=text)(command)
     return command

@@ -36,6 +36,11 @@ def find_files(folder: Path, excludes: Callable[[Path, bool], bool], respect_git
     return _search(folder, excludes, _inherited_ignores(folder) if respect_gitignore else None)
 
 
+def repository_root(folder: Path) -> Path:
+    """The folder itself, if it is in no repository."""
+    return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
+
+
 def _search(folder: Path, excludes: Callable[[Path, bool], bool], ignores: _Ignores | None) -> Iterator[Path]:
     try:
         children = [(child, child.is_dir()) for child in sorted(folder.iterdir())]
@@ -61,7 +66,7 @@ def _is_searched(folder: Path) -> bool:
 
 def _inherited_ignores(folder: Path) -> _Ignores:
     """Those of the enclosing repository. A folder that they ignore was asked for by name, so then none apply."""
-    root = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
+    root = repository_root(folder)
     ignores = _read_ignores(root, root / ".git" / "info" / "exclude")
     for parent in reversed(folder.parents):
         if parent.is_relative_to(root):

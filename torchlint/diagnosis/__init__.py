@@ -1,0 +1,1 @@
+"""`diagnose`: from a pasted traceback to the cause in the project."""
