@@ -51,6 +51,13 @@ def for_old_ipython(text):
     return f"{kind:<42}Traceback (most recent call last)\n{''.join(shown)}{kind}: {message}"
 
 
+def for_pytest(text):
+    frames, kind, message = parts(text)
+    shown = [(f"    def {f['name']}():\n>       {f['code']}\n", f"\n{f['path']}:{f['row']}: ") for f in frames]
+    outer = "".join(f"{code}{place}\n{'_ ' * 40}\n\n" for code, place in shown[:-1])
+    return f"{outer}{shown[-1][0]}{textwrap.indent(f'{kind}: {message}', 'E       ')}{shown[-1][1]}{kind}\n"
+
+
 def chained(text):
     first = written("KeyError: 'gpu'", ("/usr/lib/python3.10/os.py", 680, "__getitem__", "raise KeyError(key)"))
     last = written(
@@ -97,6 +104,7 @@ FORMS = {
     "IPython": for_ipython,
     "IPython 7": for_old_ipython,
     "IPython on one line": lambda text: flattened(for_ipython(text)),
+    "pytest": for_pytest,
     "chained": chained,
     "another machine": lambda text: moved(text, "/home/me/my project", "/"),
     "Windows": lambda text: "\ufeff" + moved(text, "C:\\Users\\me", "\\").replace("\n", "\r\n"),

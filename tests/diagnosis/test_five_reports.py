@@ -187,7 +187,7 @@ def test_optimizer_state_restored_before_the_move_in_a_notebook(project, files, 
     cell = ("<ipython-input-17-0c9d>", 2, "<module>", "train(model, optimizer)")
     step = (LIBRARY + "torch/optim/adamw.py", 188, "step", "adamw(")
     text = written(MIXED, cell, loop("train", ".step()"), step)
-    forms = {name: paste for name, paste in FORMS.items() if name not in ("IPython", "IPython on one line")}
+    forms = {name: paste for name, paste in FORMS.items() if name not in ("IPython", "IPython on one line", "pytest")}
     assert {form: causes(paste(text)) for form, paste in forms.items()} == dict.fromkeys(forms, expected)
 
 

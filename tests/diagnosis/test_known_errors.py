@@ -121,7 +121,7 @@ QUOTED = [
     ("model-wrapped-before-move", "torch/nn/parallel/distributed.py", "device_ids and output_device arguments ", "only work with"),
     ("collective-on-cpu", NATIVE, "No backend type associated with device type ", "cpu"),
     ("cuda-in-loader", "torch/cuda/__init__.py", "Cannot re-initialize CUDA in forked subprocess", ""),
-    ("out-of-memory", "torch/testing/_internal/*.py", "CUDA out of memory", ". Tried to allocate 2.00 GiB"),
+    ("out-of-memory", "accelerate/utils/memory.py", "MPS backend out of memory", ""),
     ("float64-on-mps", "torch/testing/_internal/*.py", "Cannot convert a MPS Tensor to float64", " dtype"),
 ]  # fmt: skip
 # The same text means something else under these frames.

@@ -194,7 +194,7 @@ KNOWN_ERRORS = (
     ),
     KnownError(
         "out-of-memory",
-        r"(CUDA|MPS backend) out of memory|CUDA error: out of memory",
+        r"(CUDA|CUDA error:|MPS backend) out of memory",
         "the GPU has too little free memory, and this is only where it ran out",
         "use a smaller batch or dtype, evaluate under `torch.no_grad()`, and see what else holds the GPU",
         is_outside=True,

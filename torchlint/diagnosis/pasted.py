@@ -34,6 +34,7 @@ _FRAMES = (
     rf"(?<!\S)(?P<path>\S+\.py|<ipython-input-[\w-]+>) in {_FUNCTION}(?=[\s\S]{{0,2000}}?-> *\d)",  # IPython 7
     rf"(?<!\S)(?P<path>\S+\.py):(?P<row>\d+):? in {_FUNCTION}",  # rich, and pytest's short style
     rf"(?<!\S)(?P<path>\S+\.py)\((?P<row>\d+)\){_FUNCTION}\(\)",  # pdb
+    r"^> {3}(?=[\s\S]{0,4000}?^(?P<path>\S+\.py):(?P<row>\d+): ?\w*$)",  # pytest names the place after the code
 )
 _ERRORS = (rf"(?<![\w.])(?P<error>{_ERROR})(?::|[ \t]*$)",)
 _PATTERNS = [
@@ -162,7 +163,7 @@ def _frame(landmark: _Landmark) -> Frame:
     fields, after = landmark.fields, landmark.after
     arrow = _ARROW.search(after)
     row = fields.get("row") or (arrow and arrow[1])
-    function = fields["function"]
+    function = fields.get("function")
     return Frame(
         re.sub(r"\\+", "/", fields["path"] or ""),
         int(row[:9]) if row else None,
