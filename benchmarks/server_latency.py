@@ -1,7 +1,8 @@
 """Times the language server on a 500-line file in a warm project, from an edit to its diagnostics.
 
 Each edit is followed by a save, which skips the debounce, so the time is that of the analysis and the protocol.
-Usage: python benchmarks/server_latency.py [FILE]. Without FILE, it makes up a training script and its imports.
+Usage: python benchmarks/server_latency.py [FILE...]. With no FILE it makes up a hard case: twenty training loops,
+each with a model from another file and a finding.
 """
 
 import asyncio
@@ -14,7 +15,9 @@ from pathlib import Path
 from lsprotocol import types
 from pygls.lsp.client import LanguageClient
 
-EDITS = 40
+from torchlint.server.session import DEBOUNCE_SECONDS
+
+EDITS = 20
 MODELS = 20
 MODEL = """\
 import torch
@@ -40,6 +43,7 @@ def train_{i}(args, loader):
         saved = torch.load(args.resume)
         model.load_state_dict(saved["model"])
         optimizer.load_state_dict(saved["optimizer"])
+    model.zero_grad()
     losses = []
     for epoch in range(args.epochs):
         model.train()
@@ -61,12 +65,12 @@ def made_up(folder: Path) -> Path:
     (folder / ".git").mkdir()
     for i in range(MODELS):
         (folder / f"net_{i}.py").write_text(MODEL)
-    imports = "import torch\n" + "".join(f"import net_{i}\n" for i in range(MODELS))
+    imports = "import torch\n\n" + "".join(f"import net_{i}\n" for i in range(MODELS))
     (folder / "train.py").write_text(imports + "".join(TRAINING.format(i=i) for i in range(MODELS)))
     return folder / "train.py"
 
 
-async def measure(file: Path) -> None:
+async def measure(file: Path) -> float:
     text, uri = file.read_text(encoding="utf-8"), file.as_uri()
     client, published = LanguageClient("benchmark", "1"), asyncio.Queue()
     client.feature(types.TEXT_DOCUMENT_PUBLISH_DIAGNOSTICS)(lambda params: published.put_nowait(params))
@@ -76,10 +80,11 @@ async def measure(file: Path) -> None:
     client.initialized(types.InitializedParams())
     client.text_document_did_open(types.DidOpenTextDocumentParams(types.TextDocumentItem(uri, "python", 0, text)))
     findings = len((await published.get()).diagnostics)
-    print(f"{text.count(chr(10))} lines, {findings} findings; from launch: {time.perf_counter() - started:.2f} s")
+    launch = time.perf_counter() - started
 
     times = []
     for version in range(1, EDITS + 1):
+        await asyncio.sleep(DEBOUNCE_SECONDS)  # typing leaves at least this between two analyses
         change = types.TextDocumentContentChangeWholeDocument(f"{text}edit = {version}\n")
         document = types.VersionedTextDocumentIdentifier(uri=uri, version=version)
         started = time.perf_counter()
@@ -88,13 +93,20 @@ async def measure(file: Path) -> None:
         while (await published.get()).version != version:
             pass
         times.append(1000 * (time.perf_counter() - started))
-    median, high = statistics.median(times), statistics.quantiles(times, n=10)[-1]
-    print(f"{EDITS} edits: median {median:.0f} ms, 90th percentile {high:.0f} ms, slowest {max(times):.0f} ms")
+    print(
+        f"{file.name}, {len(text.splitlines())} lines, {findings} findings: {launch:.1f} s from launch, then a median"
+        f" of {statistics.median(times):.0f} ms, from {min(times):.0f} to {max(times):.0f}"
+    )
     await client.shutdown_async(None)
     client.exit(None)
     await client.stop()
+    return statistics.median(times)
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        asyncio.run(measure(Path(sys.argv[1]).absolute() if sys.argv[1:] else made_up(Path(scratch))))
+        files = [Path(each).absolute() for each in sys.argv[1:]] or [made_up(Path(scratch))]
+        medians = [asyncio.run(measure(file)) for file in files]
+    print(
+        f"median of {len(medians)}: {statistics.median(medians):.0f} ms; {sum(e < 200 for e in medians)} under 200 ms"
+    )

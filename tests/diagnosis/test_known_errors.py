@@ -170,3 +170,8 @@ def test_every_entry_is_tested():
     tested = {each[0] for each in (*RAISED, *QUOTED, *NARROWED)} | {"optimizer-state-on-another-device"}
     assert sorted(known.name for known in KNOWN_ERRORS) == sorted(tested)
     assert SUSPECTS.keys() | LEADS.keys() <= tested
+
+
+def test_manual_lists_every_entry():
+    rows = (Path(__file__).parents[2] / "docs/diagnose.md").read_text().partition("## Known errors")[2].splitlines()
+    assert [row.split()[1] for row in rows if row.startswith("| ")][1:] == [known.name for known in KNOWN_ERRORS]

@@ -30,6 +30,8 @@ def _binding(site: Site) -> Site | None:
             values = [each.value for each in stores if each.receiver == "self" and each.value]
             classes = [each for each in source.ancestors(node) if isinstance(each, tree.ClassDef)][:1]
             own = [value for value in values if any(each.start <= value.start < each.end for each in classes)]
+            # Beside a literal fallback, the one that is computed is the unknown.
+            own = [value for value in own if not isinstance(value, tree.Constant)] or own
             return site.at(own[0]) if len(own) == 1 else None
         case tree.Name(name):
             for scope in (each for each in source.ancestors(node) if isinstance(each, tree.FunctionDef | tree.Module)):

@@ -22,7 +22,7 @@ _QUANTIZING = ("quantization_config", "load_in_4bit", "load_in_8bit")
 
 def _entries(source: Source, within: tree.Node, *keys: str) -> Iterator[Site]:
     """The values that are given for these keywords: in a call, or in a dict that may be spread into one."""
-    for node in sorted(within.walk(), key=lambda each: each.start):
+    for node in _in_order(within):
         match node:
             case tree.Argument(value, keyword) if keyword in keys:
                 yield Site(source, value)
@@ -33,15 +33,23 @@ def _entries(source: Source, within: tree.Node, *keys: str) -> Iterator[Site]:
                 yield from (Site(source, v) for k, v in pairs if isinstance(k, tree.Constant) and k.value in keys)
 
 
-def _loads(case: Case) -> Iterator[tuple[Site, tree.Node]]:
-    """Each `device_map` that reaches `from_pretrained`, with the code that holds that call's other arguments."""
+def _in_order(node: tree.Node) -> list[tree.Node]:
+    return sorted(node.walk(), key=lambda each: each.start)
+
+
+def _given(source: Source, call: tree.Call, *keys: str) -> list[Site]:
+    """In the call itself or, if it spreads a variable, anywhere in its function."""
+    spreads = any(each.star == "**" and isinstance(each.value, tree.Name | tree.Attribute) for each in call.arguments)
+    return list(_entries(source, call, *keys)) or list(_entries(source, source.scope(call), *keys) if spreads else ())
+
+
+def _loads(case: Case) -> Iterator[tuple[Site, Site | None]]:
+    """Each `device_map` that reaches `from_pretrained`, with an argument that may quantize that model."""
     for source in case.sources():
-        for call in source.module.walk() if "device_map" in source.document.text else ():
+        for call in _in_order(source.module) if "device_map" in source.document.text else ():
             if isinstance(call, tree.Call) and called_name(call) == "from_pretrained":
-                is_spread = any(argument.star == "**" for argument in call.arguments)
-                within = source.scope(call) if is_spread else call
-                written = list(_entries(source, call, "device_map")) or list(_entries(source, within, "device_map"))
-                yield from ((device_map, within) for device_map in written)
+                quantizing = next(iter(_given(source, call, *_QUANTIZING)), None)
+                yield from ((device_map, quantizing) for device_map in _given(source, call, "device_map"))
 
 
 def _may_lack_an_index(device_map: Site) -> bool:
@@ -58,8 +66,7 @@ def _may_lack_an_index(device_map: Site) -> bool:
 
 def _unchecked_maps(case: Case) -> Iterator[Finding]:
     rule = find_rule("quantized-map-without-index")
-    for device_map, within in dict.fromkeys(_loads(case)):
-        quantizing = next(_entries(device_map.source, within, *_QUANTIZING), None)
+    for device_map, quantizing in dict.fromkeys(_loads(case)):
         if quantizing and _may_lack_an_index(device_map):
             notes = [*origins(device_map), Note(quantizing, "may quantize the model")]
             yield finding_at(

@@ -33,6 +33,7 @@ _RECURSION_LIMIT = 20_000
 _MIN_TASKS_FOR_EACH_WORKER = 8
 _CHUNK = 8
 _GC_THRESHOLD = 500_000  # parsing makes millions of objects and no garbage
+_IDLE_SECONDS = 0.05
 _SENT_FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP")
 
 
@@ -176,6 +177,8 @@ def _serve(connection: Connection[Any, Any]) -> None:
                 connection.send(("done", job(workspace)))
             except Exception as error:
                 connection.send(("failed", internal_error(error)))
+            if not connection.poll(_IDLE_SECONDS):  # now, and not in the middle of an analysis that someone waits for
+                gc.collect(1)
 
 
 def _with_room(action: Callable[[], object]) -> None:
