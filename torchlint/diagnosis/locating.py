@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from torchlint.diagnosis.pasted import Frame, squeezed
 from torchlint.engine.places import definitions_around
-from torchlint.source.document import Document, SourceError
+from torchlint.source.document import SourceError
 from torchlint.source.parsing import is_notebook, open_document
 from torchlint.source.workspace import Workspace
 
@@ -45,7 +45,7 @@ class Locator:
     def __init__(self, files: Sequence[Path], workspace: Workspace) -> None:
         self._files = files
         self._workspace = workspace
-        self._document = cache(self._open)
+        self._cells = cache(self._read_cells)
         self.locate = cache(self._locate)
 
     def _locate(self, frame: Frame) -> OwnFrame | None:
@@ -68,37 +68,47 @@ class Locator:
         return own if fit and (fit.has_the_code or not needs_the_code) else None
 
     def _fits(self, frame: Frame, file: Path, shared: int) -> Iterator[tuple[_Fit, OwnFrame]]:
-        """The rows that have the frame's code and, in case that has been edited, those of its function."""
-        document = self._document(file)
-        for cell in document.cells if document else ():
-            assert document is not None
-            lines = document.source(cell.number).split("\n")
-            codes = [squeezed(line) for line in lines]
-            for row, code in enumerate(codes, start=1):
-                is_telling = len(code) >= _SHORTEST_TELLING_LINE or row == frame.row
-                start = frame.quoted.find(code) if is_telling else -1
-                if not code or code.startswith("#") or (start < 0 and not shared):
-                    continue
-                has_the_function = _is_in(frame.function, definitions_around(lines, row))
-                nearness = -abs(row - (frame.row or row))
-                if start >= 0 and (has_the_function or not frame.quoted[start + len(code) :].strip("^~")):
-                    neighbours = sum(
-                        len(each) > 1 and each in frame.excerpt for each in codes[max(row - 4, 0) : row + 3]
-                    )
-                    fit = _Fit(True, shared, has_the_function, -start, len(code), neighbours, nearness)
-                elif has_the_function:
-                    fit = _Fit(False, shared, True, 0, 0, 0, nearness)
-                else:
-                    continue
+        for cell, lines, codes in self._cells(file):
+            found = list(_rows_with_the_code(frame, lines, codes, shared))
+            if shared and not found:
+                found = _nearest_row_of_the_function(frame, lines, codes, shared)
+            for fit, row in found:
                 is_exact = fit.has_the_code or (not frame.quoted and row == frame.row)
-                yield fit, OwnFrame(frame, file, cell.number, row, lines[row - 1], is_exact)
+                yield fit, OwnFrame(frame, file, cell, row, lines[row - 1], is_exact)
 
-    def _open(self, file: Path) -> Document | None:
-        data = self._workspace.read(file)
+    def _read_cells(self, file: Path) -> list[tuple[int | None, list[str], list[str]]]:
+        """Each cell's number, its lines, and those lines with no whitespace. A comment is an empty line there."""
         try:
-            return None if data is None else open_document(file, data)
+            document = open_document(file, self._workspace.read(file) or b"")
         except (SourceError, RecursionError):
-            return None
+            return []
+        cells = [(cell.number, document.source(cell.number).split("\n")) for cell in document.cells]
+        return [(n, lines, ["" if e.lstrip().startswith("#") else squeezed(e) for e in lines]) for n, lines in cells]
+
+
+def _rows_with_the_code(frame: Frame, lines: list[str], codes: list[str], shared: int) -> Iterator[tuple[_Fit, int]]:
+    for row, code in enumerate(codes, start=1):
+        is_telling = len(code) >= _SHORTEST_TELLING_LINE or (code and row == frame.row)
+        if not is_telling or (start := frame.quoted.find(code)) < 0:
+            continue
+        has_the_function = _is_in(frame.function, definitions_around(lines, row))
+        is_all_of_the_quote = not frame.quoted[start + len(code) :].strip("^~")
+        if has_the_function or is_all_of_the_quote:
+            neighbours = sum(len(each) > 1 and each in frame.excerpt for each in codes[max(row - 4, 0) : row + 3])
+            yield _Fit(True, shared, has_the_function, -start, len(code), neighbours, _nearness(frame, row)), row
+
+
+def _nearest_row_of_the_function(
+    frame: Frame, lines: list[str], codes: list[str], shared: int
+) -> list[tuple[_Fit, int]]:
+    """For a frame that quotes no code, or code that has been edited since."""
+    rows = sorted((row for row, code in enumerate(codes, start=1) if code), key=lambda row: -_nearness(frame, row))
+    row = next((row for row in rows if _is_in(frame.function, definitions_around(lines, row))), None)
+    return [(_Fit(False, shared, True, 0, 0, 0, _nearness(frame, row)), row)] if row else []
+
+
+def _nearness(frame: Frame, row: int) -> int:
+    return -abs(row - (frame.row or row))
 
 
 def _shared_ending(parts: Sequence[str], file: Path) -> int:

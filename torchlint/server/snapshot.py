@@ -52,7 +52,7 @@ class Snapshot(Translator):
         scripts = [
             _script(each, root)
             for each in workspace.text_documents.values()
-            if _is_python(each) and workspace.get_notebook_document(cell_uri=each.uri) is None
+            if _is_script(each) and workspace.get_notebook_document(cell_uri=each.uri) is None
         ]
         self.files = {file.path: file for file in (*scripts, *notebooks)}
         self.unsaved = {path: file.data for path, file in self.files.items()}
@@ -83,8 +83,10 @@ class Snapshot(Translator):
         return self.files[path].parts.get(cell) if path in self.files else None
 
 
-def _is_python(document: TextDocument) -> bool:
-    return "python" in (document.language_id or "").lower() or document.uri.endswith(".py")
+def _is_script(document: TextDocument) -> bool:
+    """Other schemes are views, such as the old side of a diff."""
+    is_python = "python" in (document.language_id or "").lower() or document.uri.endswith(".py")
+    return is_python and document.uri.startswith(("file:", "untitled:"))
 
 
 def _path(uri: str, root: Path, suffix: str) -> Path:
