@@ -26,6 +26,18 @@ def test_unknown_error_gets_the_innermost_own_frame(project, causes, form):
     assert "shape '[3]' is invalid" in causes.found[0]["message"]
 
 
+@pytest.mark.parametrize(
+    ("call", "expected"),
+    [("torch.nn.functional.softmax", ("shown", "unknown-keyword")), ("plot", ("not recognized", "unknown-error"))],
+)
+def test_everyday_error_is_known_only_where_a_rule_explains_it(project, causes, call, expected):
+    project("a.py", f"import torch\n{call}(x, axis=1)\n")
+    text = written(
+        "TypeError: f() got an unexpected keyword argument 'axis'", ("a.py", 2, "<module>", f"{call}(x, axis=1)")
+    )
+    assert causes(text) == [(*expected, "a.py", 2)]
+
+
 def test_same_rule_elsewhere_is_not_blamed(project, causes):
     project("a.py", LOAD + "def restore(**options):\n    return torch.load('b.pt', **options)\n")
     text = written(NO_CUDA, ("/x/a.py", 4, "restore", "return torch.load('b.pt', **options)"))

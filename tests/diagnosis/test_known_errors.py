@@ -12,11 +12,13 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional
+from torch.optim.lr_scheduler import ReduceLROnPlateau
 from torch.utils.data import DataLoader
 
 from torchlint.diagnosis.known_errors import KNOWN_ERRORS, recognize
 from torchlint.diagnosis.pasted import Traceback, read_tracebacks
 from torchlint.diagnosis.suspects import LEADS, SUSPECTS
+from torchlint.rules.registry import all_rules
 
 PACKAGES = Path(torch.__file__).parents[1]
 
@@ -97,6 +99,14 @@ RAISED = [
     ("mixed-dtypes", lambda: nn.Linear(1, 1)(torch.ones(1, 1).double())),
     ("mixed-dtypes", lambda: nn.Conv1d(1, 1, 1)(torch.ones(1, 1).double())),
     ("mixed-dtypes", lambda: nn.Embedding(2, 2)(torch.ones(1))),
+    ("inference-tensor-trained", lambda: nn.Linear(1, 1)(torch.inference_mode()(torch.ones)(1, 1))),
+    ("scheduler-without-metric", lambda: ReduceLROnPlateau(torch.optim.SGD([leaf()])).step()),
+    ("half-overflow", lambda: torch.ones(1).half().masked_fill(torch.ones(1).bool(), -1e9)),
+    ("array-as-tensor", lambda: nn.Linear(1, 1)(torch.ones(1).numpy())),
+    ("tensor-over-parameter", lambda: setattr(nn.Linear(1, 1), "weight", leaf())),
+    ("missing-module-attribute", lambda: nn.ReLU().device),
+    ("changed-api", lambda: functional.softmax(leaf(), axis=0)),
+    ("changed-api", lambda: torch.symeig(leaf())),
     ("bfloat16-to-numpy", lambda: torch.ones(1).bfloat16().numpy()),
     ("module-not-initialized", Uninitialized),
     ("attribute-of-wrapper", lambda: nn.DataParallel(nn.ReLU()).generate),
@@ -170,6 +180,11 @@ def test_every_entry_is_tested():
     tested = {each[0] for each in (*RAISED, *QUOTED, *NARROWED)} | {"optimizer-state-on-another-device"}
     assert sorted(known.name for known in KNOWN_ERRORS) == sorted(tested)
     assert SUSPECTS.keys() | LEADS.keys() <= tested
+
+
+def test_every_name_in_the_table_is_a_rule():
+    named = {name for known in KNOWN_ERRORS for name in f"{known.here} {known.earlier}".split()}
+    assert named - {rule.name for rule in all_rules()} == set()
 
 
 def test_manual_lists_every_entry():

@@ -59,6 +59,8 @@ def diagnose(request: Request, workspace: Workspace) -> Diagnosis:
     failure = _choose([_failure(each, locator, workspace) for each in request.tracebacks])
     case = Case(failure.frames, request.files, workspace, request.configuration)
     error, known = failure.traceback.summary or "the traceback ends before its error", failure.known
+    if known and known.needs_a_rule and not explaining(case, known)[0]:
+        known = None
     if known is None:
         label = "the innermost frame of your own code" if case.frames else ""
         causes = [
@@ -82,7 +84,9 @@ def _choose(failures: Sequence[_Failure]) -> _Failure:
     """The last error that is known, where it was first raised: later ones only wrap it, or are the launcher's."""
     real = [each for each in failures if each.traceback.frames] or failures
     own = [each for each in real if each.frames]
-    last = next((each for each in reversed(real) if each.known), None)
+    # An optional import that fails is often the start of a chain, and no part of its cause.
+    known = (e for e in reversed(real) if e.known and (not e.known.needs_a_rule or e is (own or real)[-1]))
+    last = next(known, None)
     if last is None or last.known is None:
         return (own or real)[-1]
     chosen = next((each for each in own if each.known and each.known.pattern == last.known.pattern), last)

@@ -23,6 +23,7 @@ class KnownError:
     calls: str = ""  # the functions that raise it, to pick one out of a statement
     within: str = ""  # a pattern that the user's last statement, or a library frame under it, must have
     is_outside: bool = False  # unless a rule explains it, the cause is not in the source
+    needs_a_rule: bool = False  # the text alone says too little
 
 
 _MIXED = (
@@ -64,7 +65,7 @@ KNOWN_ERRORS = (
         "a weight of this model is still a placeholder on the meta device",
         "load every weight, with `assign=True`, before the model is dispatched or run",
         here="meta-model-moved meta-model-run",
-        earlier="load-into-meta",
+        earlier="load-into-meta left-on-meta",
         calls="dispatch_model",
     ),
     KnownError(
@@ -73,7 +74,7 @@ KNOWN_ERRORS = (
         "this model has weights on the meta device, because it was built empty or a `device_map` offloaded them",
         "don't move a mapped model; give an empty one its weights with `assign=True`, or use `to_empty`",
         here="meta-model-moved move-after-device-map",
-        earlier="load-into-meta",
+        earlier="load-into-meta left-on-meta",
         calls=_MOVES,
     ),
     KnownError(
@@ -83,7 +84,7 @@ KNOWN_ERRORS = (
         "a tensor on the meta device, which has no data, is used in a computation",
         "load the weights, with `assign=True`, before the model runs",
         here="meta-model-run",
-        earlier="load-into-meta",
+        earlier="load-into-meta left-on-meta",
     ),
     KnownError(
         "quantized-model-without-index",
@@ -280,6 +281,7 @@ KNOWN_ERRORS = (
         r"|is not callable)|'_IncompatibleKeys' object|Expected state_dict to be dict-like",
         "a model and its state dict are mixed up",
         "build the model, and call `model.load_state_dict(state)` as a statement of its own",
+        here="path-as-state-dict",
         earlier="state-dict-as-model",
     ),
     KnownError(
@@ -325,7 +327,7 @@ KNOWN_ERRORS = (
         r"does not require grad and does not have a grad_fn",
         "the loss is cut off from the parameters, or they are all frozen",
         "look for `torch.tensor(...)`, `.item()`, `.detach()` or `no_grad` on the way to it",
-        earlier="graph-cut",
+        earlier="graph-cut checkpoint-without-gradient",
         calls="backward grad",
     ),
     KnownError(
@@ -366,6 +368,21 @@ KNOWN_ERRORS = (
         "use `BCEWithLogitsLoss` on the logits",
         here="unsafe-under-autocast",
     ),
+    KnownError(
+        "inference-tensor-trained",
+        r"Inference tensors cannot be saved for backward",
+        "a tensor from `inference_mode` goes into a layer that trains",
+        "make it under `torch.no_grad()`, or clone it",
+        here="inference-tensor-in-autograd",
+    ),
+    KnownError(
+        "scheduler-without-metric",
+        r"step\(\) missing 1 required positional argument: 'metrics'",
+        "`ReduceLROnPlateau` steps with no metric",
+        "pass the validation loss",
+        here="scheduler-argument",
+        calls="step",
+    ),
     # Dtypes and modules
     KnownError(
         "target-dtype",
@@ -392,6 +409,28 @@ KNOWN_ERRORS = (
         "call `.float()` first",
         here="bfloat16-to-numpy",
         calls="numpy array asarray",
+    ),
+    KnownError(
+        "half-overflow",
+        r"value cannot be converted to type (at|c10)::Half without overflow",
+        "a float16 tensor is filled with a number that it can't hold",
+        "use `torch.finfo(tensor.dtype).min`",
+        here="half-overflow",
+        calls="masked_fill masked_fill_ fill_ full",
+    ),
+    KnownError(
+        "array-as-tensor",
+        r"must be Tensor, not numpy\.ndarray|'numpy\.ndarray' object has no attribute '(to|cuda|cpu|dim)'",
+        "a NumPy array is used as a tensor",
+        "convert it with `torch.as_tensor`",
+        here="array-as-tensor",
+    ),
+    KnownError(
+        "tensor-over-parameter",
+        r"cannot assign '\S+' as parameter",
+        "a plain tensor is assigned in place of a parameter",
+        "wrap it in `nn.Parameter`",
+        here="tensor-over-parameter",
     ),
     KnownError(
         "module-not-initialized",
@@ -438,6 +477,24 @@ KNOWN_ERRORS = (
         "a dataset makes GPU tensors, which forked workers and `pin_memory` can't handle",
         "keep the data on the CPU, and move each batch in the loop",
         earlier="cuda-in-workers",
+    ),
+    # Any library raises these, so they are known only where a rule has a finding.
+    KnownError(
+        "missing-module-attribute",
+        r"object has no attribute '(device|module)'",
+        "`.device` or `.module` is read from a plain module",
+        "take the device from a parameter, and use `.module` only on a wrapper",
+        here="missing-module-attribute",
+        needs_a_rule=True,
+    ),
+    KnownError(
+        "changed-api",
+        r"unexpected keyword argument|module '\S+' has no attribute|cannot import name|No module named"
+        r"|is now removed",
+        "the installed release of a library lacks this name or argument",
+        "use its replacement, or the release that the code was written for",
+        here="removed-api unavailable-api unknown-keyword deprecated-api",
+        needs_a_rule=True,
     ),
 )
 

@@ -36,7 +36,10 @@ _FRAMES = (
     rf"(?<!\S)(?P<path>\S+\.py)\((?P<row>\d+)\){_FUNCTION}\(\)",  # pdb
     r"^> {3}(?=[\s\S]{0,4000}?^(?P<path>\S+\.py):(?P<row>\d+): ?\w*$)",  # pytest names the place after the code
 )
-_ERRORS = (rf"(?<![\w.])(?P<error>{_ERROR})(?::|[ \t]*$)",)
+_ERRORS = (
+    rf"(?<![\w.])(?P<error>{_ERROR})(?::|[ \t]*$)",
+    r"^(?P<error>\w+Warning):",  # raised, since one that is only printed comes after its place
+)
 _PATTERNS = [
     (kind, re.compile(pattern, re.MULTILINE))
     for kind, patterns in (("header", _HEADERS), ("frame", _FRAMES), ("error", _ERRORS))
