@@ -38,7 +38,7 @@ def for_a_debugger(text, only_own_code=False):
 def for_ipython(text):
     frames, kind, message = parts(text)
     shown = [
-        f"\x1b[0;32mFile {f['path']}:{f['row']}\x1b[0m{'' if f['name'] == '<module>' else ', in ' + f['name'] + '(a)'}\n"
+        f"\x1b[0;32mFile {f['path']}:{f['row']}\x1b[0m{(', in ' + f['name'] + '(a)') * (f['name'] != '<module>')}\n"
         f"{int(f['row']) - 1:>7} except ValueError:\n---> {f['row']} {f['code']}\n{int(f['row']) + 1:>7} pass\n\n"
         for f in frames
     ]
@@ -73,11 +73,15 @@ def moved(text, folder, separator):
         ending = re.split(r"(?=site-packages/)", found[1])[1:] or found[1].split("/")[-2:]
         return 'File "' + separator.join([folder, *"/".join(ending).split("/")]) + '"'
 
-    return re.sub(r'File "(.*?)"', path, text)
+    return re.sub(r'File "(/.*?)"', path, text)
 
 
 def shifted(text, rows):
     return re.sub(r'(?<=", line )\d+', lambda found: str(max(int(found[0]) + rows, 1)), text)
+
+
+def typeset(text):
+    return re.sub(r'"(.*?)"', "\u201c\\1\u201d", text.replace("'", "\u2019").replace(" - ", " \u2013 "))
 
 
 def logged(text):
@@ -96,6 +100,7 @@ FORMS = {
     "as printed": lambda text: text,
     "prose and noise": with_prose,
     "logger's prefix": logged,
+    "from a forum": typeset,
     "two ranks": from_two_ranks,
     "one line": flattened,
     "in JSON": lambda text: json.dumps({"level": "error", "exc_info": moved(text, "C:\\new", "\\")}),

@@ -116,24 +116,59 @@ NATIVE = "torch/lib/*torch_cpu.*"
 SAME_DEVICE = "Expected all tensors to be on the same device, but found at least two devices, "
 # The file that has the text, the text, and what completes the message.
 QUOTED = [
-    ("offloaded-model-moved", "accelerate/big_modeling.py", "You can't move a model that has some modules offloaded", ""),
-    ("quantized-model-converted", "transformers/modeling_utils.py", "`.half()` is not supported for quantized model", ""),
-    ("quantized-model-converted", "transformers/modeling_utils.py", "Calling `cuda()` is not supported for `8-bit`", ""),
-    ("quantized-model-trained", "transformers/trainer_utils.py", "You cannot perform fine-tuning on purely quantized models", ""),
-    ("mapped-model-in-distributed-run", "accelerate/accelerator.py", "You can't train a model that has been loaded with `device_map", ""),
-    ("pipeline-moves-mapped-model", "transformers/pipelines/base.py", "loaded with `accelerate` and therefore cannot be moved to a specific device", ""),
+    (
+        "offloaded-model-moved",
+        "accelerate/big_modeling.py",
+        "You can't move a model that has some modules offloaded",
+        "",
+    ),
+    (
+        "quantized-model-converted",
+        "transformers/modeling_utils.py",
+        "`.half()` is not supported for quantized model",
+        "",
+    ),
+    (
+        "quantized-model-converted",
+        "transformers/modeling_utils.py",
+        "Calling `cuda()` is not supported for `8-bit`",
+        "",
+    ),
+    (
+        "quantized-model-trained",
+        "transformers/trainer_utils.py",
+        "You cannot perform fine-tuning on purely quantized models",
+        "",
+    ),
+    (
+        "mapped-model-in-distributed-run",
+        "accelerate/accelerator.py",
+        "You can't train a model that has been loaded with `device_map",
+        "",
+    ),
+    (
+        "pipeline-moves-mapped-model",
+        "transformers/pipelines/base.py",
+        "loaded with `accelerate` and therefore cannot be moved to a specific device",
+        "",
+    ),
     ("mixed-devices", NATIVE, SAME_DEVICE, "cuda:0 and cpu!"),
     ("mixed-devices", NATIVE, "indices should be either on ", "cpu or on the same device as the indexed tensor (cpu)"),
     ("two-gpus", NATIVE, SAME_DEVICE, "cuda:0 and cuda:1!"),
     ("no-such-gpu", "torch/cuda/__init__.py", "Invalid device id", ""),
     ("no-cuda", "torch/cuda/__init__.py", "Torch not compiled with CUDA enabled", ""),
     ("unsafe-to-autocast", NATIVE, "torch.nn.BCELoss are unsafe to autocast", ""),
-    ("model-wrapped-before-move", "torch/nn/parallel/distributed.py", "device_ids and output_device arguments ", "only work with"),
+    (
+        "model-wrapped-before-move",
+        "torch/nn/parallel/distributed.py",
+        "device_ids and output_device arguments ",
+        "only work with",
+    ),
     ("collective-on-cpu", NATIVE, "No backend type associated with device type ", "cpu"),
     ("cuda-in-loader", "torch/cuda/__init__.py", "Cannot re-initialize CUDA in forked subprocess", ""),
     ("out-of-memory", "accelerate/utils/memory.py", "MPS backend out of memory", ""),
     ("float64-on-mps", "torch/testing/_internal/*.py", "Cannot convert a MPS Tensor to float64", " dtype"),
-]  # fmt: skip
+]
 # The same text means something else under these frames.
 NARROWED = [
     ("weight-not-loaded", "meta-weight", "transformers/modeling_utils.py from_pretrained"),

@@ -501,7 +501,7 @@ KNOWN_ERRORS = (
 
 def recognize(traceback: Traceback, surroundings: str = "") -> KnownError | None:
     """The known text must start on the message's first line: what follows may be the rest of the log."""
-    plain = traceback.message.replace("`", "").replace("\u2019", "'").replace("\u2018", "'")
+    plain = traceback.message.replace("`", "")
     message, lead = " ".join(plain.split()), min(len(plain.partition("\n")[0]), _MAX_LEAD)
     fitting = [
         (found.start(), known)

@@ -15,7 +15,8 @@ from itertools import pairwise
 from torchlint.source.document import NEWLINE
 
 _COLOUR = re.compile(r"(?:\x1b|\\u001b|\\x1b)\[[\d;?]*[A-Za-z]")
-_DECORATION = str.maketrans({"\u201c": '"', "\u201d": '"', "\u00a0": " ", "\u2502": " "})
+# What forums and word processors make of quotes, dashes and spaces, and the side of rich's box.
+_DECORATION = str.maketrans("\u201c\u201d\u2018\u2019\u2013\u2014\u00a0\u2502", "\"\"''--  ")
 _ESCAPED_BREAK = re.compile(r"\\n\s+File \\?\"")
 _ESCAPE = re.compile(r"\\([\\\"'nrt])")
 _RANK = re.compile(r"\[(?:rank|default)(\d+)\]:")
