@@ -150,8 +150,12 @@ class Machine(Heap):
 
     def bind(self, name: str, value: Value) -> None:
         scope = self.frame.scope.redirected.get(name, self.frame.scope)
-        # A name can't be read on a path where it is unbound, so its first value needs no guard.
-        (self.write if name in scope.cells else self.overwrite)(scope, name, self.identified(value))
+        # A name can't be read on a path where it is unbound, so its value needs no guard against those paths.
+        bound = scope.bound_on.get(name, ALWAYS) if name in scope.cells else NEVER
+        is_whole = bound != ALWAYS and self.path != NEVER and self.logic.implies(bound, self.path)
+        (self.overwrite if is_whole or bound == NEVER else self.write)(scope, name, self.identified(value))
+        if bound != ALWAYS:
+            scope.bound_on[name] = self.path if is_whole else ALWAYS
 
     def loaded(self, value: Value) -> Value:
         """The value of a name on the current path, with imports carried out."""

@@ -27,13 +27,14 @@ class Deferred(Value):
 
 
 class Scope(Obj):
-    __slots__ = ("is_class", "parent", "redirected", "source", "stars")
+    __slots__ = ("bound_on", "is_class", "parent", "redirected", "source", "stars")
 
     def __init__(self, source: Source, parent: Scope | None, born: Guard, is_class: bool = False) -> None:
         super().__init__(born)
         self.source = source
         self.parent = parent
         self.is_class = is_class
+        self.bound_on: dict[str, Guard] = {}  # for names that only one branch has bound so far
         self.stars: list[Deferred] = []
         self.redirected: dict[str, Scope] = {}  # by `global` and `nonlocal`
 

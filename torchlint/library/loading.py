@@ -156,9 +156,9 @@ def _repetition(m: Machine, dataset: Instance) -> tuple[Note, bool] | None:
     used = method.scope.source.mentions(method.syntax)
     for name, value in dataset.cells.items():
         stores = method.scope.source.module.attribute_stores.get(str(name), ())
-        if name in used and len(stores) == 1 and "seed" not in used:
-            if isinstance(value, Symbol) and value.hints.get("made by") in _GENERATORS and stores[0].value:
-                return Note(method.site.at(stores[0].value), "every worker gets a copy of this generator"), True
+        is_a_generator = isinstance(value, Symbol) and value.hints.get("made by") in _GENERATORS
+        if is_a_generator and name in used and len(stores) == 1 and "seed" not in used and stores[0].value:
+            return Note(method.site.at(stores[0].value), "every worker gets a copy of this generator"), True
     return None
 
 

@@ -25,11 +25,11 @@ from torchlint.library.world import State, world
 # What other files add to every module: its inherited methods, and those who watch what happens to it.
 Method = Callable[[Machine, "Module", str, Call], Value]
 METHODS: dict[str, Method] = {}
-ON_ASSIGNMENT: list[Callable[[Machine, "Module", str, Value], None]] = []
-ON_MISSING: list[Callable[[Machine, "Module", str], None]] = []
-ON_INITIALIZED: list[Callable[[Machine, "Module", Function], None]] = []
-ON_DIRECT_CALL: list[Callable[[Machine, "Module", Call], None]] = []
-ON_RUN: list[Callable[[Machine, "Module", Call], None]] = []
+ON_ASSIGNMENT: list[Callable[[Machine, Module, str, Value], None]] = []
+ON_MISSING: list[Callable[[Machine, Module, str], None]] = []
+ON_INITIALIZED: list[Callable[[Machine, Module, Function], None]] = []
+ON_DIRECT_CALL: list[Callable[[Machine, Module, Call], None]] = []
+ON_RUN: list[Callable[[Machine, Module, Call], None]] = []
 _ITERATORS = frozenset(["parameters", "buffers", "modules", "children"])
 
 

@@ -80,7 +80,7 @@ def meet(m: Machine, inputs: Sequence[Input], site: Site, generates: bool = Fals
             if data is not model and not real.place.is_assumed and real.place != META:
                 m.emit(EmptyModelRun(_scene_of(m, real, site)[0], guard, placement, data_guard))
     for empty, guard, placement in known:
-        for data, data_guard, real in known if not empty.is_model and placement.place == META else ():
+        for _, data_guard, real in known if not empty.is_model and placement.place == META else ():
             if not empty.may_stay_on_cpu and not real.place.is_assumed and real.place != META:
                 m.emit(MetaTensorUsed(m.scene(site), Operand(empty.site, guard, placement, False), data_guard))
     for fixed, guard, placement in known:

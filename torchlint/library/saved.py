@@ -43,7 +43,7 @@ class CheckpointSaved(Event):
 class CheckpointRead(Event):
     path: str | None
     saved_elsewhere: Sequence[Event]
-    weights_only: bool | None | Literal["?"]  # None if it isn't given
+    weights_only: bool | Literal["?"] | None  # None if it isn't given
     keys: Keys = ()
 
     def saves(self, analysis: Analysis) -> list[CheckpointSaved]:
@@ -245,7 +245,7 @@ def _saved_elsewhere(m: Machine, path: Const) -> list[Event]:
 def loaded(m: Machine, call: Call, placement: Value) -> Value:
     path, flag = _path(m, call.argument(0, "f")), m.narrow(call.argument(None, "weights_only"))
     value = m.constant(flag)
-    weights_only: bool | None | Literal["?"] = value if isinstance(value, bool) else "?"
+    weights_only: bool | Literal["?"] | None = value if isinstance(value, bool) else "?"
     if flag is ABSENT and "pickle_module" not in call.keywords:
         weights_only = None
     read = CheckpointRead(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 from torchlint.flow.events import Event, Note, Site, Trace
 from torchlint.flow.values import UNKNOWN, Value
@@ -123,16 +124,16 @@ def _cleared_before_step(timeline: Timeline) -> Iterator[Event]:
 def _clipped_in_vain(timeline: Timeline) -> Iterator[Event]:
     steps = optimizer_steps(timeline)
     for clip in timeline.of(Act.CLIP):
-        before = [each for each in timeline.between(None, clip, Act.BACKWARD, Act.UNSEEN, Act.STEP, Act.SCALER_STEP)]
+        before = list(timeline.between(None, clip, Act.BACKWARD, Act.UNSEEN, Act.STEP, Act.SCALER_STEP))
         last = next((each for each in reversed(before) if each.act is not Act.STEP or each in steps), None)
         following = timeline.next(clip, Act.BACKWARD, Act.UNSEEN, Act.STEP, Act.SCALER_STEP)
         if (last and last not in steps) or (following and following.act is not Act.BACKWARD):
             continue
+        is_unmeasured = is_discarded(*clip.site)  # else it may be there for the norm that it returns
         if following and following.passes == clip.passes and timeline.next(following, Act.STEP, Act.SCALER_STEP):
             yield ClippedInVain(clip.scene, (following.note("the gradients are computed only here"),), is_early=True)
-        elif last and last.passes == clip.passes and timeline.logic.implies(clip.path, last.path):
-            if is_discarded(*clip.site):  # else it may be there to measure the norm
-                yield ClippedInVain(clip.scene, (last.note("the gradients were used here"),), is_early=False)
+        elif last and last.passes == clip.passes and timeline.logic.implies(clip.path, last.path) and is_unmeasured:
+            yield ClippedInVain(clip.scene, (last.note("the gradients were used here"),), is_early=False)
 
 
 @reviews
@@ -186,7 +187,7 @@ def _scheduled_early(timeline: Timeline) -> Iterator[Event]:
 def _scheduled_twice(timeline: Timeline) -> Iterator[Event]:
     steps = optimizer_steps(timeline)
     others = [each for each in timeline.of(Act.STEP) if each not in steps and each.passes and not each.name]
-    for first, second in zip(others, others[1:], strict=False) if steps else ():
+    for first, second in pairwise(others) if steps else ():
         is_again = first.subject is second.subject and first.site != second.site and first.passes == second.passes
         is_idle = not any(each in steps for each in timeline.between(first, second, Act.STEP, Act.SCALER_STEP))
         if is_again and is_idle and timeline.logic.implies(second.path, first.path):

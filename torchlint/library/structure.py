@@ -45,7 +45,6 @@ class ParameterCopyAssigned(Event):
 class TensorAssignedOverParameter(Event):
     guard: Guard
     name: str
-    value: Site | None
 
 
 @dataclass(frozen=True)
@@ -89,13 +88,7 @@ def _assigned(m: Machine, module: Module, name: str, value: Value) -> None:
         if tensor.step and tensor.step.name == "parameter copy" and name not in module.buffers:
             m.emit(ParameterCopyAssigned(m.scene(m.statement), guard, name, tensor.step.site))
         elif isinstance(before, Tensor) and before.is_parameter and _is_computed(tensor) and is_fully_seen(m, module):
-            if (target := assignments.target_named(m, name)) and isinstance(
-                assignment := m.statement.node, tree.Assign
-            ):
-                written = (
-                    target.at(assignment.value) if assignment.value and assignment.targets == [target.node] else None
-                )
-                m.emit(TensorAssignedOverParameter(m.scene(m.statement), guard, name, written))
+            m.emit(TensorAssignedOverParameter(m.scene(m.statement), guard, name))
 
 
 def _is_computed(tensor: Tensor) -> bool:

@@ -23,9 +23,9 @@ LEGACY_TYPES = {
 
 # Operations on one tensor, whose result is on its device.
 KEEPS_SHAPE = _names("""
-    abs neg sqrt rsqrt exp expm1 log log2 log10 log1p sin cos tan acos tanh sigmoid relu softmax log_softmax square sign
-    round floor ceil clamp clip clamp_min clamp_max reciprocal erf flip roll tril triu cumsum cumprod argsort isnan isinf
-    isfinite logical_not nan_to_num
+    abs neg sqrt rsqrt exp expm1 log log2 log10 log1p sin cos tan acos tanh sigmoid relu softmax log_softmax square
+    sign round floor ceil clamp clip clamp_min clamp_max reciprocal erf flip roll tril triu cumsum cumprod argsort
+    isnan isinf isfinite logical_not nan_to_num
 """)
 SAME_VALUES = _names("clone contiguous pin_memory t transpose permute")
 FILLS = _names("normal_ uniform_ fill_ zero_ bernoulli_ clamp_ exp_ sigmoid_ relu_ neg_ sqrt_ abs_ copy_")
@@ -130,17 +130,18 @@ CONTAINERS = _names("Sequential ModuleList ModuleDict ParameterList ParameterDic
 # Methods of nn.Module and of transformers' models that move nothing.
 RETURNS_THE_MODULE = _names("train eval requires_grad_ apply share_memory")
 LEAVES_THE_MODULE = _names("""
-    __init__ compile extra_repr  register_full_backward_hook flatten_parameters reset_parameters post_init init_weights tie_weights save_pretrained
-    push_to_hub resize_token_embeddings gradient_checkpointing_enable gradient_checkpointing_disable
-    enable_input_require_grads print_trainable_parameters get_memory_footprint num_parameters set_adapter
+    __init__ compile extra_repr register_full_backward_hook flatten_parameters reset_parameters post_init init_weights
+    tie_weights save_pretrained push_to_hub resize_token_embeddings gradient_checkpointing_enable
+    gradient_checkpointing_disable enable_input_require_grads print_trainable_parameters get_memory_footprint
+    num_parameters set_adapter
 """)
 
 # The public attributes of every module, and those that the data-parallel wrappers add.
 MODULE_ATTRIBUTES = _names("""
     T_destination add_module apply bfloat16 buffers call_super_init children compile cpu cuda double dump_patches eval
-    extra_repr float forward get_buffer get_extra_state get_parameter get_submodule half ipu load_state_dict modules mtia
-    named_buffers named_children named_modules named_parameters parameters requires_grad_ set_extra_state set_submodule
-    share_memory state_dict to to_empty train training type xpu zero_grad
+    extra_repr float forward get_buffer get_extra_state get_parameter get_submodule half ipu load_state_dict modules
+    mtia named_buffers named_children named_modules named_parameters parameters requires_grad_ set_extra_state
+    set_submodule share_memory state_dict to to_empty train training type xpu zero_grad
 """)
 DATA_PARALLEL_ATTRIBUTES = _names("""
     device_ids dim gather module output_device parallel_apply replicate scatter src_device_obj

@@ -35,8 +35,8 @@ from torchlint.library.world import State
 from torchlint.source import tree
 
 Written = tuple[Value, Site | None]  # an operand, and where it is written
-METHODS: dict[str, Callable[[Machine, "Tensor", str, Call], Value]] = {}
-ON_METHOD: list[Callable[[Machine, "Tensor", str, Call], None]] = []
+METHODS: dict[str, Callable[[Machine, Tensor, str, Call], Value]] = {}
+ON_METHOD: list[Callable[[Machine, Tensor, str, Call], None]] = []
 _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 _NOT_TENSORS = ("builtins.", "numpy.", "collections.", "typing.", "torch.nn.Module")
 

@@ -29,7 +29,7 @@ from torchlint.library.moves import convert, empty_members, mapped_members
 from torchlint.library.places import UNSEEN, Placement
 from torchlint.library.pretrained import from_pretrained
 from torchlint.library.settings import declare_option
-from torchlint.library.tensors import as_tensors, output_of_unseen_model, tensor_view
+from torchlint.library.tensors import Tensor, as_tensors, output_of_unseen_model, tensor_view
 from torchlint.library.timeline import record_escape
 from torchlint.library.traits import trait
 from torchlint.library.weights import assigns

@@ -19,7 +19,7 @@ def check(event: InferenceTensorSaved, context: Context) -> Iterator[Report]:
     if not event.scene.error_is_expected and event.scene.surely(event.guard):
         yield Report(
             "error",
-            f"{quoted(event.written, 'the input')} was made in inference mode, so a layer can't save it for the backward pass",
+            f"{quoted(event.written, 'the input')} is from inference mode, so a layer can't save it for `backward`",
             label="raises RuntimeError",
             help="make it under `torch.no_grad()`, or pass a `.clone()`",
             trace=event.gradient.trace,

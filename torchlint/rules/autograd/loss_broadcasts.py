@@ -16,7 +16,7 @@ def check(event: ColumnMetVector, context: Context) -> Iterator[Report]:
     if event.scene.surely() and not event.scene.error_is_expected:
         yield Report(
             "error",
-            f"{quoted(event.prediction, 'the prediction')} has shape (N, 1), and {quoted(event.target, 'the target')} has shape (N,)",
+            f"{quoted(event.prediction, 'the prediction')} is (N, 1), but {quoted(event.target, 'the target')} is (N,)",
             label="raises ValueError" if event.raises else "compares every prediction with every target",
             help="drop the prediction's last dimension",
             fix=partial(suffix_fix, event.prediction, ".squeeze(-1)"),

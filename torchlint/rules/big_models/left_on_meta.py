@@ -14,6 +14,6 @@ def check(event: MetaTensorUsed, context: Context) -> Iterator[Report]:
             "error",
             f"{quoted(event.empty.site, 'a tensor')} is still on the meta device, and meets real data",
             label="raises RuntimeError",
-            help="compute it again after loading: a checkpoint has no plain attributes, and no `persistent=False` buffers",
+            help="compute it again after loading: no checkpoint has plain attributes or `persistent=False` buffers",
             trace=event.empty.placement.trace,
         )

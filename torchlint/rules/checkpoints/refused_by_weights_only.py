@@ -25,6 +25,6 @@ def check(event: CheckpointRead, context: Context) -> Iterator[Report]:
             "this checkpoint holds more than tensors, which `torch.load` refuses"
             + ("" if event.weights_only else " from torch 2.6"),
             label="raises UnpicklingError",
-            help="save a `state_dict()` and plain values; or, only for a file that you trust, pass `weights_only=False`",
+            help="save a `state_dict()` and plain values; or, for a file that you trust, pass `weights_only=False`",
             trace=(evidence,),
         )

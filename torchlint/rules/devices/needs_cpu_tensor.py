@@ -15,7 +15,7 @@ def check(event: CpuTensorNeeded, context: Context) -> Iterator[Report]:
     if not scene.error_is_expected and place.is_device and place.is_with_the_model and scene.surely(event.guard):
         yield Report(
             severity_at(place),
-            f"{quoted(event.written, 'the tensor of lengths')} {is_on(place)}, but `pack_padded_sequence` needs it on the CPU",
+            f"{quoted(event.written, 'the tensor of lengths')} {is_on(place)}, but packing needs it on the CPU",
             label="raises RuntimeError",
             help="pass the lengths with `.cpu()`",
             trace=event.placement.trace,

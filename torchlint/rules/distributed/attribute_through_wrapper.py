@@ -24,7 +24,7 @@ def check(event: WrapperLacksAttribute, context: Context) -> Iterator[Report]:
     if not scene.handlers and not is_chosen and scene.plausible() and not event.may_be_assigned:
         yield Report(
             "error",
-            f"{quoted(event.receiver, 'this')} is a `{event.wrapper.kind.rpartition('.')[2]}`, which has no `{event.name}`",
+            f"{quoted(event.receiver, 'this')} is a parallel wrapper, which has no `{event.name}`",
             label="raises AttributeError",
             help="the model is in `.module`",
             trace=(Note(event.wrapper.site, "the model is wrapped here"),),

@@ -17,7 +17,7 @@ def check(event: RankComparedAsText, context: Context) -> Iterator[Report]:
     if event.scene.plausible():
         yield Report(
             "error",
-            f"{quoted(event.written, 'this')} is a string whenever the launcher sets it, and a string never equals a number",
+            f"{quoted(event.written, 'this')} is a string once the launcher sets it, and never equals a number",
             label="gives the same answer in every process",
             help="convert it with `int()` where it is read",
             trace=(event.read,),

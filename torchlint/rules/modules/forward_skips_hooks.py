@@ -23,5 +23,6 @@ def check(event: HooksSkipped, context: Context) -> Iterator[Report]:
 
 
 def _fix(site: Site) -> Patch:
-    assert isinstance(site.node, tree.Call) and isinstance(method := site.node.func, tree.Attribute)
+    assert isinstance(site.node, tree.Call) and isinstance(site.node.func, tree.Attribute)
+    method = site.node.func
     return Patch("unsafe", "Call the module", [Splice(site.source, method.value_end, method.end, "")])
