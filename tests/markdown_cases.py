@@ -9,7 +9,7 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-MARKER = re.compile(r" *# (error|warning|advice): ([a-z-]+)")
+MARKER = re.compile(r" *# (error|warning|advice): ([a-z0-9-]+)")
 _BLOCK = re.compile(r"^```(\w+) ?(.*?)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 

@@ -173,7 +173,7 @@ class _Explorer:
         m.path, m.excluded = outer[1:]
         self._nested(definitions)
         run.changed = [
-            (owner, key) for owner, key, _ in m.journal[mark:] if owner.age < serial and owner is not m.library
+            (owner, key) for owner, key, _ in m.journal[mark:] if owner.age < serial and id(owner) != id(m.library)
         ]
         m.undo(mark, older_than=serial if provides else math.inf)
         m.events = outer[0]

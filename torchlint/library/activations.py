@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from torchlint.flow.arguments import Call
 from torchlint.flow.events import Event, Site
 from torchlint.flow.logic import Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.values import ABSENT, Value, is_none
+from torchlint.flow.values import ABSENT, UNKNOWN, Value, is_none
 from torchlint.library.places import facts
 from torchlint.library.tensors import Tensor
 from torchlint.library.traits import Step
+from torchlint.library.world import State
 
 # What takes raw scores, and the activation that spoils them.
 _TAKES_SCORES = {
@@ -42,8 +44,12 @@ def take_scores(m: Machine, scores: Value, consumer: str, site: Site) -> None:
             m.emit(ActivatedAgain(m.scene(site), guard, tensor.step, consumer))
 
 
-def activated(m: Machine, tensor: Tensor, step: Step, dimension: Value) -> Tensor:
+def activated(m: Machine, tensor: Tensor, step: Step, options: Call) -> Tensor:
+    dimension = options.argument(0, "dim")
     take_scores(m, tensor, step.name, step.site)
     if step.name.endswith("softmax") and (dimension is ABSENT or is_none(dimension)) and tensor.shape.rank == 3:
         m.emit(SoftmaxOverTheBatch(m.scene(step.site)))
-    return tensor.computed(m, tensor.shape, step)
+    result = tensor.computed(m, tensor.shape, step)
+    if "dtype" in options.keywords or len(options.positional) > 1:
+        result.cells[State.DTYPE] = UNKNOWN
+    return result

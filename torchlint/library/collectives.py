@@ -14,8 +14,10 @@ from torchlint.flow.values import ABSENT, UNKNOWN, Const, Value
 from torchlint.library import ranks, tables
 from torchlint.library.places import Placement, facts, placement_of
 from torchlint.library.tensors import as_tensors
-from torchlint.library.timeline import Act, Timeline, record, reviews
+from torchlint.library.timeline import Act, Action, Timeline, record, reviews
 from torchlint.library.world import MODELS, State, models, world
+from torchlint.source import tree
+from torchlint.source.parsing import Source
 
 _TENSOR_ARGUMENT = {
     "all_reduce": 0,
@@ -75,8 +77,22 @@ def _on_one_rank(timeline: Timeline) -> Iterator[Event]:
         for call in (each for each in calls if logic.implies(each.path, first)):
             # One that rank 0 is sure to make as well is no partner.
             others = [each for each in calls if each.name == call.name and not logic.implies(each.path, first)]
-            if all(logic.implies(call.path, each.path) for each in others):
+            if all(logic.implies(call.path, each.path) for each in others) and not _has_partner_elsewhere(call, calls):
                 yield CollectiveOnOneRank(call.scene, call.name)
+
+
+def _has_partner_elsewhere(call: Action, reached: list[Action]) -> bool:
+    """The other processes may make the call in a function that this run didn't reach."""
+    source, seen = call.site.source, {each.site.node for each in reached}
+    written = (node for node in source.module.walk() if isinstance(node, tree.Call) and node not in seen)
+    return any(
+        source.text(node.func) == source.text(getattr(call.site.node, "func", node)) and _is_under_a_test(source, node)
+        for node in written
+    )
+
+
+def _is_under_a_test(source: Source, node: tree.Node) -> bool:
+    return any(isinstance(each, tree.If) for each in source.scope(node).walk())
 
 
 MODELS.update({f"torch.distributed.{name}": partial(_collective, name) for name in tables.COLLECTIVES})

@@ -61,7 +61,7 @@ def compute_functional(name: str, m: Machine, call: Call) -> Value:
         if not isinstance(tensor, Tensor):
             return UNKNOWN
         if name in tables.ACTIVATIONS:
-            return activated(m, tensor, step, call.argument(1, "dim"))
+            return activated(m, tensor, step, call.without_first())
         if name == "one_hot":
             return Tensor(m, m.narrow(tensor.placement), tensor.shape.changed_by(1), gradient=UNTRACKED)
         if call.argument(1 if name == "relu" else None, "inplace") is not ABSENT:

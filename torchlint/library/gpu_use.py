@@ -23,7 +23,7 @@ AVAILABILITY = {
     "torch.xpu.is_available": "xpu",
 }
 _QUESTIONS = {*AVAILABILITY, "torch.distributed.is_initialized", "torch.distributed.is_available"}
-_BOOKKEEPING = ("torch.cuda.get_rng_state", "torch.cuda.set_rng_state")
+_BOOKKEEPING = ("torch.cuda.get_rng_state",)
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,10 @@ def hard_coded(m: Machine, site: Site) -> Scene | None:
 
 
 def cuda_called(m: Machine, name: str, call: Call) -> None:
-    m.emit(GpuNeeded(m.scene(call.site), name, world(m).has(m, "cuda")))
+    source = call.site.source
+    loops = (each for each in source.ancestors(call.site.node) if isinstance(each, tree.For | tree.Comprehension))
+    if not any("device_count" in source.mentions(each) for each in loops):  # with no GPU, that loop doesn't run
+        m.emit(GpuNeeded(m.scene(call.site), name, world(m).has(m, "cuda")))
 
 
 def note_offer(m: Machine, placement: Value, site: Site) -> None:

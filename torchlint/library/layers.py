@@ -22,7 +22,7 @@ from torchlint.library.host_apis import require_tensor
 from torchlint.library.modules import Module
 from torchlint.library.operands import Input, meet
 from torchlint.library.places import default_placement, facts, parameter_placement, placement_of
-from torchlint.library.tensors import Tensor, as_tensors, shape_of
+from torchlint.library.tensors import Tensor, as_tensors, holding, shape_of
 from torchlint.library.traits import NOT_SCALAR, Shape, Step, default_dtype, leaf, outside_autocast, trait
 from torchlint.library.world import MODELS, State, models
 from torchlint.source import tree
@@ -205,7 +205,7 @@ class Layer(Module):
         name = tables.LAYER_OPERATIONS.get(self.kind, self.kind)
         step = Step(name, self.site)
         if name in tables.ACTIVATIONS:
-            return activated(m, given, step, made_with.argument(0, "dim"))
+            return activated(m, given, step, made_with)
         if self.kind in _CHANGE_THE_RANK:
             return given.view(
                 m, Shape(2, True) if self.kind == "Flatten" and not made_with.values() else NOT_SCALAR, call.site, False
@@ -227,11 +227,14 @@ class Layer(Module):
             return Seq(m, "tuple", [output, UNKNOWN])
         strict_output(m, self, call, given, output)
         states = [output.view(m, Shape(2), call.site, shares_memory=False) for _ in range(2)]
-        is_packed = not facts(m, given[0], Tensor)
+        may_be_packed = not facts(m, given[0], Tensor)
         return Seq(
             m,
             "tuple",
-            [UNKNOWN if is_packed else output, Seq(m, "tuple", states) if self.kind == "LSTM" else states[0]],
+            [
+                holding(output, is_tensor=True) if may_be_packed else output,
+                Seq(m, "tuple", states) if self.kind == "LSTM" else states[0],
+            ],
         )
 
 

@@ -14,12 +14,13 @@ from torchlint.flow.functions import Function
 from torchlint.flow.logic import ALWAYS, NEVER, Guard
 from torchlint.flow.machine import Machine
 from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import FALSE, NONE, TRUE, Const, Value
+from torchlint.flow.values import ABSENT, FALSE, NONE, TRUE, Const, Value
 from torchlint.library.places import Placement, facts, off_the_cpu
 from torchlint.library.step_order import Misordered
 from torchlint.library.tensors import Tensor, as_tensors
 from torchlint.library.timeline import Act, Timeline, reviews
 from torchlint.library.world import models
+from torchlint.source import tree
 
 _ITERABLE = "torch.utils.data.IterableDataset"
 _STARTS_AFRESH = {"spawn", "forkserver", "multiprocessing_context"}
@@ -63,7 +64,8 @@ class DistributedSampler(Symbol):
     def __init__(self, m: Machine, call: Call) -> None:
         super().__init__()
         self.scene = m.scene(call.site)
-        self.shuffles = m.truth(call.argument(3, "shuffle", TRUE))
+        is_seeded_anew = bool(m.passes) and call.argument(4, "seed") is not ABSENT
+        self.shuffles = NEVER if is_seeded_anew else m.truth(call.argument(3, "shuffle", TRUE))
         self.excluded = (None,)
         self.hints["made by"] = "torch.utils.data.DistributedSampler"
 
@@ -150,7 +152,11 @@ def _repetition(m: Machine, dataset: Instance) -> tuple[Note, bool] | None:
     if not isinstance(method, Function) or "get_worker_info" in method.scope.source.mentions():
         return None
     if method.syntax.name == "__iter__":
-        is_self_contained = all(not isinstance(each, Instance) for each in dataset.cells.values())
+        # A stream that it is handed may shard itself.
+        loops = (each for each in method.syntax.walk() if isinstance(each, tree.For | tree.Clause))
+        is_self_contained = not any(isinstance(each, Instance) for each in dataset.cells.values()) and any(
+            method.scope.source.mentions(loop.iterable) & {"range"} or "open" in words for loop in loops
+        )
         shards = _MAY_SHARD & words or not is_self_contained or len(dataset.cls.external_bases) > 1
         return None if shards else (Note(method.site, "every worker runs all of this"), False)
     used = method.scope.source.mentions(method.syntax)

@@ -61,7 +61,8 @@ def loss(m: Machine, name: str, call: Call, weight: Input, reduction: Value) -> 
     sites = [call.site_of(i, each) for i, each in enumerate(("input", "target"))]
     given = [call.argument(i, each, UNKNOWN) for i, each in enumerate(("input", "target"))]
     scores, target = (require_tensor(m, value, site, name, call.site) for value, site in zip(given, sites, strict=True))
-    take_scores(m, scores, name, call.site)
+    if name != "nll_loss" or m.constant(reduction) != "none":  # which only picks each row's entry, as focal losses do
+        take_scores(m, scores, name, call.site)
     _check_target(m, name, scores, target, sites[1], call.site)
     column, vector = shape_of(scores), shape_of(target)
     is_apart = column.last == 1 and column.least_rank > 1 and vector.rank == 1 and vector.last != 1

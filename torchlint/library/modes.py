@@ -19,6 +19,7 @@ from torchlint.library.moves import Unfilled
 from torchlint.library.places import facts
 from torchlint.library.timeline import Act, Action, Timeline, identity, record, reviews
 from torchlint.library.world import State
+from torchlint.source import tree
 
 _CHANGE_A_TRAIT = {"requires_grad", "requires_grad_", "eval", "train", "training", "half", "to", "float", "bfloat16"}
 _NEVER_SWITCHED = "never switched"
@@ -122,7 +123,7 @@ def _may_be_related(m: Machine, first: Value, second: Value) -> bool:
 def _eval_not_left(timeline: Timeline) -> Iterator[Event]:
     """Only a model that runs in one mode on the first pass and in the other on the next is taken for a mistake."""
     m = timeline.m
-    for switched in timeline.of(Act.EVAL):
+    for switched in (each for each in timeline.of(Act.EVAL) if not _may_be_for_the_last_pass(each.scene)):
         model = identity(switched.subject)
         runs = [each for each in timeline.of(Act.RUN) if identity(each.subject) is model and each.guard == NEVER]
         before = [each for each in timeline.between(None, switched, Act.RUN) if each in runs]
@@ -135,6 +136,19 @@ def _eval_not_left(timeline: Timeline) -> Iterator[Event]:
             if not ways_back or timeline.avoidable([switched, run], ways_back):
                 yield TrainedInEvalMode(switched.scene, run.scene, *_sensitivity(m, model))
                 break
+
+
+def _may_be_for_the_last_pass(scene: Scene) -> bool:
+    """Whether it stands under a test such as `epoch == epochs - 1`."""
+    for source, node in (scene.site, *scene.callers):
+        for test in (each.test for each in source.ancestors(node) if isinstance(each, tree.If)):
+            is_periodic = any(isinstance(each, tree.Binary) and each.operator == "%" for each in test.walk())
+            is_counted = isinstance(test, tree.Compare) and not any(
+                isinstance(getattr(each, "value", 0), str) for each in test.operands
+            )
+            if is_counted and not is_periodic:
+                return True
+    return False
 
 
 def _may_switch(m: Machine, action: Action, model: Value) -> bool:

@@ -179,7 +179,14 @@ class Module(Instance):
     def call_method(self, m: Machine, name: str, call: Call) -> Value:
         for observer in ON_DIRECT_CALL if name == "forward" else ():
             observer(m, self, call)
+        if State.UNFILLED in self.cells and name not in ("__call__", "forward", "eval", "train", "to"):
+            self.forget_traits(m, State.UNFILLED)
         return super().call_method(m, name, call)
+
+    def attribute(self, m: Machine, name: str) -> Value:
+        if State.UNFILLED in self.cells:  # the code may be about to fill that part in
+            self.forget_traits(m, State.UNFILLED)
+        return super().attribute(m, name)
 
     def forward(self, m: Machine, call: Call) -> Value:
         """What calling the module does, where the project doesn't define `forward`."""
@@ -194,14 +201,12 @@ class Module(Instance):
         if method := METHODS.get(name):
             return method(m, self, name, call)
         if name.removeprefix("named_") in _ITERATORS:
-            self.forget_traits(m, State.UNFILLED)
             return self.iterator(m, name)
         if name in ("register_buffer", "register_parameter", "add_module", "register_module"):
             return self._register(m, name, call)
         if name in tables.RETURNS_THE_MODULE:
             return self
         if name in tables.LEAVES_THE_MODULE:
-            self.forget_traits(m, State.UNFILLED)
             return UNKNOWN
         return self.unknown_method(m, name, call)
 

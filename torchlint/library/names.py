@@ -39,7 +39,7 @@ _SPELLINGS = [
 _CHANGES_ITS_ARGUMENTS = re.compile(
     r"builtins\.(exec|eval|map|delattr)|functools\.|operator\.|threading\.|multiprocessing\.|concurrent\."
     r"|asyncio\.|contextlib\.|torch\.(distributed\.[a-z_]+\.|multiprocessing|ao|quantization|jit|fx|func|hub|nn\.parallel)"
-    r"|torch\.(nn\.utils\.(?!clip)|utils\.(?!data|tensorboard)|nn\.[A-Z]|optim\.swa)"
+    r"|torch\.(nn\.utils\.(?!clip)|utils\.(?!data|tensorboard)|nn\.[A-Z]|nn\.modules\.utils|optim\.swa)"
 )
 _LEAVES_ITS_ARGUMENTS = re.compile(
     r"(torch|numpy|tqdm|sklearn\.metrics|matplotlib|wandb|safetensors\.torch\.save)\b|transformers\.get_"

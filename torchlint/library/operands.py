@@ -80,7 +80,7 @@ def meet(m: Machine, inputs: Sequence[Input], site: Site, generates: bool = Fals
             if data is not model and not real.place.is_assumed and real.place != META:
                 m.emit(EmptyModelRun(_scene_of(m, real, site)[0], guard, placement, data_guard))
     for empty, guard, placement in known:
-        for _, data_guard, real in known if not empty.is_model and placement.place == META else ():
+        for data_guard, real in _real_inputs(m, inputs) if not empty.is_model and placement.place == META else ():
             if not empty.may_stay_on_cpu and not real.place.is_assumed and real.place != META:
                 m.emit(MetaTensorUsed(m.scene(site), Operand(empty.site, guard, placement, False), data_guard))
     for fixed, guard, placement in known:
@@ -88,6 +88,12 @@ def meet(m: Machine, inputs: Sequence[Input], site: Site, generates: bool = Fals
             if other is not fixed and placement.hard_coded:
                 meets_hard_coded(m, placement.hard_coded, guard, other.placement, other.site or site)
     return _result(m, inputs)
+
+
+def _real_inputs(m: Machine, inputs: Sequence[Input]) -> list[tuple[Guard, Placement]]:
+    """Those of an operation, and those of the model that it is a part of."""
+    given = [each for call in world(m).model_calls[:1] if isinstance(call, _ModelCall) for each in call.arguments]
+    return [fact for each in (*inputs, *given) for fact in facts(m, each.placement, Placement)]
 
 
 def _away(m: Machine, placement: Placement) -> Guard:

@@ -15,12 +15,14 @@ from torchlint.flow.values import NONE, UNKNOWN, Const, Value, certainty
 from torchlint.library import tables
 from torchlint.library.autograd import is_suspended
 from torchlint.library.conversions import CASTS
+from torchlint.library.devices import DTYPES
 from torchlint.library.events import Mapped
 from torchlint.library.modules import ON_RUN, Module
 from torchlint.library.moves import mapped_members
 from torchlint.library.places import UNSEEN, Placement, facts
 from torchlint.library.ranks import used_as_gpu_index
 from torchlint.library.timeline import Act, Timeline, record, reviews
+from torchlint.library.traits import Typed
 from torchlint.library.world import State, models, world
 from torchlint.library.wrappers import Wrapper, wrapped_argument
 from torchlint.source import tree
@@ -83,6 +85,9 @@ class Parallel(Wrapper):
             case Site(_, tree.Attribute(receiver) | tree.Call(tree.Attribute(receiver))) if self._lacks(name):
                 m.emit(WrapperLacksAttribute(m.scene(site), name, self, site.at(receiver)))
 
+    def _has_dtype(self, m: Machine, name: str) -> bool:
+        return any(dtype.name == name for _, dtype in facts(m, self.holders(m)[0].value.cell(State.DTYPE), Typed))
+
     def member(self, m: Machine, name: str) -> Value | None:
         if name == "module":
             self.unwrapped_when.append(m.path)
@@ -104,7 +109,7 @@ class Parallel(Wrapper):
     def inherited_method(self, m: Machine, name: str, call: Call) -> Value:
         if name != "forward" and call.is_written:
             self._read(m, name, call.site)
-        if name in CASTS and self.kind == DISTRIBUTED and name != "float":
+        if name in CASTS and self.kind == DISTRIBUTED and name != "float" and not self._has_dtype(m, DTYPES[name]):
             m.emit(
                 SynchronizationLost(
                     m.scene(call.site), (Note(self.site, "this hooks the parameters as they are"),), True

@@ -142,6 +142,8 @@ def off_the_cpu(m: Machine, place: Place) -> Guard:
     if place.symbol is None:
         return NEVER
     kind = place.symbol.cell("type")
+    if not place.symbol.answers and isinstance(kind, Symbol) and not kind.answers:  # the code has never asked
+        return world(m).has(m, "cuda")
     is_cpu = [each.compare(m, "==", Const("cpu")) or NEVER for each in (place.symbol, kind)]
     return m.logic.all_of(
         world(m).has(m, "cuda"), *(-guard for guard in is_cpu), kind.compare(m, "==", Const("cuda")) or 1

@@ -41,7 +41,7 @@ class RankText(Symbol):
 
     def operate(self, m: Machine, operator: str, other: Value, site: Site, reflected: bool) -> Value | None:
         operands = getattr(site.node, "operands", None)
-        if operands and isinstance(other, Const) and type(other.value) is int:
+        if operands and isinstance(other, Const) and type(other.value) is int and other.value >= 0:  # -1 is a sentinel
             read = self.hints["rank as text"]
             assert isinstance(read, Note)
             m.emit(RankComparedAsText(m.scene(site), read, site.at(operands[reflected])))

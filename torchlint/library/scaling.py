@@ -58,7 +58,12 @@ def _misused(timeline: Timeline) -> Iterator[Event]:
                 step.scene, (), step.guard, "no update", all(each.site == step.site for each in through_a_scaler)
             )
         backward = timeline.previous(step, Act.BACKWARD)
-        if isinstance(step.subject, Scaler) and backward and not timeline.of(Act.SCALE, Act.UNSEEN):
+        if (
+            isinstance(step.subject, Scaler)
+            and backward
+            and not backward.name
+            and not timeline.of(Act.SCALE, Act.UNSEEN)
+        ):
             yield ScalerMisused(step.scene, (backward.note("this loss is not scaled"),), step.guard, "not scaled")
 
 

@@ -144,7 +144,9 @@ def _accumulated_unscaled(timeline: Timeline) -> Iterator[Event]:
         step = next(
             (each for each in timeline.between(backward, None, Act.STEP, Act.SCALER_STEP) if each in steps), None
         )
-        if step and backward.step and backward.step.name in ("loss", "model") and _is_rarer(step, backward):
+        alike = [each.step for each in timeline.of(Act.BACKWARD) if each.site == backward.site]
+        is_never_divided = all(each and each.name in ("loss", "model") for each in alike)
+        if step and backward.step and is_never_divided and _is_rarer(step, backward):
             trace = (Note(backward.step.site, "this is one batch's loss"), step.note("and this steps once for several"))
             yield AccumulatedUnscaled(backward.scene, trace)
 
@@ -190,7 +192,10 @@ def _scheduled_twice(timeline: Timeline) -> Iterator[Event]:
     for first, second in pairwise(others) if steps else ():
         is_again = first.subject is second.subject and first.site != second.site and first.passes == second.passes
         is_idle = not any(each in steps for each in timeline.between(first, second, Act.STEP, Act.SCALER_STEP))
-        if is_again and is_idle and timeline.logic.implies(second.path, first.path):
+        # Something unknown is taken for a scheduler if it steps once the batches of an epoch are done.
+        batches = timeline.previous(first, Act.BACKWARD)
+        is_a_scheduler = isinstance(first.subject, Scheduler) or (batches and batches.passes[:-1] == first.passes)
+        if is_again and is_a_scheduler and is_idle and timeline.logic.implies(second.path, first.path):
             yield ScheduledTwice(second.scene, (first.note("it has stepped here, in the same pass"),))
 
 

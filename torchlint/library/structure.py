@@ -10,7 +10,7 @@ from torchlint.flow.containers import Container, Seq
 from torchlint.flow.dicts import Dict
 from torchlint.flow.events import Event, Site
 from torchlint.flow.functions import Function
-from torchlint.flow.logic import Guard
+from torchlint.flow.logic import NEVER, Guard
 from torchlint.flow.machine import Machine
 from torchlint.flow.values import UNKNOWN, Const, Value, options
 from torchlint.library import assignments
@@ -20,6 +20,7 @@ from torchlint.library.places import facts
 from torchlint.library.tensors import Tensor
 from torchlint.library.world import State
 from torchlint.source import tree
+from torchlint.source.uses import is_discarded
 
 _EXPECTED_ELSEWHERE = ("device", "module")
 
@@ -32,6 +33,12 @@ class LayersUnregistered(Event):
     kind: str
     layer: Site
     holds_only_layers: bool
+
+    @property
+    def is_added_to_a_list(self) -> bool:
+        """A `ModuleList` can't stand in for it there."""
+        sums = (each for each in self.scene.site.source.module.walk() if isinstance(each, tree.Binary))
+        return any(getattr(side, "name", None) == self.name for each in sums for side in (each.left, each.right))
 
 
 @dataclass(frozen=True)
@@ -159,18 +166,20 @@ def _missing(m: Machine, module: Module, name: str) -> None:
     own = any(name in cls.scope.source.mentions(cls.syntax) for cls in (module.cls.ancestry(m) if module.cls else ()))
     stores = [store for source in sources for store in source.module.attribute_stores.get(name, ())]
     if (site := m.reading(name)) and not any(own or store.receiver != "self" for store in stores):
-        m.emit(AttributeMissing(m.scene(site), name, module.site, -module.has_attribute(m, name)))
+        was_found = module.unseen.answers.get(("has attribute", name), NEVER)
+        m.emit(AttributeMissing(m.scene(site), name, module.site, -was_found))
 
 
 @module_method("register_forward_hook", "register_forward_pre_hook")
 def _hook(m: Machine, module: Module, name: str, call: Call) -> Value:
-    m.write(module, State.HOOKED, _Hook(call.site))
+    if is_discarded(*call.site):  # else its handle may remove it
+        m.write(module, State.HOOKED, _Hook(call.site))
     return UNKNOWN
 
 
 def _called_directly(m: Machine, module: Module, call: Call) -> None:
     match call.site.node, m.narrow(module.cell(State.HOOKED)):
-        case tree.Call(tree.Attribute(_, "forward")), _Hook(site):
+        case tree.Call(tree.Attribute(_, "forward")), _Hook(site) if call.is_written:
             m.emit(HooksSkipped(m.scene(call.site), site))
 
 

@@ -167,7 +167,7 @@ SCHEDULERS = _names("""
 
 # What raises on a machine with no GPU, in torch.cuda.
 NEED_A_GPU = _names("""
-    synchronize set_device current_device get_rng_state set_rng_state get_device_name get_device_properties
+    synchronize set_device current_device get_rng_state get_device_name get_device_properties
     get_device_capability reset_peak_memory_stats reset_max_memory_allocated mem_get_info Stream
 """)
 COLLECTIVES = _names("all_reduce all_gather all_gather_into_tensor all_gather_object broadcast reduce gather barrier")

@@ -80,7 +80,7 @@ def _copies(m: Machine, tensor: Tensor, placement: Value, dtype: Value) -> Guard
     was_on_the_cpu = m.logic.any_of(
         *(g for g, each in facts(m, tensor.placement, Placement) if each.place.kind == "cpu")
     )
-    targets = [(guard, each.place) for guard, each in facts(m, placement, Placement) if each.place.is_device]
+    targets = [(guard, each.place) for guard, each in facts(m, placement, Placement)]  # or a dtype, which copies too
     leaves = m.logic.any_of(*(m.logic.both(guard, off_the_cpu(m, place)) for guard, place in targets))
     casts = [
         m.logic.both(one, other)
@@ -176,7 +176,7 @@ def _elementwise(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
     if name in tables.GIVES_INDICES:
         return _indices(m, tensor, tensor.shape, step)
     if name in tables.ACTIVATIONS:
-        return activated(m, tensor, step, call.argument(0, "dim"))
+        return activated(m, tensor, step, call)
     result = tensor.computed(m, tensor.shape, step)
     if "dtype" in call.keywords:
         result.cells[State.DTYPE] = UNKNOWN

@@ -158,8 +158,8 @@ def unknown_method(m: Machine, symbol: Symbol, name: str, call: Call) -> Value |
 
 
 def _backward(m: Machine, symbol: Symbol, call: Call) -> Value | None:
-    if call.positional:  # an engine's or a framework's, which may clear, scale and step by itself
-        record(m, Act.UNSEEN, call.site)
+    if call.positional:  # an engine's or a framework's, which may scale the loss by itself
+        record(m, Act.BACKWARD, call.site, name="by a framework")
         return None
     loss: Value = symbol
     if isinstance(scaler := symbol.hints.get("scaled by"), Symbol) and isinstance(given := symbol.hints["loss"], Value):

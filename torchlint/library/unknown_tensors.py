@@ -10,6 +10,7 @@ from torchlint.flow.symbols import Symbol
 from torchlint.flow.values import UNKNOWN, Const, Value
 from torchlint.library import saved, tables
 from torchlint.library.conversions import CASTS, MOVES, ConversionDropped
+from torchlint.library.host_data import is_number
 from torchlint.library.modules import owner_of
 from torchlint.library.places import Placement, note_device_use, with_the_caller
 from torchlint.library.tensors import METHODS, Tensor, as_tensors, holding, tensor_view
@@ -57,7 +58,7 @@ def attribute(m: Machine, symbol: Symbol, name: str) -> Value | None:
         symbol.hints["is tensor"] = True
     if name in ("device", "is_cuda") and not owner_of(symbol) and State.PLACEMENT not in symbol.cells:
         view = tensor_view(m, symbol)
-        if _is_a_tensor(symbol):
+        if _is_a_tensor(symbol) or (name == "is_cuda" and _holder(symbol)):
             return view.attribute(m, name)
         note_device_use(m, view.placement)
     if name in ("shape", "data", "T") and _is_a_tensor(symbol):
@@ -96,6 +97,11 @@ def operate(m: Machine, symbol: Symbol, operator: str, other: Value, site: Site,
 
 def method(m: Machine, symbol: Symbol, name: str, call: Call) -> Value | None:
     if name not in METHODS or State.PLACEMENT in symbol.cells or "is module" in symbol.hints or owner_of(symbol):
+        return None
+    is_reinterpreted = name == "view" and not any(
+        isinstance(each, Symbol | Seq) or is_number(each) for each in call.values()
+    )
+    if is_reinterpreted and not _is_a_tensor(symbol):  # an array takes a dtype there
         return None
     is_conversion = name in MOVES or name in CASTS
     is_a_parameter = symbol.hints.get("is named") in _PARAMETERS and _holder(symbol) is symbol

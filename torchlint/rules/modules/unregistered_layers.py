@@ -2,7 +2,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchlint.fixes.imports import module_name
 from torchlint.fixes.patch import Patch, replace
 from torchlint.flow.events import Note
 from torchlint.library.structure import LayersUnregistered
@@ -26,16 +25,17 @@ def check(event: LayersUnregistered, context: Context) -> Iterator[Report]:
             label="these weights are not trained, saved or moved",
             help=f"use `nn.{container}`" if event.holds_only_layers else "use `nn.ModuleList` or `nn.ParameterList`",
             trace=(Note(event.layer, "this has weights"),) if event.layer != event.scene.site else (),
-            fix=lambda: _fix(event, container),
+            fix=lambda: _fix(event),
         )
 
 
-def _fix(event: LayersUnregistered, container: str) -> Patch | None:
+def _fix(event: LayersUnregistered) -> Patch | None:
     site = event.scene.site
     value = site.node.value if isinstance(site.node, tree.Assign) else None
-    if not event.holds_only_layers or not isinstance(value, tree.Display | tree.Comprehension | tree.DictDisplay):
-        return None
-    if event.kind not in ("list", "dict") or (torch := module_name(site, "torch")) is None:
-        return None
-    wrapped = replace(site.at(value), f"{torch.name}.nn.{container}({site.at(value).text})")
-    return Patch("unsafe", f"Use `nn.{container}`", [*torch.splices, wrapped])
+    is_a_list = isinstance(value, tree.Display | tree.Comprehension) and value.kind == "list"
+    match site.source.scope(site.source.scope(site.node)):
+        case tree.ClassDef(_, _, [tree.Argument(tree.Attribute(nn, "Module"))]):
+            if value and is_a_list and event.holds_only_layers and not event.is_added_to_a_list:
+                wrapped = f"{site.at(nn).text}.ModuleList({site.at(value).text})"
+                return Patch("unsafe", "Use `nn.ModuleList`", [replace(site.at(value), wrapped)])
+    return None
