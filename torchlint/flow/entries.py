@@ -69,6 +69,7 @@ class _Explorer:
         self.m = m
         self.top = m.frame
         self.explored: set[tree.Stmt] = set()
+        self.assumed_until = 0  # the journal's length once the library had set up the last entry point
 
     def explore(self) -> None:
         m, scope = self.m, self.top.scope
@@ -122,7 +123,8 @@ class _Explorer:
         """Entry points that share objects may be called in any order, so each runs without what the others change."""
         m = self.m
         for run in runs:
-            changed = [change for other in runs if other is not run for change in other.changed] if run.events else []
+            others = runs if any(event.rests_on_state for event in run.events) else ()
+            changed = [change for other in others if other is not run for change in other.changed]
             if changed:
                 mark = len(m.journal)
                 for owner, key in dict.fromkeys(changed):
@@ -169,11 +171,12 @@ class _Explorer:
         mark, serial, definitions = len(m.journal), next(serials), len(m.definitions)
         outer, m.events = (m.events, m.path, m.excluded), run.events
         self._limited(lambda: self._enter(function, instance))
+        started = self.assumed_until
         provided = {name: instance.cell(name) for name in provides if instance}
         m.path, m.excluded = outer[1:]
         self._nested(definitions)
         run.changed = [
-            (owner, key) for owner, key, _ in m.journal[mark:] if owner.age < serial and id(owner) != id(m.library)
+            (owner, key) for owner, key, _ in m.journal[started:] if owner.age < serial and id(owner) != id(m.library)
         ]
         m.undo(mark, older_than=serial if provides else math.inf)
         m.events = outer[0]
@@ -186,6 +189,7 @@ class _Explorer:
         m = self.m
         m.path = _narrowed(m, function.path)
         m.library.begin_entry(m, function, instance)
+        self.assumed_until = len(m.journal)
         scope = function.new_scope(m, unknown_arguments(m, function, instance))
         result = function.run(m, scope, None, ENTRY_STEPS)
         if instance and function.syntax.name == "__init__":

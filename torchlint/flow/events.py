@@ -124,6 +124,20 @@ class Event:
 
     scene: Scene
 
+    @property
+    def rests_on_state(self) -> bool:
+        """Whether it may show a fault that goes away once another entry point has changed some shared object."""
+        return True
+
+
+@dataclass(frozen=True, eq=False)
+class Remark(Event):
+    """An event that the code makes whatever state it is in, or that shows no fault by itself."""
+
+    @property
+    def rests_on_state(self) -> bool:
+        return False
+
 
 E = TypeVar("E", bound=Event)
 

@@ -29,6 +29,7 @@ from torchlint.library.timeline import Act, record
 from torchlint.library.traits import Gradient, Typed, trait
 from torchlint.library.unknowns import as_module
 from torchlint.library.world import State, models, world
+from torchlint.library.wrappers import placed_by_a_framework
 
 _ABOUT_SEVERAL_PROCESSES = ("num_processes", "process_index", "local_process_index", "split_between_processes")
 _LEAVES_ITS_ARGUMENTS = ("backward", "print", "log", "clip_grad_norm_", "accumulate", "gather", "save")
@@ -180,8 +181,8 @@ class _Accelerator(Symbol):
         for value in call.positional:
             prepare_for_training(m, value, call)
             spread_over_processes(m, value, call.site, self)
-        prepared = [m.replace(m.narrow(value), lambda each: self._prepared(m, each, call)) for value in call.positional]
         m.escape(*call.values())
+        prepared = [m.each(value, lambda each: self._prepared(m, each, call)) for value in call.positional]
         if call.unseen_positional or not prepared:
             return UNKNOWN
         return Seq(m, "tuple", prepared) if len(prepared) > 1 else prepared[0]
@@ -189,13 +190,13 @@ class _Accelerator(Symbol):
     def _prepared(self, m: Machine, value: Value, call: Call) -> Value:
         if isinstance(value, Optimizer):
             return value
-        if isinstance(value, Loader) and self.places and not call.keywords:
-            device = as_device(m, self.cell("device"), "prepare", call)
-            placement = placed(
-                m, device, call.site, "a prepared loader puts its batches on the accelerator's device", UNKNOWN
-            )
+        if not self.places or call.keywords:
+            return UNKNOWN
+        device = as_device(m, self.cell("device"), "prepare", call)
+        placement = placed(m, device, call.site, "this puts it on the accelerator's device", UNKNOWN)
+        if isinstance(value, Loader):
             return holding(Tensor(m, placement))
-        return UNKNOWN
+        return placed_by_a_framework(m, value, placement, call.site)
 
 
 @models("accelerate.Accelerator")

@@ -155,7 +155,7 @@ def restarted(gradient: Value, note: Note) -> Gradient:
     """A new leaf, which remembers where its values left a graph."""
     fresh = leaf(note)
     if isinstance(gradient, Gradient) and gradient.cut:
-        fresh.cut, fresh.trace = gradient.cut, (*gradient.trace, note)
+        fresh.cut, fresh.flaws, fresh.trace = gradient.cut, gradient.flaws, (*gradient.trace, note)
     return fresh
 
 

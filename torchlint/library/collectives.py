@@ -17,7 +17,6 @@ from torchlint.library.tensors import as_tensors
 from torchlint.library.timeline import Act, Action, Timeline, record, reviews
 from torchlint.library.world import MODELS, State, models, world
 from torchlint.source import tree
-from torchlint.source.parsing import Source
 
 _TENSOR_ARGUMENT = {
     "all_reduce": 0,
@@ -85,14 +84,7 @@ def _has_partner_elsewhere(call: Action, reached: list[Action]) -> bool:
     """The other processes may make the call in a function that this run didn't reach."""
     source, seen = call.site.source, {each.site.node for each in reached}
     written = (node for node in source.module.walk() if isinstance(node, tree.Call) and node not in seen)
-    return any(
-        source.text(node.func) == source.text(getattr(call.site.node, "func", node)) and _is_under_a_test(source, node)
-        for node in written
-    )
-
-
-def _is_under_a_test(source: Source, node: tree.Node) -> bool:
-    return any(isinstance(each, tree.If) for each in source.scope(node).walk())
+    return any(source.text(node.func).rpartition(".")[2] == call.name for node in written)
 
 
 MODELS.update({f"torch.distributed.{name}": partial(_collective, name) for name in tables.COLLECTIVES})

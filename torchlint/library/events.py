@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from torchlint.flow.events import Event, Site, Trace
+from torchlint.flow.events import Event, Remark, Site, Trace
 from torchlint.flow.logic import Guard
 from torchlint.flow.symbols import Symbol
 from torchlint.flow.values import Const
@@ -84,6 +84,10 @@ class ModelConverted(Event):
     empty: Sequence[tuple[Guard, Placement]]
     first_placements: Sequence[FirstPlacement]
 
+    @property
+    def rests_on_state(self) -> bool:
+        return bool(self.mapped or self.quantized or self.empty or self.first_placements)
+
 
 @dataclass(frozen=True)
 class EmptyModelRun(Event):
@@ -110,7 +114,7 @@ class StateRestored(Event):
 
 
 @dataclass(frozen=True)
-class CheckpointLoaded(Event):
+class CheckpointLoaded(Remark):
     unmapped: Guard
     has_gpu: Guard
     literal_none: Site | None  # `map_location=None`
@@ -139,6 +143,6 @@ class TrainingPrepared(Event):
 
 
 @dataclass(frozen=True)
-class OptionDeclared(Event):
+class OptionDeclared(Remark):
     flags: Sequence[str]
     may_stay_none: bool

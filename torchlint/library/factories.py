@@ -136,9 +136,11 @@ def _past_of_data(m: Machine, data: Value, call: Call) -> Value:
     for value in elements_of(m, data).items if isinstance(data, Seq) else ():
         for _, tensor in m.alternatives(value):
             gradient = trait(m, tensor, State.GRADIENT)
-            if isinstance(gradient, Gradient) and gradient.is_tracked and shape_of(tensor) == SCALAR:
+            is_a_loss = isinstance(tensor, Tensor) and tensor.step is not None and tensor.step.name.endswith("loss")
+            is_tracked = gradient.is_tracked if isinstance(gradient, Gradient) else is_a_loss
+            if is_tracked and shape_of(tensor) == SCALAR:
                 cut = detached(m, gradient, Note(call.site, "this takes the values, and not their graph"))
-                return with_flaw(m, cut, Flaw("cut", m.scene(call.site), gradient.trace))
+                return with_flaw(m, cut, Flaw("cut", m.scene(call.site), getattr(gradient, "trace", ())))
     return UNTRACKED
 
 

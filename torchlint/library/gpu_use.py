@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from torchlint.flow.arguments import Call
-from torchlint.flow.events import Analysis, Event, Note, Scene, Site, Trace
+from torchlint.flow.events import Analysis, Event, Note, Remark, Scene, Site, Trace
 from torchlint.flow.logic import NEVER, Atom, Guard
 from torchlint.flow.machine import Machine
 from torchlint.flow.symbols import Symbol
@@ -27,14 +27,14 @@ _BOOKKEEPING = ("torch.cuda.get_rng_state",)
 
 
 @dataclass(frozen=True)
-class QuestionNotAsked(Event):
+class QuestionNotAsked(Remark):
     """A function such as `torch.cuda.is_available` is tested, and not called."""
 
     name: str
 
 
 @dataclass(frozen=True)
-class GpuNeeded(Event):
+class GpuNeeded(Remark):
     """`api` is None for a move, or a factory, that names CUDA."""
 
     api: str | None
@@ -42,7 +42,7 @@ class GpuNeeded(Event):
 
 
 @dataclass(frozen=True)
-class ModelPinned(Event):
+class ModelPinned(Remark):
     """A module, or something unknown, is moved to CUDA by name."""
 
     unknown: Symbol | None
@@ -53,7 +53,7 @@ class ModelPinned(Event):
 
 
 @dataclass(frozen=True)
-class DeviceOffered(Event):
+class DeviceOffered(Remark):
     """Something is put on a device that needn't be a GPU: the CPU if there is none, or whatever a `setting` names."""
 
     setting: Place | None

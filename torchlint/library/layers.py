@@ -281,6 +281,7 @@ class ModuleContainer(Module):
             self._items.extend(m, Elements(found.items or [UNKNOWN] * (not found.exact), found.exact and exact))
 
     def elements(self, m: Machine) -> Elements:
+        self.forget_traits(m, State.UNFILLED)
         return Elements((), False) if self.kind.endswith("Dict") else self._items.elements(m)
 
     def operate(self, m: Machine, operator: str, other: Value, site: Site, reflected: bool) -> Value | None:

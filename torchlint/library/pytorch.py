@@ -185,6 +185,7 @@ class PyTorch(World):
 
     def begin_entry(self, m: Machine, function: Function, instance: Instance | None) -> None:
         self.first_event = len(m.events)
+        self.watched.clear()
         callers.begin(m, function, instance)
 
     def end_entry(self, m: Machine, outliving: Sequence[Value]) -> None:

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from torchlint.flow.arguments import Call
 from torchlint.flow.dicts import Dict
 from torchlint.flow.entries import explore
-from torchlint.flow.events import Analysis, Event, Note, Site, Trace
+from torchlint.flow.events import Analysis, Event, Note, Remark, Site, Trace
 from torchlint.flow.logic import Guard
 from torchlint.flow.machine import Machine
 from torchlint.flow.symbols import Symbol
@@ -34,13 +34,13 @@ class Content(NamedTuple):
 
 
 @dataclass(frozen=True)
-class CheckpointSaved(Event):
+class CheckpointSaved(Remark):
     path: str
     contents: dict[Keys, list[Content]]
 
 
 @dataclass(frozen=True)
-class CheckpointRead(Event):
+class CheckpointRead(Remark):
     path: str | None
     saved_elsewhere: Sequence[Event]
     weights_only: bool | Literal["?"] | None  # None if it isn't given

@@ -19,6 +19,7 @@ from torchlint.library.places import Placement, note_device_use, placement_of
 from torchlint.library.precision import require_same_dtype
 from torchlint.library.traits import (
     ANY_SHAPE,
+    NOT_SCALAR,
     UNTRACKED,
     Gradient,
     Shape,
@@ -170,8 +171,14 @@ class Tensor(Obj):
         node = site.node
         own = Input(self.placement, site.at(node.value) if isinstance(node, tree.Subscript) else None)
         for index in keys:
+            if (
+                isinstance(index, Symbol)
+                and index.hints.get("is argument") == "of a model"
+                and "is tensor" in index.hints
+            ):
+                index = Tensor(m, tensor_view(m, index).placement, NOT_SCALAR)
             if least_rank(index):
-                where = site.at(node.index) if isinstance(node, tree.Subscript) and index is key else None
+                where = site.at(node.index) if isinstance(node, tree.Subscript) and len(keys) == 1 else None
                 meet(m, [own, Input(placement_of(m, index), where, may_stay_on_cpu=True)], site)
         is_basic = all(isinstance(index, Slice | Const) for index in keys)
         shape = self.shape._replace(is_exact=self.shape.is_exact and is_basic).changed_by(sum(map(_rank_change, keys)))

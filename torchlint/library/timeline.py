@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
-from torchlint.flow.events import Event, Note, Site
+from torchlint.flow.events import Event, Note, Remark, Site
 from torchlint.flow.logic import ALWAYS, NEVER, Atom, Guard
 from torchlint.flow.machine import Machine
 from torchlint.flow.scopes import Pass
@@ -41,7 +41,7 @@ class Act(Enum):
 
 
 @dataclass(frozen=True, eq=False)
-class Action(Event):
+class Action(Remark):
     act: Act
     passes: tuple[Pass, ...]
     unseen_calls: int

@@ -86,6 +86,9 @@ def item(m: Machine, symbol: Symbol, key: Value, site: Site) -> Value:
 def operate(m: Machine, symbol: Symbol, operator: str, other: Value, site: Site, reflected: bool) -> Value | None:
     if operator == "@" and isinstance(other, Tensor):
         as_tensors(m, symbol, is_required=True)
+    is_open = "is argument" in symbol.hints and "type" not in symbol.hints and not _is_a_tensor(symbol)
+    if is_open and operator in ("+", "-", "*", "/") and is_number(other):
+        return holding(Tensor(m, tensor_view(m, symbol).placement))  # if it is a tensor, it stays on its device
     if (
         not _is_a_tensor(symbol)
         or isinstance(other, Seq)

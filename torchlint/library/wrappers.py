@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from torchlint.flow.arguments import Call
+from torchlint.flow.containers import Seq
 from torchlint.flow.events import Note, Site, Trace
 from torchlint.flow.logic import Guard
 from torchlint.flow.machine import Machine
 from torchlint.flow.symbols import Symbol
 from torchlint.flow.values import FALSE, UNKNOWN, Value
 from torchlint.library.modules import Module
-from torchlint.library.places import facts
+from torchlint.library.places import Place, Placement, facts
 from torchlint.library.pretrained import from_pretrained
 from torchlint.library.unknowns import as_module
 from torchlint.library.world import State, models
@@ -56,6 +57,25 @@ def wrapped_argument(m: Machine, call: Call, name: str) -> Value:
         return as_module(m, model, call.site) if isinstance(model, Symbol) else model
 
     return m.replace(m.identified(call.argument(0, name, default=UNKNOWN)), module)
+
+
+def placed_by_a_framework(m: Machine, model: Value, placement: Value, site: Site) -> Value:
+    """What Accelerate or DeepSpeed gives back for a model that it has moved. The model has escaped to it."""
+    if not isinstance(model, Module) or any(State.DISPATCH in each.value.cells for each in model.members(m)):
+        return UNKNOWN
+    for _, member, _ in model.members(m):
+        m.write(member, State.PLACEMENT, placement)
+    return Wrapper(m, site, model, "<base>")
+
+
+@models("deepspeed.initialize")
+def _deepspeed(m: Machine, call: Call) -> Value:
+    m.escape(*call.values())
+    on_gpu = Placement(
+        Place("cuda"), (Note(call.site, "DeepSpeed moves the model to the GPU, and not its inputs"),), True
+    )
+    engine = m.each(call.argument(1, "model", UNKNOWN), lambda each: placed_by_a_framework(m, each, on_gpu, call.site))
+    return Seq(m, "tuple", [engine, UNKNOWN, UNKNOWN, UNKNOWN])
 
 
 _TASKS = ("", "ForCausalLM", "ForSeq2SeqLM", "ForSequenceClassification")

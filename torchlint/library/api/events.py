@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from torchlint.flow.events import Event
+from torchlint.flow.events import Remark
 from torchlint.library.api.changes import Change
 from torchlint.source import tree
 
 
 @dataclass(frozen=True)
-class ChangedApiUsed(Event):
+class ChangedApiUsed(Remark):
     """The site is an import statement, an attribute, a call, or the argument that has changed."""
 
     change: Change
@@ -19,7 +19,7 @@ class ChangedApiUsed(Event):
 
 
 @dataclass(frozen=True)
-class KeywordRejected(Event):
+class KeywordRejected(Remark):
     """No release takes the keyword. The site is the argument."""
 
     function: str
