@@ -42,6 +42,7 @@ REFUSES_TO_MOVE = {
 }
 CRASHES_WITHOUT_INDEX = (Before("accelerate", "1.13"), Before("transformers", "5.0"))
 GENERATE_LEAVES_INPUTS = Before("transformers", "5.13")
+LACKS_WEIGHTS_ONLY = Before("torch", "1.13")
 
 
 @dataclass(frozen=True)

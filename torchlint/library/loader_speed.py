@@ -1,0 +1,102 @@
+"""Loaders that keep a model waiting: slow samples without workers, and asynchronous copies without pinning."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+from torchlint.flow.arguments import Call
+from torchlint.flow.classes import Class, Instance
+from torchlint.flow.containers import Seq
+from torchlint.flow.events import Event, Note, Site
+from torchlint.flow.functions import Function
+from torchlint.flow.logic import Guard
+from torchlint.flow.machine import Machine
+from torchlint.flow.symbols import Symbol
+from torchlint.flow.values import ABSENT, Value
+from torchlint.library.api.uses import is_called_by_name
+from torchlint.library.fresh_moves import SENDS
+from torchlint.library.places import Placement, facts, placement_of
+from torchlint.library.timeline import Act, Timeline, reviews
+from torchlint.library.world import ON_CALL
+from torchlint.source import tree
+
+_LOADER = "torch.utils.data.DataLoader"
+_IMAGES = "torchvision.datasets."
+_READS_A_FILE = frozenset("open imread read_image decode_image read_video load loadmat loadtxt read_csv".split())
+_FAILS_IN_A_WORKER = frozenset(["cuda", "device"])
+
+
+@dataclass(frozen=True)
+class LoaderStalls(Event):
+    """The scene is the making of the loader, which lacks `option`."""
+
+    option: str
+    guard: Guard
+    why: Note
+
+
+def _observe(m: Machine, name: str, call: Call) -> None:
+    if name == _LOADER and call.argument(5, "num_workers") is ABSENT:
+        for guard, dataset in m.alternatives(call.argument(0, "dataset")):
+            if why := _work_for_each_sample(m, dataset, call.site_of(0, "dataset") or call.site):
+                m.emit(LoaderStalls(m.scene(call.site), "num_workers", guard, why))
+
+
+def _work_for_each_sample(m: Machine, dataset: Value, written: Site) -> Note | None:
+    """Workers only slow down a dataset that indexes what is in memory."""
+    if isinstance(dataset, Instance):
+        return _file_read(m, dataset.cls) if dataset.cls else None
+    if not isinstance(dataset, Symbol):
+        return None
+    makers = [str(dataset.hints.get("made by"))]
+    sample = getattr(dataset, "sample", None)
+    for image in sample.elements(m).items[:1] if isinstance(sample, Seq) else ():
+        notes = (note for _, each in facts(m, placement_of(m, image), Placement) for note in each.trace)
+        makers += (m.external_calls.get(note.site.node, "") for note in notes)
+    is_images = any(each.startswith(_IMAGES) for each in makers)
+    return Note(written, "this dataset prepares its images one by one") if is_images else None
+
+
+def _file_read(m: Machine, cls: Class) -> Note | None:
+    method = cls.find(m, "__getitem__")
+    if not isinstance(method, Function):
+        return None
+    if any(_FAILS_IN_A_WORKER & each.scope.source.mentions(each.syntax) for each in cls.ancestry(m)):
+        return None
+    for node in method.syntax.walk():
+        match node:
+            case tree.Call(tree.Name(name) | tree.Attribute(_, name), [_, *_]) if name in _READS_A_FILE:
+                return Note(method.site.at(node), "a file is read for each sample")
+    return None
+
+
+@reviews
+def _unpinned(timeline: Timeline) -> Iterator[Event]:
+    for started, first in pairwise(timeline.actions):
+        if started.act is not Act.ITERATE or first.passes[:-1] != started.passes or not first.passes:
+            continue
+        arguments = getattr(started.site.node, "arguments", ())
+        if any(each.star or each.keyword == "pin_memory" for each in arguments) or len(arguments) > 8:
+            continue
+        if is_called_by_name(started.site, _LOADER) and (sent := _sent_without_waiting(first.passes[-1].loop.site)):
+            yield LoaderStalls(started.scene, "pin_memory", started.guard, Note(sent, "this asks not to wait"))
+
+
+def _sent_without_waiting(loop: Site) -> Site | None:
+    """A move of the loop's own variable with `non_blocking=True`."""
+    if not isinstance(loop.node, tree.For) or "pin_memory" in loop.source.mentions(loop.node):
+        return None
+    batch = loop.source.mentions(loop.node.target)
+    for node in loop.node.walk():
+        match node:
+            case tree.Call(
+                tree.Attribute(tree.Name(name) | tree.Subscript(tree.Name(name)), method),
+                [*_, tree.Argument(tree.Constant(True), "non_blocking")],
+            ) if name in batch and method in SENDS:
+                return loop.at(node)
+    return None
+
+
+ON_CALL.append(_observe)

@@ -1,0 +1,1 @@
+"""TL9xx: opt-in advice on speed, precision, repeatability and hardening."""
