@@ -12,6 +12,8 @@ from torchlint.library.optimizers import Optimizer
 from torchlint.library.step_order import optimizer_steps, stepped
 from torchlint.library.timeline import Action, Timeline, identity, reviews
 from torchlint.library.world import State
+from torchlint.source import tree
+from torchlint.source.parsing import Source
 
 # Any spelling counts, as in `seed_everything` or `--seed`, since all that it can cause is silence.
 _SIGNS_OF_SEEDING = ("seed", "set_rng_state", "determinis")
@@ -47,5 +49,13 @@ def _random_layer(optimizer: Optimizer) -> Layer | None:
 
 
 def _may_seed(m: Machine) -> bool:
-    texts = (source.document.text.lower() for source in (m.source, *(scope.source for scope in m.importer.scopes)))
-    return any(sign in text for text in texts for sign in _SIGNS_OF_SEEDING)
+    sources = dict.fromkeys((m.source, *(scope.source for scope in m.importer.scopes)))
+    return any(sign in word.lower() for source in sources for word in _words(source) for sign in _SIGNS_OF_SEEDING)
+
+
+def _words(source: Source) -> Iterator[str]:
+    yield from source.mentions()
+    for node in source.module.walk():
+        match node:
+            case tree.Argument(_, str(word)) | tree.Alias(word):
+                yield word
