@@ -1,5 +1,6 @@
 """The advice rules: the cases in advice_cases.md, and programs that are run before and after the fixer."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -8,7 +9,7 @@ from markdown_cases import MARKER, read_cases
 
 import torchlint
 from torchlint.library.fresh_moves import FACTORIES
-from torchlint.rules.registry import matching_rules
+from torchlint.rules.registry import all_rules, matching_rules
 
 CASES = read_cases(Path(__file__).with_name("advice_cases.md"), preamble=True)
 PRELUDE = """\
@@ -164,3 +165,15 @@ def test_factory_takes_a_device_and_is_random_as_listed(name):
     before = torch.get_rng_state()
     getattr(torch, name)(*arguments)
     assert torch.equal(before, torch.get_rng_state()) == (FACTORIES[name] != "random")
+
+
+def test_table_of_peers_names_the_rules_that_their_codes_silence():
+    text = (Path(__file__).parents[1] / "docs/torchfix.md").read_text(encoding="utf-8")
+    rows = re.findall(r"^\| (T(?:OR|G)\d[^|]*) \| [^|]* \| ([^|]*) \|$", text, re.MULTILINE)
+    listed = {code: answer for codes, answer in rows for code in codes.split(", ")}
+    assert {alias for rule in all_rules() for alias in rule.aliases} <= listed.keys()
+    for code, answer in listed.items():
+        silenced = [rule.name for rule in all_rules() if code in rule.aliases]
+        assert answer.startswith("None") == (not silenced), code
+        assert all(f"`{name}`" in answer for name in silenced), code
+        assert set(re.findall(r"`([a-z]+(?:-[a-z]+)+)`", answer)) <= {rule.name for rule in all_rules()}

@@ -55,13 +55,18 @@ class ConstantSentAgain(RepeatedCrossing):
 def _observe(m: Machine, tensor: Tensor, name: str, call: Call) -> None:
     if name in _WAITS and len(m.passes) > 1 and not m.passes[-1].loop.is_unrolled:
         for guard, placement in facts(m, tensor.placement, Placement):
-            if placement.place.kind != "cpu":
+            if placement.place.kind != "cpu" and not _is_placed_in(m.passes[-1].loop.site, placement):
                 m.emit(Crossing(m.scene(call.site), name, m.passes, guard, placement.place, placement.trace[-1:]))
     elif name in SENDS and m.passes and call.is_written and _is_constant(m, tensor, call.site):
         for guard, placement in facts(m, tensor.placement, Placement):
             for when, place in read_conversion(m, name, call)[1].targets if placement.place.kind == "cpu" else ():
                 both = m.logic.both(guard, when)
                 m.emit(Crossing(m.scene(call.site), name, m.passes, both, place, placement.trace[-1:]))
+
+
+def _is_placed_in(loop: Site, placement: Placement) -> bool:
+    """Then the tensor isn't there before the loop, to be fetched at once."""
+    return any(loop.node in note.site.source.ancestors(note.site.node) for note in placement.trace[-1:])
 
 
 def _is_constant(m: Machine, tensor: Tensor, move: Site) -> bool:

@@ -23,6 +23,7 @@ from torchlint.library.world import ON_CALL
 from torchlint.source import tree
 
 _LOADER = "torch.utils.data.DataLoader"
+_PIN_MEMORY_POSITION = 7
 _IMAGES = "torchvision.datasets."
 _READS_A_FILE = frozenset("open imread read_image decode_image read_video load loadmat loadtxt read_csv".split())
 _FAILS_IN_A_WORKER = frozenset(["cuda", "device"])
@@ -78,7 +79,8 @@ def _unpinned(timeline: Timeline) -> Iterator[Event]:
         if started.act is not Act.ITERATE or first.passes[:-1] != started.passes or not first.passes:
             continue
         arguments = getattr(started.site.node, "arguments", ())
-        if any(each.star or each.keyword == "pin_memory" for each in arguments) or len(arguments) > 8:
+        is_positional = sum(not each.keyword for each in arguments) > _PIN_MEMORY_POSITION
+        if is_positional or any(each.star or each.keyword == "pin_memory" for each in arguments):
             continue
         if is_called_by_name(started.site, _LOADER) and (sent := _sent_without_waiting(first.passes[-1].loop.site)):
             yield LoaderStalls(started.scene, "pin_memory", started.guard, Note(sent, "this asks not to wait"))

@@ -12,8 +12,6 @@ from torchlint.library.optimizers import Optimizer
 from torchlint.library.step_order import optimizer_steps, stepped
 from torchlint.library.timeline import Action, Timeline, identity, reviews
 from torchlint.library.world import State
-from torchlint.source import tree
-from torchlint.source.parsing import Source
 
 # Any spelling counts, as in `seed_everything` or `--seed`, since all that it can cause is silence.
 _SIGNS_OF_SEEDING = ("seed", "set_rng_state", "determinis")
@@ -50,12 +48,4 @@ def _random_layer(optimizer: Optimizer) -> Layer | None:
 
 def _may_seed(m: Machine) -> bool:
     sources = dict.fromkeys((m.source, *(scope.source for scope in m.importer.scopes)))
-    return any(sign in word.lower() for source in sources for word in _words(source) for sign in _SIGNS_OF_SEEDING)
-
-
-def _words(source: Source) -> Iterator[str]:
-    yield from source.mentions()
-    for node in source.module.walk():
-        match node:
-            case tree.Argument(_, str(word)) | tree.Alias(word):
-                yield word
+    return any(sign in word.lower() for source in sources for word in source.mentions() for sign in _SIGNS_OF_SEEDING)
