@@ -19,6 +19,7 @@ from torchlint.library.world import State, world
 from torchlint.source import tree
 
 _TAKE_A_BATCH = ("forward", "training_step", "validation_step", "test_step")
+_WORDS_OF_A_MOVE = {"cuda", "device", "mps", "Accelerator", "Trainer"}
 _TENSOR_TYPES = ("torch.Tensor", "torch.FloatTensor", "torch.LongTensor", "torch.BoolTensor")
 
 
@@ -36,10 +37,13 @@ def begin(m: Machine, function: Function, instance: Instance | None) -> None:
     if state.cell(State.GRAD_MODE) is ABSENT:
         m.overwrite(state, State.GRAD_MODE, LEFT_TO_THE_CALLER)
     if isinstance(instance, Module):
-        if function.kind(m) != "static" and not _helps_to_build(m, function, instance):
+        is_for_the_cpu = state.trains_at_top_level and not words & _WORDS_OF_A_MOVE
+        if not is_for_the_cpu and function.kind(m) != "static" and not _helps_to_build(m, function, instance):
             note = Note(function.site, "whoever holds this module decides where its parameters and inputs are")
-            state.model_entry = with_the_caller(note, "minds its device", "holds the module")
+            state.model_entry = with_the_caller(m, note, "minds its device", "holds the module")
         _hand_over(m, instance, state.model_entry or UNKNOWN)
+    elif instance and instance.is_partial:  # it may be a module, through a base that can't be seen
+        _hand_over(m, instance, UNKNOWN)
 
 
 def _helps_to_build(m: Machine, function: Function, module: Module) -> bool:
@@ -52,8 +56,8 @@ def _helps_to_build(m: Machine, function: Function, module: Module) -> bool:
     return function.syntax.name in reached
 
 
-def _hand_over(m: Machine, module: Module, placement: Value) -> None:
-    registered = {member.value for member in module.members(m)}
+def _hand_over(m: Machine, module: Instance, placement: Value) -> None:
+    registered = {member.value for member in module.members(m)} if isinstance(module, Module) else set()
     for value in m.reachable([module]):
         if isinstance(value, Module) or (isinstance(value, Tensor) and (value.is_parameter or value in registered)):
             stays = any(each.chosen and each.place.kind == "cpu" for _, each in facts(m, value.placement, Placement))
@@ -77,7 +81,7 @@ def argument(m: Machine, function: Function, parameter: tree.Parameter, types: S
     takes_a_batch = placement is not None and function.syntax.name in _TAKE_A_BATCH
     if not (takes_a_batch and function.syntax.parameters.index(parameter) == 1):
         note = Note(function.site.at(parameter), "the caller decides where this is")
-        placement = with_the_caller(note, *(["minds its device"] if takes_a_batch else []))
+        placement = with_the_caller(m, note, *(["minds its device"] if takes_a_batch else []))
     assert isinstance(placement, Placement) and placement.place.symbol is not None
     if takes_a_batch or "is tensor" in symbol.hints:
         placement.place.symbol.hints["is declared"] = True

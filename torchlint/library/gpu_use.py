@@ -7,12 +7,13 @@ from dataclasses import dataclass
 
 from torchlint.flow.arguments import Call
 from torchlint.flow.events import Analysis, Event, Note, Scene, Site, Trace
-from torchlint.flow.logic import ALWAYS, NEVER, Atom, Guard
+from torchlint.flow.logic import NEVER, Atom, Guard
 from torchlint.flow.machine import Machine
 from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import Const, Value
+from torchlint.flow.values import Value
 from torchlint.library.places import Place, Placement, facts
 from torchlint.library.world import world
+from torchlint.source import tree
 from torchlint.source.uses import is_only_tested
 
 AVAILABILITY = {
@@ -92,7 +93,9 @@ def hard_coded(m: Machine, site: Site) -> Scene | None:
     """Announces an operation that names CUDA. Returns its scene, unless the code has made sure of a GPU."""
     scene, has_gpu = m.scene(site), world(m).has(m, "cuda")
     m.emit(GpuNeeded(scene, None, has_gpu))
-    return scene if scene.possible(-has_gpu) else None
+    tests = (each.test for each in site.source.ancestors(site.node) if isinstance(each, tree.If | tree.IfExp))
+    is_asked = any("is_cuda" in site.source.mentions(test) for test in tests)
+    return scene if scene.possible(-has_gpu) and not is_asked else None
 
 
 def cuda_called(m: Machine, name: str, call: Call) -> None:
@@ -115,15 +118,17 @@ def note_offer(m: Machine, placement: Value, site: Site) -> None:
 def meets_hard_coded(m: Machine, literal: Scene, guard: Guard, other: Value, written: Site) -> None:
     """`other` is the placement of an operand that meets what was put on CUDA by name."""
     scene = m.scene(written)
-    if not (m.logic.implies(m.path, guard) and m.logic.forces(m.path, literal.path, Atom.HARDWARE)):
+    if not (m.logic.implies(m.path, guard) and m.logic.forces(m.conditions[0], literal.path, Atom.HARDWARE)):
         return
     known = facts(m, other, Placement)
     moved = m.logic.any_of(*(when for when, each in known if each.place.kind == "cuda"))
     for when, placement in known:
-        if placement.place.kind == "caller" and scene.always(when) and _is_any_device(m, scene, placement.place):
+        if placement.place.kind == "caller" and scene.always(when):
             trace = (*placement.trace, Note(written, "and it meets this, which stays with the caller"))
             m.emit(CudaHardCoded(literal, trace, placement.place, written))
-        elif placement.place.kind == "cuda" and _is_optional(m, scene, moved):
+        elif (
+            placement.place.kind == "cuda" and _is_a_switch(placement.trace[-1].site) and _is_optional(m, scene, moved)
+        ):
             trace = (
                 Note(placement.trace[-1].site, "a setting can switch this move off"),
                 Note(written, "they meet here"),
@@ -131,11 +136,12 @@ def meets_hard_coded(m: Machine, literal: Scene, guard: Guard, other: Value, wri
             m.emit(CudaHardCoded(literal, trace, placement.place, written))
 
 
-def _is_any_device(m: Machine, scene: Scene, place: Place) -> bool:
-    """The code hasn't asked whether the place is a GPU."""
-    assert place.symbol is not None
-    asked = place.symbol.cell("type").compare(m, "==", Const("cuda")) or ALWAYS
-    return scene.possible(-asked)
+def _is_a_switch(move: Site) -> bool:
+    """Whether it is written as `if ...: x = x.cuda()`."""
+    match move.parent.node, move.receiver:
+        case tree.Assign([target]), Site() as moved:
+            return move.at(target).text == moved.text and isinstance(move.parent.parent.node, tree.If)
+    return False
 
 
 def _is_optional(m: Machine, scene: Scene, moved: Guard) -> bool:
@@ -147,12 +153,16 @@ def _is_optional(m: Machine, scene: Scene, moved: Guard) -> bool:
 
 def review(m: Machine, since: int) -> Iterator[Event]:
     """Sets what needs a GPU against the offers that the same run makes."""
-    offers = [each for each in m.events[since:] if isinstance(each, DeviceOffered)]
-    for need in [each for each in m.events[since:] if isinstance(each, GpuNeeded)] if offers else ():
+    offers: list[DeviceOffered] = []
+    for need in m.events[since:]:
+        if isinstance(need, DeviceOffered):
+            offers.append(need)
+        if not isinstance(need, GpuNeeded) or not offers:
+            continue
         scene = need.scene
         if not scene.leads_here(-need.has_gpu) and need.api not in _BOOKKEEPING:
             continue
-        for offer in offers:
+        for offer in (each for each in offers if each.scene.site.source is scene.site.source):
             here = offer.scene.site
             if (
                 offer.setting is None

@@ -117,7 +117,10 @@ def _ignores(m: Machine, module: Module, name: str, value: Value) -> bool:
 def _initialized(m: Machine, module: Module, initializer: Function) -> None:
     source = initializer.scope.source
     words = source.mentions(initializer.syntax)
-    is_direct = initializer.owner is not None and initializer.owner.ancestry(m) == [initializer.owner]
+    is_a_sketch = not any(isinstance(each, tree.Assign) for each in initializer.syntax.walk())
+    is_direct = (
+        not is_a_sketch and initializer.owner is not None and initializer.owner.ancestry(m) == [initializer.owner]
+    )
     if (
         "__init__" not in words
         and "__dict__" not in words
@@ -132,6 +135,7 @@ def _initialized(m: Machine, module: Module, initializer: Function) -> None:
     for name, container in containers:
         items = _items(m, container)
         loose = [each for each in _trainable(m, items, 2) if each not in registered and each.serial > module.serial]
+        loose = [each for each in loose if State.OPTIMIZER not in each.cells]
         is_hidden_on_purpose = isinstance(container, Seq) and container.elements(m).exact and len(items) == 1
         if loose and not is_hidden_on_purpose and not {"add_module", "setattr", "register_parameter"} & words:
             first = loose[0].site if isinstance(loose[0], Module) else module.assigned_at[name]

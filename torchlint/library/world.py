@@ -24,6 +24,8 @@ ON_CALL: list[Callable[[Machine, str, Call], None]] = []  # those who watch ever
 class State(Enum):
     """The cells that the library keeps on objects, beside their attributes."""
 
+    __hash__ = object.__hash__  # Enum's own is written in Python, and these are looked up all the time
+
     PLACEMENT = auto()
     DTYPE = auto()
     GRADIENT = auto()
@@ -59,6 +61,7 @@ class World(Obj):
         self.saved_elsewhere: dict[object, list[Event]] | None = {}  # None while another file is read for them
         self.optimizers: list[Obj] = []
         self.watched: set[Value] = set()  # the subjects of the timeline's actions
+        self.trains_at_top_level = False
         self.first_event = 0  # of the entry point that is running
 
     def has(self, m: Machine, hardware: str) -> Guard:
