@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import pairwise
+from dataclasses import dataclass, replace
 
 from torchlint.flow.arguments import Call
 from torchlint.flow.classes import Class, Instance
@@ -21,6 +20,7 @@ from torchlint.library.places import Placement, facts, placement_of
 from torchlint.library.timeline import Act, Timeline, reviews
 from torchlint.library.world import ON_CALL
 from torchlint.source import tree
+from torchlint.source.uses import bindings
 
 _LOADER = "torch.utils.data.DataLoader"
 _PIN_MEMORY_POSITION = 7
@@ -75,29 +75,50 @@ def _file_read(m: Machine, cls: Class) -> Note | None:
 
 @reviews
 def _unpinned(timeline: Timeline) -> Iterator[Event]:
-    for started, first in pairwise(timeline.actions):
-        if started.act is not Act.ITERATE or first.passes[:-1] != started.passes or not first.passes:
+    for started in timeline.of(Act.ITERATE):
+        loop = started.site
+        if not isinstance(loop.node, tree.For) or "non_blocking" not in loop.source.mentions(loop.node):
             continue
-        arguments = getattr(started.site.node, "arguments", ())
-        is_positional = sum(not each.keyword for each in arguments) > _PIN_MEMORY_POSITION
-        if is_positional or any(each.star or each.keyword == "pin_memory" for each in arguments):
-            continue
-        if is_called_by_name(started.site, _LOADER) and (sent := _sent_without_waiting(first.passes[-1].loop.site)):
-            yield LoaderStalls(started.scene, "pin_memory", started.guard, Note(sent, "this asks not to wait"))
+        loader, sent = _making(timeline.m, loop.at(loop.node.iterable)), _sent_without_waiting(loop, loop.node)
+        if loader and sent and not _may_pin(loader):
+            scene = replace(started.scene, site=loop.at(loader))
+            yield LoaderStalls(scene, "pin_memory", started.guard, Note(sent, "this asks not to wait"))
 
 
-def _sent_without_waiting(loop: Site) -> Site | None:
+def _making(m: Machine, iterable: Site, may_be_a_name: bool = True) -> tree.Call | None:
+    """The `DataLoader(...)` that is written in a loop's header, or is the only value of a variable there."""
+    source, node = iterable
+    match node, m.external_calls.get(node):
+        case tree.Call() as call, str(name) if name == _LOADER:
+            return call if is_called_by_name(iterable, _LOADER) else None
+        case tree.Call(_, [first, *_]), "builtins.enumerate" | "tqdm.tqdm":
+            return _making(m, iterable.at(first.value), may_be_a_name)
+        case tree.Name(name), _ if may_be_a_name:
+            scopes = (each for each in source.ancestors(node) if isinstance(each, tree.FunctionDef | tree.Module))
+            found = ([binder for bound, binder in bindings(scope) if bound == name] for scope in scopes)
+            match next(filter(None, found), None):
+                case [tree.Assign(_, _, tree.Expr() as value)]:
+                    return _making(m, iterable.at(value), may_be_a_name=False)
+    return None
+
+
+def _may_pin(loader: tree.Call) -> bool:
+    is_positional = sum(not each.keyword for each in loader.arguments) > _PIN_MEMORY_POSITION
+    return is_positional or any(each.star or each.keyword == "pin_memory" for each in loader.arguments)
+
+
+def _sent_without_waiting(site: Site, loop: tree.For) -> Site | None:
     """A move of the loop's own variable with `non_blocking=True`."""
-    if not isinstance(loop.node, tree.For) or "pin_memory" in loop.source.mentions(loop.node):
+    if "pin_memory" in site.source.mentions(loop):
         return None
-    batch = loop.source.mentions(loop.node.target)
-    for node in loop.node.walk():
+    batch = site.source.mentions(loop.target)
+    for node in loop.walk():
         match node:
             case tree.Call(
                 tree.Attribute(tree.Name(name) | tree.Subscript(tree.Name(name)), method),
                 [*_, tree.Argument(tree.Constant(True), "non_blocking")],
             ) if name in batch and method in SENDS:
-                return loop.at(node)
+                return site.at(node)
     return None
 
 
