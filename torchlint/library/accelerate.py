@@ -111,12 +111,13 @@ def trainer(m: Machine, call: Call) -> Value:
     model = call.argument(0, "model")
     prepare_for_training(m, model, call)
     spread_over_processes(m, model, call.site, None)
+    trains = "train" in call.site.source.mentions()
     has_adapter = "peft_config" in call.keywords or bool(call.unseen_keywords)
     for guard, base in facts(m, model, Pretrained) if not has_adapter else ():
         if base.is_as_made and State.EXTENDED not in base.cells:
             for when, quantization in facts(m, base.cell(State.QUANTIZATION), Quantization):
                 m.emit(QuantizedModelTrained(m.scene(call.site), m.logic.both(guard, when), quantization))
-            for settings_guard, settings in facts(m, call.argument(1, "args"), _TrainingArguments):
+            for settings_guard, settings in facts(m, call.argument(1, "args"), _TrainingArguments) if trains else ():
                 _notice_half_precision(m, base, guard, m.logic.both(settings_guard, settings.scales), call.site)
     return UNKNOWN.call(m, call)
 

@@ -135,7 +135,7 @@ def change_in_place(m: Machine, tensor: Obj, step: Step | None, site: Site, sour
         return
     after = derived(m, site, before, *sources)
     is_tracked = all(isinstance(each, Gradient) and each.is_tracked for each in options(before))
-    if step and step.name in tables.SAVES_ITS_RESULT and is_tracked:
+    if step and not step.is_a_copy and step.name in tables.SAVES_ITS_RESULT and is_tracked:
         saved = Note(step.site, f"`{step.name}` saves this result for the backward pass")
         after = with_flaw(m, after, Flaw("overwritten", m.scene(site), (saved,)))
     m.write(tensor, State.GRADIENT, after)

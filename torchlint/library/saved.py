@@ -16,8 +16,11 @@ from torchlint.flow.symbols import Symbol
 from torchlint.flow.values import ABSENT, NONE, UNKNOWN, Const, Value, options
 from torchlint.library.host_data import Array
 from torchlint.library.modules import Module, module_method
+from torchlint.library.optimizers import Optimizer
+from torchlint.library.step_order import stepped
 from torchlint.library.tensors import Tensor, holding
-from torchlint.library.timeline import Act, Timeline, record, reviews
+from torchlint.library.timeline import Act, Action, Timeline, record, reviews
+from torchlint.library.training_calls import Scheduler
 from torchlint.library.world import models, world
 
 Keys = tuple[object, ...]
@@ -283,6 +286,13 @@ def restored(m: Machine, receiver: Value, call: Call) -> None:
                 m.emit(PathGivenAsWeights(m.scene(call.site), call.site_of(0, "state_dict")))
 
 
+def _may_train(m: Machine, step: Action, model: Value) -> bool:
+    optimizer = stepped(step)
+    if not isinstance(optimizer, Optimizer) or not isinstance(model, Module):
+        return not isinstance(optimizer, Scheduler)
+    return any(member.value in optimizer.holders for member in model.members(m))
+
+
 @reviews
 def _outdated(timeline: Timeline) -> Iterator[Event]:
     """A snapshot that is taken in a loop, and used after it, was meant to stay as it was."""
@@ -293,7 +303,8 @@ def _outdated(timeline: Timeline) -> Iterator[Event]:
             timeline.between(taken, None, Act.KEEP) if taken.passes and "is edited" not in weights.hints else ()
         ):
             is_after = kept.subject is weights and all(each.loop is not taken.passes[0].loop for each in kept.passes)
-            step = next(iter(timeline.between(taken, kept, Act.STEP, Act.SCALER_STEP)), None) if is_after else None
+            steps = timeline.between(taken, kept, Act.STEP, Act.SCALER_STEP) if is_after else ()
+            step = next((each for each in steps if _may_train(timeline.m, each, taken.target)), None)
             if step and timeline.between(taken, kept, Act.BACKWARD):
                 trace = (step.note("this changes those very tensors"), kept.note("so this gets the last weights"))
                 yield SnapshotOutdated(taken.scene, trace, timeline.logic.both(kept.path, kept.guard))

@@ -10,6 +10,7 @@ from torchlint.flow.values import UNKNOWN, Value
 from torchlint.library.modules import ON_ASSIGNMENT, Module
 from torchlint.library.optimizers import Optimizer, Stale
 from torchlint.library.places import facts
+from torchlint.library.traits import Gradient
 from torchlint.library.world import State, models, world
 
 _MAX_OPTIMIZERS = 6
@@ -28,7 +29,7 @@ def replace_parameters(
 def _assigned(m: Machine, module: Module, name: str, value: Value) -> None:
     for guard, layer in facts(m, value, Module) if world(m).optimizers and module.wrapped is None else ():
         is_new = layer.is_as_made and all(layer.serial > each.serial for each in world(m).optimizers)
-        if is_new and any(isinstance(each.value, Module) and each.value.has_weights for each in layer.members(m)):
+        if is_new and any(isinstance(each.value.cell(State.GRADIENT), Gradient) for each in layer.members(m)):
             replace_parameters(m, module, m.statement, "this assignment", guard, layer)
 
 

@@ -137,7 +137,11 @@ def _initialized(m: Machine, module: Module, initializer: Function) -> None:
         loose = [each for each in _trainable(m, items, 2) if each not in registered and each.serial > module.serial]
         loose = [each for each in loose if State.OPTIMIZER not in each.cells]
         is_hidden_on_purpose = isinstance(container, Seq) and container.elements(m).exact and len(items) == 1
-        if loose and not is_hidden_on_purpose and not {"add_module", "setattr", "register_parameter"} & words:
+        if (
+            loose
+            and not is_hidden_on_purpose
+            and not {"add_module", "setattr", "register_parameter", "parameters"} & words
+        ):
             first = loose[0].site if isinstance(loose[0], Module) else module.assigned_at[name]
             only_layers = all(isinstance(each, Module) for item in items for each in options(item))
             m.emit(LayersUnregistered(m.scene(module.assigned_at[name]), name, container.kind, first, only_layers))

@@ -65,14 +65,11 @@ def _convert(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
     before = m.narrow(tensor.gradient)
     copied = m.replace(derived(m, call.site, before), lambda each: _noting(each, before, call))
     gradient = m.either(copies, copied, _if_copied_or_not(m, before))
-    step = tensor.step
-    if tensor.is_parameter and copies != NEVER:
-        step = copy_of_new_parameter(step, call.site.receiver, call.site) or step
-    stays_a_parameter = tensor.is_parameter and step is tensor.step
-    result = Tensor(m, placement, tensor.shape, dtype, gradient, step)
-    if stays_a_parameter and step and step.site == call.site.receiver:
-        result.is_parameter = True
-    return result
+    step = tensor.step and tensor.step.copied
+    copy = copy_of_new_parameter(tensor.step, call.site.receiver, call.site) if tensor.is_parameter else None
+    if copy and copies == NEVER:  # `nn.Parameter(...).float()` is still that parameter
+        return Tensor(m, placement, tensor.shape, dtype, gradient, tensor.step, is_parameter=True)
+    return Tensor(m, placement, tensor.shape, dtype, gradient, copy or step)
 
 
 def _copies(m: Machine, tensor: Tensor, placement: Value, dtype: Value) -> Guard:
@@ -189,8 +186,8 @@ def _same_values(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
     result = tensor.view(
         m, tensor.shape._replace(last=None) if is_transposed else tensor.shape, call.site, is_transposed
     )
-    if name == "clone" and result.step and result.step.name in tables.SAVES_ITS_RESULT:
-        result.step = None
+    if name in ("contiguous", "pin_memory"):
+        result.cells[State.GRADIENT] = _if_copied_or_not(m, m.narrow(tensor.gradient))
     return result
 
 

@@ -60,7 +60,7 @@ class Tensor(Obj):
         self.shape = shape
         self.step = step
         self.is_parameter = is_parameter
-        self.is_unproven = False  # it stands for what `.to()` gave on an unknown value, which may be a module
+        self.is_unproven = False  # it stands for an unknown value, which only its uses show to be a tensor
 
     @property
     def placement(self) -> Value:
@@ -77,7 +77,8 @@ class Tensor(Obj):
     def view(self, m: Machine, shape: Shape, site: Site, shares_memory: bool = True) -> Tensor:
         """The same values in another shape."""
         gradient = derived(m, site, m.narrow(self.gradient), is_view=shares_memory)
-        return Tensor(m, m.narrow(self.placement), shape, m.narrow(self.dtype), gradient, self.step)
+        step = self.step if shares_memory else self.step and self.step.copied
+        return Tensor(m, m.narrow(self.placement), shape, m.narrow(self.dtype), gradient, step)
 
     def computed(self, m: Machine, shape: Shape, step: Step) -> Tensor:
         """New values, from this tensor alone."""
@@ -276,6 +277,8 @@ def as_tensors(m: Machine, value: Value, is_required: bool = False) -> Value:
         if not isinstance(option, Symbol):
             return Tensor(m, UNKNOWN) if is_required and option is UNKNOWN else option
         if is_required and option.hints.get("type") in (None, "torch.Tensor"):
+            if any(question == "is instance" for question, _ in option.answers):  # it is one on this path only
+                return tensor_view(m, option)
             option.hints["is tensor"] = True
         return tensor_view(m, option) if "is tensor" in option.hints or State.PLACEMENT in option.cells else option
 
@@ -286,15 +289,18 @@ def tensor_view(m: Machine, symbol: Symbol) -> Tensor:
     """What an unknown value is, if it is a tensor. A part of one is where the whole is."""
     if State.PLACEMENT in symbol.cells:
         converted = Tensor(m, m.narrow(symbol.cells[State.PLACEMENT]), dtype=m.narrow(symbol.cell(State.DTYPE)))
-        converted.is_unproven = "is tensor" not in symbol.hints
+        converted.is_unproven = symbol.hints.get("type") != "torch.Tensor"
         return converted
     holder: Symbol | None = symbol
     while holder is not None and State.AS_TENSOR not in holder.cells:
         holder = holder.parent
     view = m.narrow(holder.cells[State.AS_TENSOR]) if holder else UNKNOWN
     if not isinstance(view, Tensor):
-        return Tensor(m, UNKNOWN)
-    return view if holder is symbol else Tensor(m, view.placement, gradient=view.gradient, step=view.step)
+        view = Tensor(m, UNKNOWN)
+    elif holder is not symbol:
+        view = Tensor(m, view.placement, gradient=view.gradient, step=view.step)
+    view.is_unproven = symbol.hints.get("type") != "torch.Tensor"
+    return view
 
 
 def holding(tensor: Tensor, is_tensor: bool = False) -> Symbol:

@@ -112,7 +112,7 @@ class Scheduler(Symbol):
         if self.kind == "ReduceLROnPlateau":
             if given is ABSENT:
                 m.emit(SchedulerGivenWrongArgument(m.scene(call.site), self.kind, self.site, None))
-        elif _is_a_loss(m, given) and (written := call.site_of(0)):
+        elif self.kind != "SequentialLR" and _is_a_loss(m, given) and (written := call.site_of(0)):
             m.emit(SchedulerGivenWrongArgument(m.scene(call.site), self.kind, self.site, written))
         return NONE
 

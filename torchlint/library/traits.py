@@ -37,6 +37,11 @@ class Step(NamedTuple):
 
     name: str
     site: Site
+    is_a_copy: bool = False  # of that operation's result
+
+    @property
+    def copied(self) -> Step:
+        return self._replace(is_a_copy=True)
 
 
 @dataclass(slots=True, eq=False)

@@ -115,7 +115,8 @@ def method(m: Machine, symbol: Symbol, name: str, call: Call) -> Value | None:
         or is_a_parameter
         or (holds_tensors and name in ("size", "numpy"))
     ):
-        as_tensors(m, symbol, is_required=True)
+        tensor = as_tensors(m, symbol, is_required=True)
+        return tensor.call_method(m, name, call) if isinstance(tensor, Tensor) else None
     if "is tensor" in symbol.hints or (_is_a_tensor(symbol) and not is_conversion):
         return tensor_view(m, symbol).call_method(m, name, call)
     if holds_tensors and name in tables.ALSO_FUNCTIONS and name not in tables.SPLITS:  # an array has these too

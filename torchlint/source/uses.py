@@ -26,6 +26,13 @@ def later_reads(source: Source, assignment: tree.Assign, name: str) -> list[tree
     ]
 
 
+def is_read_later(source: Source, statement: tree.Node, name: str) -> bool:
+    """Whether the name comes up again before its innermost loop, or else its scope, ends."""
+    loop = next((each for each in source.ancestors(statement) if isinstance(each, tree.For)), None)
+    within = loop if loop and name in _target_names(loop.target) else source.scope(statement)
+    return any(isinstance(n, tree.Name) and n.id == name and n.start >= statement.end for n in within.walk())
+
+
 def _binds(statement: tree.Node, name: str) -> bool:
     return isinstance(statement, tree.Assign) and any(
         isinstance(t, tree.Name) and t.id == name for t in statement.targets

@@ -6,6 +6,8 @@ from torchlint.fixes.conversions import subject
 from torchlint.fixes.patch import Patch, Splice, is_own_variable
 from torchlint.library.conversions import ConversionDropped
 from torchlint.rules.rule import Context, Report, rule
+from torchlint.source import tree
+from torchlint.source.uses import is_read_later
 
 
 @rule(
@@ -30,5 +32,7 @@ def _fix(event: ConversionDropped) -> Patch | None:
     site, tensor = event.scene.site, event.scene.site.receiver
     if tensor is None or not event.can_be_rebound or not is_own_variable(tensor):
         return None
+    if isinstance(tensor.node, tree.Name) and not is_read_later(tensor.source, site.parent.node, tensor.node.id):
+        return None  # it is a loop's variable, say, and the tensor in the list would stay as it was
     start = site.parent.node.start
     return Patch("unsafe", "Assign the result", [Splice(site.source, start, start, f"{tensor.text} = ")])

@@ -19,7 +19,7 @@ def check(event: DTypesMet, context: Context) -> Iterator[Report]:
     yield Report(
         "error" if event.is_model_seen else "warning",
         f"{quoted(event.given_site, 'a tensor')} is {given.name}, but {whose} {other.name}",
-        label="raises RuntimeError",
+        label="raises",
         help="cast one to the dtype of the other",
         trace=given.trace + other.trace,
         fix=partial(suffix_fix, event.given_site, cast) if cast and event.other_is_model else None,
