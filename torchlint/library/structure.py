@@ -118,13 +118,13 @@ def _initialized(m: Machine, module: Module, initializer: Function) -> None:
     source = initializer.scope.source
     words = source.mentions(initializer.syntax)
     is_a_sketch = not any(isinstance(each, tree.Assign) for each in initializer.syntax.walk())
-    is_direct = (
-        not is_a_sketch and initializer.owner is not None and initializer.owner.ancestry(m) == [initializer.owner]
-    )
+    is_used_as_a_module = module.cls is not None and (module.cls.find(m, "forward") or module.members(m)[1:])
+    is_direct = initializer.owner is not None and initializer.owner.ancestry(m) == [initializer.owner]
+    is_needed = is_used_as_a_module and is_direct and not is_a_sketch
     if (
         "__init__" not in words
         and "__dict__" not in words
-        and is_direct
+        and is_needed
         and module.is_as_made
         and is_fully_seen(m, module)
     ):
