@@ -68,14 +68,6 @@ def _hand_over(m: Machine, module: Instance, placement: Value) -> None:
                 m.overwrite(value, State.AS_MADE, FALSE)
 
 
-def _may_be_on_a_gpu(m: Machine, function: Function) -> bool:
-    """A module's methods get tensors from any device, and so do the functions of a file that deals with devices."""
-    if world(m).model_entry is not None:
-        return True
-    is_a_function = function.owner is None and function.scope.parent is None
-    return is_a_function and bool(m.source.mentions() & _WORDS_OF_A_MOVE)
-
-
 def argument(m: Machine, function: Function, parameter: tree.Parameter, types: Sequence[str]) -> Symbol:
     symbol = Symbol()
     if len(types) == 1:
@@ -90,7 +82,7 @@ def argument(m: Machine, function: Function, parameter: tree.Parameter, types: S
     takes_a_batch = placement is not None and function.syntax.name in _TAKE_A_BATCH
     if not (takes_a_batch and function.syntax.parameters.index(parameter) == 1):
         note = Note(function.site.at(parameter), "the caller decides where this is")
-        placement = with_the_caller(m, note, *(["minds its device"] if _may_be_on_a_gpu(m, function) else []))
+        placement = with_the_caller(m, note, *(["minds its device"] if placement is not None else []))
     assert isinstance(placement, Placement) and placement.place.symbol is not None
     if takes_a_batch or "is tensor" in symbol.hints:
         placement.place.symbol.hints["is declared"] = True

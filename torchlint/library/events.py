@@ -28,7 +28,6 @@ class Operand(NamedTuple):
     guard: Guard
     placement: Placement
     is_model: bool
-    may_be_moved: bool = False  # on another path the code has chosen its device
 
 
 @dataclass(frozen=True)

@@ -128,6 +128,8 @@ class Module(Instance):
     def is_instance(self, m: Machine, name: str) -> Guard:
         if name in ("torch.nn.Module", "torch.Tensor") or name.startswith("builtins."):
             return certainty(name == "torch.nn.Module")
+        if name.endswith("DataParallel") and self.wrapped is None and not self.stands_for:
+            return certainty(self.cls and name in self.cls.external_bases)
         return super().is_instance(m, name)
 
     def skip_initializer(self, m: Machine) -> None:

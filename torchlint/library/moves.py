@@ -56,7 +56,7 @@ def convert(m: Machine, module: Module, method: str, call: Call) -> Value:
     for _, member, _ in members[:1]:
         precision.place(m, member.cells.get(State.DTYPE, UNKNOWN), target, call.site)
     target = m.replace(
-        target, lambda each: Moved(each.place, each.trace, True, None, scene) if isinstance(each, Placement) else each
+        target, lambda each: Moved(each.place, each.trace, True, scene=scene) if isinstance(each, Placement) else each
     )
     is_custom = module.cls is not None and module.cls.find(m, "_apply") is not None
     if is_custom:  # it moves more than what is registered

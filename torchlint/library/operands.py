@@ -71,8 +71,7 @@ def meet(m: Machine, inputs: Sequence[Input], site: Site, generates: bool = Fals
                 continue
             elsewhere = m.logic.both(guard, _away(m, placement))
             if m.logic.all_of(m.path, cpu_guard, elsewhere) != NEVER:
-                may_be_moved = any(each is cpu and moved.chosen for each, _, moved in known)
-                first = Operand(cpu.site, cpu_guard, cpu_placement, cpu.is_model, may_be_moved)
+                first = Operand(cpu.site, cpu_guard, cpu_placement, cpu.is_model)
                 second = Operand(other.site, elsewhere, placement, other.is_model)
                 m.emit(_blame(m, DevicesMet(m.scene(site), first, second, None, generates, pretrained)))
     for model, guard, placement in known:

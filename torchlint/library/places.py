@@ -77,6 +77,7 @@ class Placement(Value):
     trace: Trace
     chosen: bool = False
     hard_coded: Scene | None = None  # the operation, if it names CUDA itself and whatever the machine has
+    was_left: bool = False  # on some path, even a later one, the code moves this data elsewhere
 
     def identity(self) -> Hashable:
         return self.place, self.chosen, self.trace[-1:]
@@ -126,6 +127,11 @@ def with_the_caller(m: Machine, note: Note, *hints: str) -> Placement:
     symbol.cells["type"], symbol.answers["==", "cpu"] = kind, -has_gpu
     kind.answers.update({("==", "cpu"): -has_gpu, ("==", "cuda"): has_gpu})
     return Placement(Place("caller", None, symbol), (note,), chosen=True)
+
+
+def note_move(m: Machine, placement: Value) -> None:
+    for _, each in facts(m, placement, Placement):
+        each.was_left = True
 
 
 def note_device_use(m: Machine, placement: Value) -> None:

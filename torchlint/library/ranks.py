@@ -12,6 +12,7 @@ from torchlint.flow.machine import Machine
 from torchlint.flow.symbols import Symbol
 from torchlint.flow.values import ABSENT, UNKNOWN, Const, Value, is_none
 from torchlint.library.world import models
+from torchlint.source import tree
 
 VARIABLES = ("LOCAL_RANK", "RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
 _ONE_MACHINE = re.compile(r"(tcp://)?(localhost|127\.0\.0\.1)")
@@ -73,13 +74,18 @@ def is_first(m: Machine) -> list[Guard]:
 
 def used_as_gpu_index(m: Machine, guard: Guard, index: Value, site: Site) -> None:
     origin = index.hints.get("global rank") if isinstance(index, Symbol) else None
-    is_checked = origin and "device_count" in site.source.mentions(site.source.scope(site.node))
+    is_checked = isinstance(origin, Note) and any(_is_compared_with_the_gpus(each) for each in (site, origin.site))
     if (
         isinstance(origin, Note)
         and not is_checked
         and not any(map(_ONE_MACHINE.match, m.source.mentions() | site.source.mentions()))
     ):
         m.emit(GlobalRankUsedAsGpu(m.scene(site), guard, origin))
+
+
+def _is_compared_with_the_gpus(site: Site) -> bool:
+    tests = (each.test for each in site.source.ancestors(site.node) if isinstance(each, tree.If))
+    return any({"device_count", "get_rank"} <= site.source.mentions(test) for test in tests)
 
 
 def text_joined(m: Machine, start: str, rest: Value, site: Site) -> None:

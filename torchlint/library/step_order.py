@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from torchlint.flow.events import Event, Note, Site, Trace
-from torchlint.flow.values import UNKNOWN, Value
+from torchlint.flow.values import UNKNOWN, Value, options
 from torchlint.library.optimizers import Optimizer
 from torchlint.library.timeline import Act, Action, Timeline, identity, reviews
 from torchlint.library.training_calls import Scheduler
@@ -177,7 +177,7 @@ def _scheduled_early(timeline: Timeline) -> Iterator[Event]:
         scheduler = advance.subject
         if not isinstance(scheduler, Scheduler) or advance.name or not advance.passes:
             continue
-        own = [each for each in steps if stepped(each) is scheduler.optimizer]
+        own = [each for each in steps if stepped(each) in options(scheduler.optimizer)]
         earlier = timeline.between(None, advance, Act.STEP, Act.SCALER_STEP, Act.UNSEEN)
         if not own or any(each in own or each.act is Act.UNSEEN or each.subject is scheduler for each in earlier):
             continue

@@ -18,7 +18,7 @@ from torchlint.library.conversions import CASTS, MOVES, ConversionDropped, dtype
 from torchlint.library.devices import as_device, placed
 from torchlint.library.host_apis import read_on_host
 from torchlint.library.host_data import Array, host_data, is_number
-from torchlint.library.places import Placement, facts, note_device_use, off_the_cpu, placement_of
+from torchlint.library.places import Placement, facts, note_device_use, note_move, off_the_cpu, placement_of
 from torchlint.library.tensors import METHODS, Tensor, as_mask, as_tensors, combine, shape_of
 from torchlint.library.traits import (
     ANY_SHAPE,
@@ -56,6 +56,8 @@ def _convert(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
     device, _ = read_conversion(m, name, call)
     if name == "cpu":
         note_device_use(m, tensor.placement)
+    elif device is not NONE:
+        note_move(m, tensor.placement)
     if call.is_written and is_discarded(call.site.source, call.site.node):
         m.emit(ConversionDropped(m.scene(call.site), name, None, can_be_rebound=not tensor.is_parameter))
     placement = placed(m, device, call.site, "moved to {}", m.narrow(tensor.placement), call)
@@ -108,12 +110,14 @@ def _to_integers(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
 def _type_as(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
     other = as_tensors(m, call.argument(0, "other"), is_required=True)
     note_device_use(m, placement_of(m, other))
+    note_move(m, tensor.placement)
     return Tensor(m, placement_of(m, other), tensor.shape, trait(m, other, State.DTYPE), step=tensor.step)
 
 
 @_method("type")
 def _type(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
     dtype = typed(m, call.argument(0, "dtype"), call.site, UNKNOWN)
+    note_move(m, tensor.placement)
     is_a_dtype = all(isinstance(each, Typed) for each in options(dtype))  # a legacy type also names a device
     return Tensor(m, m.narrow(tensor.placement), tensor.shape, dtype) if is_a_dtype else UNKNOWN
 

@@ -45,7 +45,12 @@ def _is_sure(event: DevicesMet) -> bool:
     on_cpu, elsewhere = event.on_cpu, event.elsewhere
     if elsewhere.placement.place.kind != "caller":
         return event.scene.certain(on_cpu.guard, given=elsewhere.guard)
-    is_left_behind = not (on_cpu.may_be_moved or on_cpu.placement.chosen or event.may_be_the_cpu_branch)
+    is_always_here = event.scene.logic.implies(
+        event.scene.conditions[0], event.scene.logic.both(event.scene.path, on_cpu.guard)
+    )
+    is_left_behind = not (
+        (on_cpu.placement.was_left and not is_always_here) or on_cpu.placement.chosen or event.may_be_the_cpu_branch
+    )
     return (
         is_left_behind
         and elsewhere.placement.place.may_be_a_gpu

@@ -16,7 +16,7 @@ def check(event: ReadOnHost, context: Context) -> Iterator[Report]:
     scene = event.scene
     for guard, placement in event.away if not scene.error_is_expected else ():
         place = placement.place
-        is_evident = place.is_device and place.may_be_a_gpu and not place.is_borrowed
+        is_evident = place.is_device and place.is_with_the_model and not place.is_borrowed
         if is_evident and scene.surely(guard) and not (place.is_assumed and event.may_be_on_the_cpu):
             yield Report(
                 severity_at(place),

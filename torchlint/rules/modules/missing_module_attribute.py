@@ -14,7 +14,11 @@ _ADVICE = {
 
 @rule("TL612", "missing-module-attribute", "`.device` or `.module` is read from a plain module", on=AttributeMissing)
 def check(event: AttributeMissing, context: Context) -> Iterator[Report]:
-    if not event.scene.handlers and event.scene.surely(event.guard):
+    if (
+        not event.scene.handlers
+        and event.scene.surely(event.guard)
+        and (event.name == "device" or event.scene.leads_here(event.guard))
+    ):
         yield Report(
             "error",
             f"a plain `nn.Module` has no `{event.name}`",
