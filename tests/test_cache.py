@@ -1,10 +1,18 @@
+import json
 import os
+import pickle
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
-from samples import places
+from samples import LOAD, places
 
+import torchlint
 from torchlint.engine import files
+from torchlint.engine.shelf import Shelf
+from torchlint.source import workspace
 
 QUANTIZED = "from transformers import AutoModel\nAutoModel.from_pretrained('m', load_in_8bit=True).to('cuda')"
 QUANTIZED += "  # noqa: TL801\n"
@@ -39,10 +47,102 @@ def test_any_change_that_matters_is_seen(codes, project, name, content, expected
     assert codes() == expected
 
 
-def test_corrupt_entry_changes_nothing(codes):
-    (entry,) = Path(os.environ["TORCHLINT_CACHE_DIR"]).iterdir()
-    entry.write_bytes(entry.read_bytes().replace(b"TL101", b"TL999"))
+def entries(pattern="*"):
+    return sorted(Path(os.environ["TORCHLINT_CACHE_DIR"]).glob(pattern))
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda data: data.replace(b"TL101", b"TL999").replace(b"DEVICE", b"DEVISE"),
+        lambda data: data[: len(data) // 2],
+        lambda data: data + data,
+        lambda data: b"",
+    ],
+    ids=["altered", "torn", "written twice", "empty"],
+)
+def test_damaged_entry_changes_nothing(codes, damage):
+    assert {entry.suffix for entry in entries()} == {".json", ".tree"}
+    for entry in entries():
+        entry.write_bytes(damage(entry.read_bytes()))
     assert codes() == ["TL101", "TL202"]
+
+
+def test_entries_that_cannot_be_written_change_nothing(codes, project):
+    for entry in entries():
+        entry.unlink()
+        entry.mkdir()  # unlike a mode, it stops root too
+    project("config.py", "DEVICE = 'cpu'\n")
+    assert codes() == ["TL202"]
+
+
+def test_edit_that_keeps_size_and_time_is_seen(codes, tmp_path):
+    before = (tmp_path / "config.py").stat()
+    (tmp_path / "config.py").write_text("DEVICE = f(12)")
+    os.utime(tmp_path / "config.py", ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert codes() == ["TL202"]
+
+
+def test_imported_file_is_not_parsed_again(codes, project, monkeypatch):
+    parse = workspace.parse
+    monkeypatch.setattr(workspace, "parse", lambda document: parse(document) if document.path.stem == "a" else 1 / 0)
+    project("src/a.py", "import torch, config\ntorch.device(config.DEVICE)\n")
+    assert codes() == ["TL101"]
+
+
+def test_planted_tree_runs_no_code(codes, tmp_path):
+    class Payload:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    config = tmp_path / "config.py"
+    (tree,) = entries("*.tree")
+    Shelf(tree.parent, ".tree").put(config, workspace.digest(config.read_bytes()), pickle.dumps(Payload()))
+    entries("*.json")[0].unlink()
+    assert codes() == ["TL101", "TL202"]
+    assert not (tmp_path / "ran").exists()
+
+
+def test_wrong_selector_is_refused_with_a_full_cache(codes, project, cli):
+    assert cli("check", "src/a.py", "--ignore", "TL9999").exit_code == 2
+    project("torchlint.toml", "per-file-ignores = { 'other.py' = ['TL9999'] }\n")
+    assert "torchlint.toml: unknown rule `TL9999`" in cli("check", "src/a.py").stderr
+
+
+def imported_by_check(**options):
+    words = [sys.executable, "-X", "importtime", "-m", "torchlint", "check", "src/a.py"]
+    done = subprocess.run(words, capture_output=True, text=True, **options)
+    assert "TL101" in done.stdout
+    return {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+
+
+def test_answer_from_the_cache_imports_neither_parser_nor_analysis(codes, project):
+    project("torchlint.toml", "ignore = ['TL202']\n")
+    heavy = {"libcst", "multiprocessing", "torchlint.flow.machine", "torchlint.library.pytorch"}
+    assert heavy <= imported_by_check()
+    assert not heavy & imported_by_check()
+
+
+def test_change_to_one_of_torchlints_tables_empties_the_cache(codes, tmp_path_factory):
+    copy = tmp_path_factory.mktemp("installed") / "torchlint"
+    shutil.copytree(Path(torchlint.__file__).parent, copy)
+    environment = os.environ | {"PYTHONPATH": str(copy.parent)}
+    assert "libcst" not in imported_by_check(env=environment)
+    with (copy / "library/api/signatures.txt").open("a") as table:
+        table.write("\n")
+    assert "libcst" in imported_by_check(env=environment)
+
+
+def test_runs_that_share_a_cache_at_once_get_their_own_results(project, cli):
+    project("config.py", "DEVICE = None\n")
+    for i in range(12):
+        project(f"a{i}.py", LOAD + "import config\ntorch.device(config.DEVICE)\n")
+    flags = [("check", "--output-format", "json", "--select", rule) for rule in ("TL1", "TL3", "TL1")]
+    runs = [subprocess.Popen([sys.executable, "-m", "torchlint", *each], stdout=subprocess.PIPE) for each in flags]
+    outputs = [run.communicate()[0].decode() for run in runs]
+    for each, output in zip(flags, outputs, strict=True):
+        assert len(json.loads(output)) == 12
+        assert output == cli(*each, "--no-cache").stdout == cli(*each).stdout
 
 
 def test_unusable_folder_changes_nothing(codes, project, monkeypatch):

@@ -71,6 +71,8 @@ def test_bytes_that_an_encoding_spells_twice_survive(project, cli):
         ("a.py", b"# coding: hex\n", "TL002", (1, 1), "hex"),
         ("a.py", b"#" * 2_000_001, "TL004", (1, 1), "2,000,000 characters"),
         ("a.py", b"x = " + b"a + " * 30_000 + b"a", "TL004", (1, 1), "nested too deeply"),
+        ("a.py", b"#" * 8_000_100, "TL004", (1, 1), "2,000,000 characters"),
+        ("a.py", b"x = " + b"'a' " * 3_500, "TL004", (1, 1), "valid Python, but"),
         ("a.ipynb", b'{\n"cells": [\n<<<<<<< HEAD', "TL003", (3, 1), "not valid JSON"),
         ("a.ipynb", b"", "TL003", (1, 1), "not valid JSON"),
         ("a.ipynb", b"[]", "TL003", (1, 1), "no list of `cells`"),
@@ -100,6 +102,9 @@ def test_bad_input_is_a_finding_and_the_rest_is_checked(project, cli, name, data
         "try: pass\nexcept* (A, B): pass",
         "try: pass\nexcept A, B: pass",
         "lazy import json",
+        "(x): int = 1",
+        "class A:\n    ((é.b  # (c)\n    )): (int) = '(x): int'",
+        "\\\nif x:\n    \\\n  y = '\\\n\\\n'",
         "match x:\n    case {'#': [a, *_]} | P(b=1) if a: pass",
         "x = " + " or ".join(["a"] * 1_000),
         "if a == 0: pass\n" + "".join(f"elif a == {i}: x = {i}\n" for i in range(1, 500)),
@@ -125,7 +130,7 @@ def test_spans_agree_with_pythons_own(module):
     theirs = {
         (torchlint.Location(n.lineno, n.col_offset + 1), torchlint.Location(n.end_lineno, n.end_col_offset + 1))
         for n in ast.walk(ast.parse(source.document.text))
-        if isinstance(n, ast.Call | ast.Assign | ast.Compare | ast.Return | ast.IfExp | ast.Dict)
+        if isinstance(n, ast.Call | ast.Assign | ast.Compare | ast.Return | ast.IfExp | ast.Dict | ast.alias)
         and n.lineno not in rows_with_fstrings
         and lines[n.end_lineno - 1].isascii()
     }

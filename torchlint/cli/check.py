@@ -1,7 +1,9 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +13,9 @@ from torchlint.cli.errors import Failure
 from torchlint.cli.options import build_configuration, configuration_options
 from torchlint.cli.output import Output, output_options
 from torchlint.config.options import UsageError
-from torchlint.engine.cache import default_folder
-from torchlint.engine.files import FileResult, FixMode
 from torchlint.engine.runs import Run, absolute
+from torchlint.engine.shelf import default_folder
+from torchlint.engine.tasks import FileResult, FixMode
 from torchlint.reports import concise, diff, summary
 from torchlint.reports.baseline import Baseline
 from torchlint.reports.text import Texts, plural, printable, shown_path
@@ -21,6 +23,7 @@ from torchlint.rules.registry import all_rules
 from torchlint.rules.unreadable import UNREADABLE
 
 _FAILING = {"error": ("error",), "warning": ("error", "warning")}
+_FILES_IN_A_LONG_RUN = 20
 
 
 @click.command()
@@ -88,6 +91,7 @@ def check(
             jobs,
             force_exclude,
             respect_gitignore,
+            progress=partial(_progress_bar, is_wanted=not quiet),
         )
         if reads_stdin:
             path, data = absolute(stdin_filename or "-"), sys.stdin.buffer.read()
@@ -123,6 +127,13 @@ def check(
             output.remark("\n".join(remarks))
         has_failed = any(finding.severity in _FAILING[fail_on] for finding in findings)
     sys.exit(2 if any(result.error for result in results) else int(has_failed and not exit_zero))
+
+
+def _progress_bar(
+    results: Iterable[FileResult], count: int, is_wanted: bool
+) -> AbstractContextManager[Iterable[FileResult]]:
+    is_shown = is_wanted and count >= _FILES_IN_A_LONG_RUN and sys.stderr.isatty()
+    return click.progressbar(results, count, "Checking", hidden=not is_shown, show_pos=True, file=sys.stderr)
 
 
 def _refuse_together(**flags: object) -> None:

@@ -44,6 +44,7 @@ def diagnose(
         configuration = build_configuration(config, isolated)
         inspection = inspect_checkpoint(Path(checkpoint)) if checkpoint else None
         files = Run(configuration).files([repository_root(Path.cwd())])
+        configuration.check_selectors()
         request = diagnosing.Request(tracebacks, absolute(name), files, configuration, inspection)
         with closing(Worker()) as worker:
             diagnosis = worker.run(partial(diagnosing.diagnose, request))

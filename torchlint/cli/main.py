@@ -1,6 +1,9 @@
 from __future__ import annotations
 
+import atexit
+import gc
 import io
+import signal
 import sys
 from importlib import import_module
 from typing import Any
@@ -11,6 +14,7 @@ from torchlint.cli.errors import Failure
 from torchlint.version import __version__
 
 _COMMANDS = ("check", "diagnose", "rule", "run", "server", "verify")
+_GC_THRESHOLD = 200_000
 
 
 class _Commands(click.Group):
@@ -23,8 +27,13 @@ class _Commands(click.Group):
         return getattr(import_module(f"torchlint.cli.{cmd_name}"), cmd_name) if cmd_name in _COMMANDS else None
 
     def invoke(self, ctx: click.Context) -> Any:
+        # Importing makes many objects and no garbage. Collecting, then and at exit, took a fifth of a short run.
+        gc.set_threshold(_GC_THRESHOLD)
+        atexit.register(gc.freeze)
         try:
             return super().invoke(ctx)
+        except KeyboardInterrupt:  # click would exit 1, which stands for findings
+            sys.exit(128 + signal.SIGINT)
         except BrokenPipeError:  # click ends quietly
             raise
         except OSError as error:  # the output can't be written

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, fields
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -32,26 +34,41 @@ class Options:
     extend_exclude: Sequence[str] = ()
     source_roots: Sequence[str] = ()
     versions: Mapping[str, str] = field(default_factory=dict)
+    origin: str = field(default="", compare=False)
+
+    def check_selectors(self) -> None:
+        """Apart from the other checks, because it has to import every rule."""
+        lists = (self.select or (), self.extend_select, self.ignore, *self.per_file_ignores.values())
+        with _blaming(self.origin):
+            for selector in chain(*lists):
+                matching_rules(selector)
 
 
 def read_options(table: Mapping[str, Any], root: Path, origin: str) -> Options:
     """Checks a table of options, whose keys are spelled as in a configuration file."""
+    with _blaming(origin):
+        checked = {key.replace("-", "_"): _checked(key, value) for key, value in table.items()}
+    return Options(root, origin=origin, **checked)
+
+
+@contextmanager
+def _blaming(origin: str) -> Iterator[None]:
     try:
-        return Options(root, **{key.replace("-", "_"): _checked(key, value) for key, value in table.items()})
+        yield
     except (UsageError, UnknownRule) as error:
         raise UsageError(f"{origin}: {error}" if origin else str(error)) from error
 
 
 def _checked(key: str, value: Any) -> Any:
-    known = [each.name.replace("_", "-") for each in fields(Options) if each.name != "root"]
+    known = [each.name.replace("_", "-") for each in fields(Options) if each.name not in ("root", "origin")]
     if key not in known:
         hint = suggestion(_OTHER_NAMES.get(key, key), known) or f"; the keys are {', '.join(known)}"
         raise UsageError(f"unknown key `{key}`{hint}")
     if key == "versions":
         return {library: _specifier(library, version) for library, version in _table(key, value).items()}
     if key == "per-file-ignores":
-        return {pattern: _selectors(f"{key}.{pattern}", rules) for pattern, rules in _table(key, value).items()}
-    return _selectors(key, value) if key in ("select", "extend-select", "ignore") else _strings(key, value)
+        return {pattern: _strings(f"{key}.{pattern}", rules) for pattern, rules in _table(key, value).items()}
+    return _strings(key, value)
 
 
 def _table(key: str, value: Any) -> Mapping[str, Any]:
@@ -63,12 +80,6 @@ def _table(key: str, value: Any) -> Mapping[str, Any]:
 def _strings(key: str, value: Any) -> Sequence[str]:
     if not isinstance(value, list | tuple) or not all(isinstance(each, str) for each in value):
         raise UsageError(f"`{key}` must be a list of strings")
-    return tuple(value)
-
-
-def _selectors(key: str, value: Any) -> Sequence[str]:
-    for selector in _strings(key, value):
-        matching_rules(selector)
     return tuple(value)
 
 

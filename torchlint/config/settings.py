@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -36,6 +37,8 @@ class Configuration:
 
     def settings(self, path: Path) -> Settings:
         layers = self._layers(path.parent)
+        for layer in layers:
+            layer.check_selectors()
         ignored = {
             rule.code
             for layer in layers
@@ -46,9 +49,19 @@ class Configuration:
         }
         return Settings(
             tuple(sorted(_selected(layers) - ignored)),
-            tuple((layer.root / root).resolve() for layer in layers for root in layer.source_roots),
+            _source_roots(layers),
             tuple({name: allowed for layer in layers for name, allowed in layer.versions.items()}.items()),
         )
+
+    def fingerprint(self, path: Path) -> str:
+        """All that a file's settings are made from. Unlike them, it is had without importing the rules."""
+        layers = [layer for layer in self._layers(path.parent) if layer != Options(layer.root)]
+        return ascii((layers, _source_roots(layers)))
+
+    def check_selectors(self) -> None:
+        """Of every layer that has been read so far."""
+        for layer in filter(None, (*(self._fixed or ()), *self._nearest.values(), *self._overrides)):
+            layer.check_selectors()
 
     def excludes(self, path: Path, is_folder: bool = False) -> bool:
         layers = self._layers(path.parent)
@@ -66,6 +79,11 @@ class Configuration:
             above = (self._find(parent) for parent in folder.parents[:1])
             self._nearest[folder] = next(filter(None, here), None) or next(above, None)
         return self._nearest[folder]
+
+
+def _source_roots(layers: Sequence[Options]) -> tuple[Path, ...]:
+    # `Path.resolve` raises on a symlink loop.
+    return tuple(Path(os.path.realpath(layer.root / root)) for layer in layers for root in layer.source_roots)
 
 
 def _is_file(path: Path) -> bool:

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from torchlint.config.options import read_options
 from torchlint.config.settings import Configuration
-from torchlint.engine.files import FileResult, FixMode
 from torchlint.engine.runs import Run, absolute
+from torchlint.engine.tasks import FileResult, FixMode
 from torchlint.findings import Finding
 from torchlint.source.script import encoding_of
 

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import traceback
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
 
-from torchlint.config.settings import Settings
 from torchlint.engine.ignoring import can_be_ignored, with_ignore_comments
 from torchlint.engine.presenting import problem_finding, verdict_finding
 from torchlint.engine.suppressions import Suppressions
+from torchlint.engine.tasks import FileResult, FixMode, Task, can_be_fixed, internal_error
 from torchlint.engine.unused_suppressions import unused_suppressions
 from torchlint.engine.verdicts import judge, resolver_for
 from torchlint.findings import Finding
@@ -20,32 +17,8 @@ from torchlint.source.document import Problem, SourceError
 from torchlint.source.parsing import TOO_DEEP, open_document
 from torchlint.source.workspace import Workspace
 
-FixMode = Literal["safe", "unsafe", "ignore"]  # "ignore" adds comments that silence the findings
-
 _MAX_FIX_PASSES = 10
-
-
-@dataclass(frozen=True)
-class Task:
-    path: Path
-    settings: Settings
-    data: bytes | None = None  # in place of what is on disk
-    fix: FixMode | None = None
-
-
-@dataclass
-class FileResult:
-    """With fixes, `findings` are those that remain in `fixed_data`."""
-
-    path: Path
-    findings: list[Finding] = field(default_factory=list)
-    notices: list[str] = field(default_factory=list)
-    unresolved_imports: list[str] = field(default_factory=list)
-    depends_on: dict[str, str] = field(default_factory=dict)
-    fixed: list[Finding] = field(default_factory=list)
-    original_data: bytes | None = None
-    fixed_data: bytes | None = None
-    error: str | None = None  # a fault of torchlint's own, or a fix that couldn't be written
+_OUT_OF_MEMORY = Problem("too-complex", "the file is too large to analyze in the memory that there is")
 
 
 def check_file(task: Task, workspace: Workspace) -> FileResult:
@@ -57,16 +30,14 @@ def check_file(task: Task, workspace: Workspace) -> FileResult:
         result = FileResult(task.path, _problems(task, [error.problem]))
     except RecursionError:
         result = FileResult(task.path, _problems(task, [TOO_DEEP]))
+    except MemoryError:
+        result = FileResult(task.path, _problems(task, [_OUT_OF_MEMORY]), is_repeatable=False)
     except Exception as error:
         result = FileResult(task.path, error=internal_error(error))
     result.depends_on = workspace.looked_at
+    if workspace.crashers_met():  # the parser also dies for lack of memory
+        result.is_repeatable = False
     return result
-
-
-def internal_error(error: Exception) -> str:
-    where = traceback.extract_tb(error.__traceback__)[-1]
-    place = f"{Path(where.filename).name}:{where.lineno}"
-    return f"internal error, please report it: {type(error).__name__}: {error} ({place})"
 
 
 def _read(path: Path, workspace: Workspace) -> bytes:
@@ -109,9 +80,7 @@ def _check(task: Task, data: bytes, workspace: Workspace) -> FileResult:
 
 
 def is_fixable(finding: Finding, mode: FixMode | None) -> bool:
-    if mode == "ignore":
-        return can_be_ignored(finding)
-    return finding.fix is not None and mode in (finding.fix.applicability, "unsafe")
+    return can_be_ignored(finding) if mode == "ignore" else can_be_fixed(finding, mode)
 
 
 def _fix(task: Task, original: bytes, workspace: Workspace) -> FileResult:

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+import sys
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import AbstractContextManager, closing, nullcontext
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from torchlint.config.options import UsageError
 from torchlint.config.settings import Configuration
 from torchlint.engine.cache import Cache
-from torchlint.engine.files import FileResult, FixMode, Task, is_fixable
-from torchlint.engine.workers import run_tasks, run_tasks_here
+from torchlint.engine.tasks import FileResult, FixMode, Task, can_be_fixed
 from torchlint.fixes.applying import write_atomically
 from torchlint.source.discovery import find_files
+
+# Wraps the results as they arrive, given how many there will be.
+Progress = Callable[[Iterable[FileResult], int], AbstractContextManager[Iterable[FileResult]]]
 
 
 def absolute(path: str | os.PathLike[str]) -> Path:
@@ -29,6 +33,7 @@ class Run:
     force_exclude: bool = False
     respect_gitignore: bool = True
     stays_in_process: bool = False
+    progress: Progress = field(default=lambda results, _: nullcontext(results))
 
     def files(self, paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
         found: set[Path] = set()
@@ -48,22 +53,23 @@ class Run:
 
     def check_data(self, path: Path, data: bytes, fix: FixMode | None = None) -> FileResult:
         """Checks `data` as if it were the file at `path`."""
-        return self._run([Task(path, self.configuration.settings(path), data, fix)])[0]
+        (result,) = self._run([Task(path, self.configuration.settings(path), data, fix)])
+        return result
 
     def check(self, files: Sequence[Path], fix: FixMode | None = None) -> list[FileResult]:
         """Works out fixes without writing them."""
-        cache = Cache(self.cache_folder) if self.cache_folder else None
-        tasks = [Task(file, self.configuration.settings(file), fix=fix) for file in files]
-        results = {task.path: result for task in tasks if cache and (result := cache.load(task))}
-        pending = [
-            task
-            for task in tasks
-            if task.path not in results or any(is_fixable(each, fix) for each in results[task.path].findings)
-        ]
-        for task, result in zip(pending, self._run(pending), strict=True):
-            results[task.path] = result
-            if cache and not result.error and not result.fixed:
-                cache.store(task, result)
+        cache = Cache(self.cache_folder, self.configuration) if self.cache_folder else None
+        cached = filter(None, map(cache.load, files)) if cache else ()
+        results = {each.path: _slimmed(each) for each in cached if not (fix and _has_work(each, fix))}
+        if not results:  # else an earlier run has accepted them
+            self.configuration.check_selectors()
+        tasks = [Task(file, self.configuration.settings(file), fix=fix) for file in files if file not in results]
+        if tasks:
+            with closing(self._run(tasks)) as arriving, self.progress(arriving, len(tasks)) as counted:
+                for result in counted:
+                    if cache:  # at once, so that an interrupted run isn't wasted
+                        cache.store(result)
+                    results[result.path] = _slimmed(result)
         return [results[file] for file in files]
 
     def fix(self, files: Sequence[Path], mode: FixMode) -> list[FileResult]:
@@ -87,5 +93,17 @@ class Run:
             results[again.path] = replace(results[again.path], findings=again.findings)
         return list(results.values())
 
-    def _run(self, tasks: Sequence[Task]) -> list[FileResult]:
-        return run_tasks_here(tasks) if self.stays_in_process else run_tasks(tasks, self.jobs)
+    def _run(self, tasks: Sequence[Task]) -> Generator[FileResult, None, None]:
+        from torchlint.engine.workers import run_tasks, run_tasks_here  # and with them, all of the analysis
+
+        return run_tasks_here(tasks) if self.stays_in_process else run_tasks(tasks, self.jobs, self.cache_folder)
+
+
+def _has_work(result: FileResult, mode: FixMode) -> bool:
+    return any(mode == "ignore" or can_be_fixed(finding, mode) for finding in result.findings)
+
+
+def _slimmed(result: FileResult) -> FileResult:
+    """Thousands of results each name hundreds of places. From here on only the files that were read matter."""
+    read = {sys.intern(key): sys.intern(each) for key, each in result.depends_on.items() if key.startswith("bytes ")}
+    return replace(result, depends_on=read)

@@ -7,22 +7,26 @@ and a new child does the job again without parsing it.
 from __future__ import annotations
 
 import gc
+import multiprocessing
 import os
 import signal
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from importlib import import_module
+from multiprocessing.connection import Connection, wait
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from torchlint.engine.files import FileResult, Task, check_file, internal_error
+from torchlint.engine.files import check_file
+from torchlint.engine.tasks import FileResult, Task, internal_error
+from torchlint.engine.trees import TreeCache
 from torchlint.source.workspace import Workspace
 
 if TYPE_CHECKING:
-    from multiprocessing.connection import Connection
     from multiprocessing.process import BaseProcess
 
 T = TypeVar("T")
@@ -44,9 +48,10 @@ class WorkerError(Exception):
 class Worker:
     """One child, started when it is needed. Its workspace lasts from job to job, and so does what it has parsed."""
 
-    def __init__(self, crashers: set[str] | None = None, may_fork: bool = True) -> None:
+    def __init__(self, crashers: set[str] | None = None, may_fork: bool = True, cache: Path | None = None) -> None:
         """Forking costs next to nothing, but isn't safe in a process that has threads."""
         self._crashers = set() if crashers is None else crashers
+        self._cache = cache
         self._forks = may_fork and hasattr(os, "fork")
         self._process: BaseProcess | None = None
         self._job: Job[Any] | None = None
@@ -89,13 +94,11 @@ class Worker:
             process.join()
 
     def _start(self) -> None:
-        import multiprocessing  # a run that is answered from the cache never needs it
-
         if self._forks:
             _import_the_parser()  # once, for all children
         context: Any = multiprocessing.get_context("fork" if self._forks else "spawn")
         self.connection, theirs = context.Pipe()
-        process = context.Process(target=_child, args=(theirs, self.connection), daemon=True)
+        process = context.Process(target=_child, args=(theirs, self.connection, self._cache), daemon=True)
         with theirs:
             process.start()
         self._process = process
@@ -114,39 +117,35 @@ class Worker:
         self.submit(self._job)
 
 
-def run_tasks(tasks: Sequence[Task], jobs: int | None) -> list[FileResult]:
+def run_tasks(tasks: Sequence[Task], jobs: int | None, cache: Path | None) -> Generator[FileResult, None, None]:
+    """The results, in the order in which they are ready. Closing the generator ends the workers."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     count = min(jobs or max(min(cores, len(tasks) // _MIN_TASKS_FOR_EACH_WORKER), 1), len(tasks))
-    if not count:
-        return []
-    from multiprocessing.connection import wait
-
     # Neighbours import the same files, so a worker takes several at a time.
     size = min(_CHUNK, len(tasks) // count)
-    chunks = deque(deque(range(len(tasks))[start : start + size]) for start in range(0, len(tasks), size))
-    results: dict[int, FileResult] = {}
+    chunks = deque(deque(tasks[start : start + size]) for start in range(0, len(tasks), size))
     crashers: set[str] = set()
     with ExitStack() as stack:
-        busy = {stack.enter_context(closing(Worker(crashers))): chunks.popleft() for _ in range(count)}
+        busy = {stack.enter_context(closing(Worker(crashers, cache=cache))): chunks.popleft() for _ in range(count)}
         for worker, chunk in busy.items():
-            worker.submit(partial(check_file, tasks[chunk[0]]))
+            worker.submit(partial(check_file, chunk[0]))
         while busy:
             ready = wait([worker.connection for worker in busy])
             for worker in [each for each in busy if each.connection in ready]:
-                if result := _outcome(worker, tasks[busy[worker][0]]):
-                    results[busy[worker].popleft()] = result
+                if result := _outcome(worker, busy[worker][0]):
+                    busy[worker].popleft()
                     if chunk := busy.pop(worker) or (chunks.popleft() if chunks else deque()):
                         busy[worker] = chunk
-                        worker.submit(partial(check_file, tasks[chunk[0]]))
-    return [results[i] for i in range(len(tasks))]
+                        worker.submit(partial(check_file, chunk[0]))
+                    yield result
 
 
-def run_tasks_here(tasks: Sequence[Task]) -> list[FileResult]:
+def run_tasks_here(tasks: Sequence[Task]) -> Generator[FileResult, None, None]:
     """With no child, and so with no protection from the parser."""
     results: list[FileResult] = []
     workspace = Workspace()
     _with_room(lambda: results.extend(check_file(task, workspace) for task in tasks))
-    return results
+    yield from results
 
 
 def _outcome(worker: Worker, task: Task) -> FileResult | None:
@@ -160,16 +159,17 @@ def _import_the_parser() -> None:
     import_module("torchlint.source.lower_statements")
 
 
-def _child(connection: Connection[Any, Any], parents_end: Connection[Any, Any]) -> None:
+def _child(connection: Connection[Any, Any], parents_end: Connection[Any, Any], cache: Path | None) -> None:
     parents_end.close()  # or this process would never notice that its parent has gone
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     _import_the_parser()
-    _with_room(partial(_serve, connection))
+    gc.freeze()  # or each full collection would go through all that was imported
+    _with_room(partial(_serve, connection, cache))
 
 
-def _serve(connection: Connection[Any, Any]) -> None:
-    workspace = Workspace(on_parse=lambda text: connection.send(("parsing", text)))
+def _serve(connection: Connection[Any, Any], cache: Path | None) -> None:
+    workspace = Workspace(lambda text: connection.send(("parsing", text)), TreeCache(cache) if cache else None)
     with suppress(EOFError, OSError):
         while True:
             job, workspace.crashers = connection.recv()

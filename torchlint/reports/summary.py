@@ -6,7 +6,7 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 
-from torchlint.engine.files import FileResult
+from torchlint.engine.tasks import FileResult
 from torchlint.findings import Finding
 from torchlint.reports.text import plural
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from torchlint.findings import Finding
 from torchlint.source.document import NEWLINE, Document, Location, SourceError
-from torchlint.source.parsing import open_document
+from torchlint.source.parsing import open_document, read_source
 
 _UNSAFE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 # CI runners obey `##[command]` and `##vso[command]` anywhere in a line of the log, and `::command::` at its start.
@@ -42,7 +42,7 @@ class Texts:
     def _document(self, path: Path) -> Document | None:
         if path not in self._documents:
             try:
-                data = self._unsaved[path] if path in self._unsaved else path.read_bytes() if path.is_file() else None
+                data = self._unsaved[path] if path in self._unsaved else read_source(path) if path.is_file() else None
                 self._documents[path] = None if data is None else open_document(path, data)
             except (OSError, SourceError, RecursionError):
                 self._documents[path] = None

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from torchlint.findings import Severity
-from torchlint.fixes.patch import Patch
-from torchlint.flow.events import Analysis, Event, Trace
-from torchlint.library.versions import Versions
+if TYPE_CHECKING:  # a run that the cache answers imports none of the analysis
+    from torchlint.findings import Severity
+    from torchlint.fixes.patch import Patch
+    from torchlint.flow.events import Analysis, Event, Trace
+    from torchlint.library.versions import Versions
 
-E = TypeVar("E", bound=Event)
+E = TypeVar("E", bound="Event")
 
 
 @dataclass(frozen=True)

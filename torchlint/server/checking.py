@@ -10,7 +10,8 @@ from typing import TypeVar
 
 from torchlint.config.options import Options, UsageError
 from torchlint.config.settings import Configuration, Settings
-from torchlint.engine.files import FileResult, Task, check_file
+from torchlint.engine.files import check_file
+from torchlint.engine.tasks import FileResult, Task
 from torchlint.engine.workers import Worker, WorkerError
 from torchlint.server.jobs import with_unsaved
 from torchlint.server.snapshot import OpenFile, Snapshot

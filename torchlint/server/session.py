@@ -55,7 +55,9 @@ class Session(LanguageServer):
         try:
             if table and not isinstance(table, dict):
                 raise UsageError("editor settings: `torchlint` must be a table")
-            self.checker.overrides = [read_options(table, self.root, "editor settings")] if table else []
+            options = read_options(table or {}, self.root, "editor settings")
+            options.check_selectors()
+            self.checker.overrides = [options]
         except UsageError as error:
             self._tell(str(error))
 

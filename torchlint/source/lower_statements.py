@@ -131,10 +131,16 @@ class Lowering(ExpressionLowering):
 
     def _aliases(self, nodes: Sequence[cst.ImportAlias], is_member: bool) -> list[tree.Alias]:
         self.take("import")
-        return [
-            tree.Alias(self._dotted(node.name), self._dotted(node.asname.name) if node.asname else None, is_member)
-            for node in nodes
-        ]
+        return [self._alias(node, is_member) for node in nodes]
+
+    def _alias(self, node: cst.ImportAlias, is_member: bool) -> tree.Alias:
+        first: cst.BaseExpression = node.name
+        while isinstance(first, cst.Attribute):
+            first = first.value
+        assert isinstance(first, cst.Name)
+        start = self.scanner.position = self.take(first.value)
+        name = self._dotted(node.name)
+        return self.close(tree.Alias(name, self._dotted(node.asname.name) if node.asname else None, is_member), start)
 
     def _import(self, node: cst.Import | cst.LazyImport) -> tree.Stmt:
         return tree.Import(self._aliases(node.names, is_member=False))

@@ -14,14 +14,19 @@ from torchlint.source import tree
 from torchlint.source.document import Cell, Document, Location, Problem, SourceError
 from torchlint.source.magics import mask_magics, runs_unseen_code
 from torchlint.source.notebook import Notebook
+from torchlint.source.respelling import respelled
 from torchlint.source.script import Script
 
 if TYPE_CHECKING:
+    import libcst as cst
+
     from torchlint.source.lower_statements import Lowering
 
 MAX_SOURCE_CHARACTERS = 2_000_000
 TOO_DEEP = Problem("too-complex", "the code is nested too deeply to analyze")
 
+_MAX_SCRIPT_BYTES = 4 * MAX_SOURCE_CHARACTERS + 3  # in UTF-8, after a BOM
+_TOO_LONG = Problem("too-complex", f"the file has over {MAX_SOURCE_CHARACTERS:,} characters of source")
 _WORDS = {tree.Name: "id", tree.Attribute: "name", tree.Constant: "value", tree.Alias: "name", tree.Argument: "keyword"}
 _INDENTED = re.compile(r"(?:[ \t]*(?:#[^\n]*)?\n)*[ \t]+[^\s#]")
 _PYTHON_2 = re.compile(r"\s*(?:.*:\s*)?(print|exec)\s+[^\s(=]|.*(`[^`]+`|<>|\bur['\"]|\b\d+L\b)|\s*raise \w+\s*,")
@@ -85,8 +90,17 @@ def is_notebook(path: Path) -> bool:
     return path.suffix.lower() == ".ipynb"
 
 
+def read_source(path: Path) -> bytes:
+    """Of a script that is far too long, only as much as shows that it is. Raises OSError."""
+    with path.open("rb") as file:
+        is_huge = path.suffix == ".py" and path.stat().st_size > _MAX_SCRIPT_BYTES
+        return file.read(_MAX_SCRIPT_BYTES + 1 if is_huge else -1)
+
+
 def open_document(path: Path, data: bytes) -> Document:
     """Raises SourceError for bytes that hold no source."""
+    if not is_notebook(path) and len(data) > _MAX_SCRIPT_BYTES:
+        raise SourceError(_TOO_LONG)
     return Notebook(path, data) if is_notebook(path) else Script(path, data)
 
 
@@ -94,7 +108,7 @@ def parse(document: Document) -> Source:
     from torchlint.source.lower_statements import Lowering
 
     if len(document.text) > MAX_SOURCE_CHARACTERS:
-        raise SourceError(Problem("too-complex", f"the file has over {MAX_SOURCE_CHARACTERS:,} characters of source"))
+        raise SourceError(_TOO_LONG)
     lowering = Lowering(_python_code(document))
     problems = []
     for cell in document.cells:
@@ -153,8 +167,11 @@ def _lower_cell(lowering: Lowering, document: Document, cell: Cell) -> list[tree
         raise syntax_error("the source holds a NUL byte", document.locate(cell.start + code.index("\0")))
     wrapper = _wrapper(code) if document.is_notebook else ""
     try:
-        body = list(cst.parse_module(wrapper + code).body)
+        body = _parse_module(wrapper + code)
     except cst.ParserSyntaxError as error:
+        if compiles(document, cell.number):
+            reason = f"this is valid Python, but the parser can't read it: {_explain(error.message, '')}"
+            raise SourceError(Problem("too-complex", reason, cell=cell.number)) from error
         lines = code.split("\n")
         row = min(max(error.raw_line - bool(wrapper), 1), len(lines))
         location = Location(row, min(error.raw_column, len(lines[row - 1])) + 1)
@@ -162,7 +179,7 @@ def _lower_cell(lowering: Lowering, document: Document, cell: Cell) -> list[tree
     except cst.CSTValidationError as error:
         raise syntax_error(_explain(str(error), ""), Location(1, 1)) from error
     if wrapper and isinstance(body[0], cst.If):
-        body[:1] = body[0].body.body  # type: ignore[assignment]
+        body[:1] = body[0].body.body
     scanner.position = max(scanner.position, cell.start)
     lowering.function = None
     try:
@@ -171,6 +188,17 @@ def _lower_cell(lowering: Lowering, document: Document, cell: Cell) -> list[tree
         raise syntax_error(str(error), document.locate(error.offset)) from error
     scanner.next_token()
     return statements
+
+
+def _parse_module(code: str) -> list[cst.CSTNode]:
+    import libcst as cst
+
+    try:
+        return list(cst.parse_module(code).body)
+    except cst.ParserSyntaxError:
+        if (plainer := respelled(code)) == code:
+            raise
+    return list(cst.parse_module(plainer).body)
 
 
 def _explain(message: str, line: str) -> str:

@@ -8,6 +8,7 @@ import re
 _TRIVIA = re.compile(r"(?:[\s\\]+|#[^\n]*)*")
 _COMMENT = re.compile(r"#[^\n]*")
 _WORD = re.compile(r"\w+")
+_PUNCTUATION = frozenset(" \n.,:=()[]{}")
 
 
 class Scanner:
@@ -21,6 +22,12 @@ class Scanner:
     def take(self, token: str) -> int:
         """Moves past the next `token`, and returns where it starts."""
         code, at = self.code, self.position
+        if code[at] == " ":
+            at += 1
+        end = at + len(token)
+        if code[at:end] == token and (token in _PUNCTUATION or code[end : end + 1] in _PUNCTUATION):  # most often
+            self.position = end
+            return at
         while True:
             if code.startswith(token, at):
                 word = _WORD.match(code, at)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from itertools import chain
 from typing import Literal
 
 
@@ -14,21 +16,23 @@ class Node:
     start: int = field(default=0, init=False)
     end: int = field(default=0, init=False)
 
-    def children(self) -> Iterator[Node]:
-        fields: tuple[str, ...] = self.__match_args__
-        for name in fields:
+    def children(self) -> list[Node]:
+        found: list[Node] = []
+        for name in _CHILD_FIELDS[type(self)]:
             value = getattr(self, name)
-            if isinstance(value, Node):
-                yield value
-            elif isinstance(value, list):
-                yield from (item for item in value if isinstance(item, Node))
+            if type(value) is list:
+                found += value
+            elif value is not None:
+                found.append(value)
+        return found
 
     def walk(self) -> Iterator[Node]:
         pending = [self]
         while pending:
             node = pending.pop()
             yield node
-            pending.extend(node.children())
+            if _CHILD_FIELDS[type(node)]:
+                pending += node.children()
 
 
 class Expr(Node):
@@ -52,6 +56,9 @@ class Constant(Expr):
 @dataclass(slots=True, eq=False)
 class FString(Expr):
     parts: list[str | Expr]
+
+    def children(self) -> list[Node]:
+        return [part for part in self.parts if isinstance(part, Node)]
 
 
 @dataclass(slots=True, eq=False)
@@ -137,6 +144,9 @@ class Display(Expr):
 class DictDisplay(Expr):
     keys: list[Expr | None]  # None for `**mapping`
     values: list[Expr]
+
+    def children(self) -> list[Node]:
+        return [*filter(None, self.keys), *self.values]
 
 
 @dataclass(slots=True, eq=False)
@@ -359,3 +369,17 @@ class Module(Node):
     comments: list[tuple[int, str]]
     attribute_stores: dict[str, list[Store]]  # by the attribute's name
     declared_global: set[str]
+    _nodes: list[Node] | None = field(default=None, init=False, repr=False)
+
+    def walk(self) -> Iterator[Node]:
+        """Many questions go through a whole file, and its tree doesn't change once it is lowered."""
+        if self._nodes is None:
+            self._nodes = list(Node.walk(self))[1:]  # without the module, which would make it a cycle
+        return chain([self], self._nodes)
+
+
+NODE_TYPES = {name: kind for name, kind in globals().items() if isinstance(kind, type) and issubclass(kind, Node)}
+_CHILD_FIELDS = {
+    kind: [each.name for each in fields(kind) if each.init and NODE_TYPES.keys() & re.findall(r"\w+", str(each.type))]
+    for kind in NODE_TYPES.values()
+}

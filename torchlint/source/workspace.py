@@ -8,17 +8,25 @@ from collections import OrderedDict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from fnmatch import fnmatch
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from torchlint.source.document import Problem, SourceError
-from torchlint.source.parsing import Source, open_document, parse
+from torchlint.source.parsing import Source, open_document, parse, read_source
 
-_MAX_PARSED_BYTES = 16_000_000
+_MAX_PARSED_BYTES = 6_000_000  # a tree, with its indexes, takes about thirty times as much
 _CRASHES = Problem("too-complex", "the code crashes the parser, most likely because it is nested too deeply")
 
 
 def digest(data: bytes) -> str:
     return hashlib.blake2b(data, digest_size=16).hexdigest()
+
+
+class Trees(Protocol):
+    """Keeps syntax trees beyond one process."""
+
+    def load(self, path: Path, data: bytes) -> Source | None: ...
+
+    def store(self, source: Source) -> None: ...
 
 
 class _Parsed(NamedTuple):
@@ -33,11 +41,12 @@ class _Parsed(NamedTuple):
 class Workspace:
     """A view of the disk that doesn't change until it is renewed."""
 
-    def __init__(self, on_parse: Callable[[str | None], None] = lambda _: None) -> None:
+    def __init__(self, on_parse: Callable[[str | None], None] = lambda _: None, trees: Trees | None = None) -> None:
         """`on_parse` is told the digest of a file before the parser sees it, and None afterwards."""
         self.looked_at: dict[str, str] = {}
         self.crashers: Collection[str] = ()  # digests of files that the parser must not see
         self._on_parse = on_parse
+        self._trees = trees
         self._unsaved: dict[str, bytes] = {}
         self._answers: dict[str, str] = {}
         self._parsed: OrderedDict[Path, _Parsed] = OrderedDict()
@@ -95,6 +104,8 @@ class Workspace:
                 self._keep(path, None)
         self._parsed.move_to_end(path)
         source = self._parsed[path].source
+        if source and self._trees:  # only what is imported is needed again
+            self._trees.store(source)
         return source if source and (partial or not source.problems) else None
 
     def parse(self, path: Path, data: bytes) -> Source:
@@ -110,6 +121,8 @@ class Workspace:
     def _parse(self, path: Path, data: bytes) -> Source:
         if digest(data) in self.crashers:
             raise SourceError(_CRASHES)
+        if self._trees and (source := self._trees.load(path, data)):
+            return source
         self._on_parse(digest(data))
         try:
             return parse(open_document(path, data))
@@ -133,7 +146,7 @@ class Workspace:
         if path in self._unsaved:
             return self._unsaved[path]
         try:
-            return Path(path).read_bytes() if Path(path).is_file() else None
+            return read_source(Path(path)) if Path(path).is_file() else None
         except (OSError, ValueError):
             return None
 

@@ -1,0 +1,37 @@
+"""Valid Python that libcst rejects, spelled so that it doesn't.
+
+Only punctuation is dropped. The scanner passes over that, so offsets are still those of the original.
+"""
+
+import ast
+import re
+import warnings
+from itertools import accumulate
+
+_LONE_BACKSLASH = re.compile(rb"^\\\n|^([ \t]+)(?:\\\n[ \t]*)+", re.MULTILINE)
+_CLOSING = re.compile(rb"(?:[\s\\)]|#[^\n]*)*")
+
+
+def respelled(code: str) -> str:
+    """Without parentheses around an annotated target, as in `(x): int`, or lines that hold only a backslash."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            nodes = list(ast.walk(ast.parse(code)))
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return code
+    data = code.encode()  # `ast` counts bytes
+    rows = [0, 0, *accumulate(len(line) + 1 for line in data.split(b"\n"))]
+
+    def span(node: ast.expr | ast.stmt) -> range:
+        return range(rows[node.lineno] + node.col_offset, rows[node.end_lineno or 0] + (node.end_col_offset or 0))
+
+    dropped: set[int] = set()
+    for node in nodes:
+        if isinstance(node, ast.AnnAssign) and (closing := _CLOSING.match(data, span(node.target).stop)):
+            dropped.update(range(span(node).start, span(node.target).start), range(*closing.span()))
+    strings = [span(node) for node in nodes if isinstance(node, ast.Constant | ast.JoinedStr)]
+    for found in _LONE_BACKSLASH.finditer(data):
+        if not any(found.start() in string for string in strings):
+            dropped.update(range(found.start() + len(found[1] or b""), found.end()))  # its indentation counts
+    return bytes(byte for at, byte in enumerate(data) if at not in dropped).decode() if dropped else code
