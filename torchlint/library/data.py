@@ -13,7 +13,7 @@ from torchlint.flow.values import ABSENT, NONE, UNKNOWN, Elements, Value, is_non
 from torchlint.library import loading
 from torchlint.library.host_data import Array
 from torchlint.library.places import CPU, Placement
-from torchlint.library.tensors import Tensor, as_tensors
+from torchlint.library.tensors import Tensor, as_tensors, holding
 from torchlint.library.timeline import Act, record
 from torchlint.library.traits import ANY_SHAPE, NOT_SCALAR, SCALAR, UNTRACKED, Typed
 from torchlint.library.world import models
@@ -31,24 +31,42 @@ class _Dataset(Symbol):
 
 
 class Loader(Symbol):
-    __slots__ = ("dataset", "sampler", "site")
+    __slots__ = ("dataset", "sampler", "site", "stays_on_the_cpu")
 
-    def __init__(self, dataset: Value, sampler: Value, site: Site) -> None:
+    def __init__(self, dataset: Value, sampler: Value, site: Site, stays_on_the_cpu: bool) -> None:
         super().__init__()
         self.dataset = dataset
         self.sampler = sampler
         self.site = site
+        self.stays_on_the_cpu = stays_on_the_cpu
         self.excluded = (None,)
 
-    def forget(self, m: Machine) -> None:
-        m.escape(self.sampler)
+    def start(self, m: Machine) -> None:
+        for guard, sampler in m.alternatives(self.sampler):
+            record(m, Act.ITERATE, m.statement, sampler, target=self, guard=guard)
 
     def elements(self, m: Machine) -> Elements:
-        for guard, sampler in m.alternatives(self.sampler):
-            record(m, Act.ITERATE, m.statement, sampler, guard=guard)
+        self.start(m)
         return Elements(
-            [m.each(self.dataset, lambda dataset: _collate(m, _sample(m, dataset, self.site), self.site, 2))], False
+            [m.each(self.dataset, lambda dataset: self._collate(m, _sample(m, dataset, self.site), 2))], False
         )
+
+    def _collate(self, m: Machine, sample: Value, depth: int) -> Value:
+        on_cpu = Placement(CPU, (Note(self.site, "this loader's batches are on the CPU"),))
+
+        def stack(value: Value) -> Value:
+            if isinstance(value, Tensor | Array):
+                is_known = isinstance(value, Tensor) and (value.placement is not UNKNOWN or not self.stays_on_the_cpu)
+                placement = value.placement if is_known and isinstance(value, Tensor) else on_cpu
+                return Tensor(m, placement, value.shape.changed_by(1), value.dtype, UNTRACKED)
+            if depth and isinstance(value, Seq) and value.elements(m).exact:
+                return Seq(m, "list", [self._collate(m, item, depth - 1) for item in value.elements(m).items])
+            if depth and isinstance(value, Dict):
+                named = {key: item for key, item in value.entries.items() if isinstance(key, str)}
+                return Dict(m, {key: self._collate(m, item, depth - 1) for key, item in named.items()}, is_open=True)
+            return holding(Tensor(m, on_cpu, NOT_SCALAR)) if self.stays_on_the_cpu else UNKNOWN
+
+        return m.replace(sample, stack)
 
 
 def _sample(m: Machine, dataset: Value, site: Site) -> Value:
@@ -59,23 +77,12 @@ def _sample(m: Machine, dataset: Value, site: Site) -> Value:
     return dataset.sample if isinstance(dataset, _Dataset) else UNKNOWN
 
 
-def _collate(m: Machine, sample: Value, site: Site, depth: int) -> Value:
-    def stack(value: Value) -> Value:
-        if isinstance(value, Tensor):
-            return Tensor(m, value.placement, value.shape.changed_by(1), value.dtype, UNTRACKED)
-        if isinstance(value, Array):
-            on_cpu = Placement(CPU, (Note(site, "this loader's batches are on the CPU"),))
-            return Tensor(m, on_cpu, value.shape.changed_by(1), value.dtype, UNTRACKED)
-        if depth and isinstance(value, Seq) and value.elements(m).exact:
-            return Seq(m, "list", [_collate(m, item, site, depth - 1) for item in value.elements(m).items])
-        if depth and isinstance(value, Dict):
-            entries = {
-                key: _collate(m, item, site, depth - 1) for key, item in value.entries.items() if isinstance(key, str)
-            }
-            return Dict(m, entries, is_open=True)
-        return UNKNOWN
-
-    return m.replace(sample, stack)
+def _stays_on_the_cpu(m: Machine, call: Call, dataset: Value, is_default: bool) -> bool:
+    """Pinning takes nothing else, and a dataset that knows of no device gives nothing else."""
+    if is_default and isinstance(dataset, Instance) and dataset.cls and not dataset.cls.has_unknown_base:
+        if not any({"cuda", "device", "to"} & cls.scope.source.mentions(cls.syntax) for cls in dataset.cls.ancestry(m)):
+            return not any(isinstance(each, Tensor) and each.placement is UNKNOWN for each in dataset.cells.values())
+    return m.constant(call.keywords.get("pin_memory", UNKNOWN)) is True
 
 
 @models("torch.utils.data.DataLoader")
@@ -88,7 +95,12 @@ def _loader(m: Machine, call: Call) -> Value:
         m, call, dataset, sampler, lambda: m.each(dataset, lambda each: _sample(m, each, call.site)), is_default
     )
     is_batched = "batch_sampler" in call.keywords or not is_none(call.argument(1, "batch_size"))
-    return Loader(dataset if is_default and is_batched else UNKNOWN, sampler, call.site)
+    return Loader(
+        dataset if is_default and is_batched else UNKNOWN,
+        sampler,
+        call.site,
+        _stays_on_the_cpu(m, call, dataset, is_default),
+    )
 
 
 @models("torch.utils.data.TensorDataset")

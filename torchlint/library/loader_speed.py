@@ -14,13 +14,12 @@ from torchlint.flow.logic import Guard
 from torchlint.flow.machine import Machine
 from torchlint.flow.symbols import Symbol
 from torchlint.flow.values import ABSENT, Value
-from torchlint.library.api.uses import is_called_by_name
+from torchlint.library.data import Loader
 from torchlint.library.fresh_moves import SENDS
 from torchlint.library.places import Placement, facts, placement_of
 from torchlint.library.timeline import Act, Timeline, reviews
 from torchlint.library.world import ON_CALL
 from torchlint.source import tree
-from torchlint.source.uses import bindings
 
 _LOADER = "torch.utils.data.DataLoader"
 _PIN_MEMORY_POSITION = 7
@@ -79,27 +78,15 @@ def _unpinned(timeline: Timeline) -> Iterator[Event]:
         loop = started.site
         if not isinstance(loop.node, tree.For) or "non_blocking" not in loop.source.mentions(loop.node):
             continue
-        loader, sent = _making(timeline.m, loop.at(loop.node.iterable)), _sent_without_waiting(loop, loop.node)
-        if loader and sent and not _may_pin(loader):
-            scene = replace(started.scene, site=loop.at(loader))
+        loader, sent = started.target, _sent_without_waiting(loop, loop.node)
+        if (
+            isinstance(loader, Loader)
+            and sent
+            and isinstance(loader.site.node, tree.Call)
+            and not _may_pin(loader.site.node)
+        ):
+            scene = replace(started.scene, site=loader.site)
             yield LoaderStalls(scene, "pin_memory", started.guard, Note(sent, "this asks not to wait"))
-
-
-def _making(m: Machine, iterable: Site, may_be_a_name: bool = True) -> tree.Call | None:
-    """The `DataLoader(...)` that is written in a loop's header, or is the only value of a variable there."""
-    source, node = iterable
-    match node, m.external_calls.get(node):
-        case tree.Call() as call, str(name) if name == _LOADER:
-            return call if is_called_by_name(iterable, _LOADER) else None
-        case tree.Call(_, [first, *_]), "builtins.enumerate" | "tqdm.tqdm":
-            return _making(m, iterable.at(first.value), may_be_a_name)
-        case tree.Name(name), _ if may_be_a_name:
-            scopes = (each for each in source.ancestors(node) if isinstance(each, tree.FunctionDef | tree.Module))
-            found = ([binder for bound, binder in bindings(scope) if bound == name] for scope in scopes)
-            match next(filter(None, found), None):
-                case [tree.Assign(_, _, tree.Expr() as value)]:
-                    return _making(m, iterable.at(value), may_be_a_name=False)
-    return None
 
 
 def _may_pin(loader: tree.Call) -> bool:

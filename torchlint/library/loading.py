@@ -73,7 +73,7 @@ class DistributedSampler(Symbol):
         return ALWAYS
 
     def forget(self, m: Machine) -> None:
-        """Any call of its methods, such as `set_epoch`, ends here too."""
+        """A call of one of its methods, such as `set_epoch`, ends here too."""
         self.hints["may be told the epoch"] = True
 
 

@@ -15,7 +15,7 @@ from torchlint.flow.machine import Machine
 from torchlint.flow.values import UNKNOWN, Value, options
 from torchlint.library.events import DevicesMet, EmptyModelRun, MetaTensorUsed, Operand
 from torchlint.library.gpu_use import meets_hard_coded
-from torchlint.library.places import META, Placement, facts, off_the_cpu, placement_of
+from torchlint.library.places import CPU, META, Placement, facts, off_the_cpu, placement_of
 from torchlint.library.traits import trait
 from torchlint.library.world import State, world
 from torchlint.source import tree
@@ -105,10 +105,16 @@ def _result(m: Machine, inputs: Sequence[Input]) -> Value:
     has_model = any(each.is_model for each in inputs)
     may_mix = has_model or any(each.may_stay_on_cpu for each in inputs)
 
+    fixed = (each for each in inputs if not each.may_stay_on_cpu and not has_model)
+    anchors = [known for each in fixed for _, known in facts(m, each.placement, Placement) if known.place == CPU]
+
     def merge(first: Value, second: Value) -> Value:
         kinds = [each.place.kind if isinstance(each, Placement) else "unseen" for each in (first, second)]
         if kinds[0] == kinds[1] == "cpu":
             return first
+        anchor = next((each for each in (first, second) if each in anchors), None)
+        if anchor and UNKNOWN in (first, second):  # whatever the other is, this fails unless it is on the CPU
+            return anchor
         if "meta" in kinds or ("cpu" in kinds and (not may_mix or (has_model and kinds[0] == "cpu"))):
             return UNKNOWN  # this is the fault; what follows from it isn't reported again
         away = [

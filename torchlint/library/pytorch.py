@@ -44,7 +44,8 @@ from torchlint.library import (
 from torchlint.library.devices import DTYPES, DType
 from torchlint.library.modules import Module
 from torchlint.library.optimizers import Optimizer
-from torchlint.library.places import empty_placement
+from torchlint.library.places import empty_placement, facts
+from torchlint.library.tensors import as_tensors, result_of_other_operation
 from torchlint.library.world import MODELS, ON_CALL, State, World
 from torchlint.source import tree
 
@@ -52,6 +53,7 @@ from torchlint.source import tree
 for _module in pkgutil.iter_modules(library.__path__):
     importlib.import_module(f"{library.__name__}.{_module.name}")
 
+_OPERATIONS = ("torch", "torch.nn.functional", "torch.fft", "torch.linalg", "torch.special")
 _TRAINER = re.compile(r"(transformers|trl)\.\w*Trainer")
 _VISION_MODEL = re.compile(
     r"torchvision\.models\.(\w+\.)?(resne|wide_resnet|vgg|alexnet|densenet|mobilenet_|efficientnet_|convnext_|vit_|swin_"
@@ -102,6 +104,10 @@ class PyTorch(World):
             return data.transform(m, name, call)
         if name == "logging.getLogger":
             return External("logging.Logger")
+        if owner in _OPERATIONS and method.islower() and call.positional:
+            first = as_tensors(m, call.positional[0])
+            if (computed := result_of_other_operation(m, method, first, call)) is not UNKNOWN:
+                return computed
         if not names.leaves_its_arguments(name):
             m.unseen_calls += 1
             m.escape(*call.values())
@@ -153,6 +159,9 @@ class PyTorch(World):
 
     def call_skipped(self, m: Machine, function: Function, call: Call) -> None:
         training_calls.call_skipped(m, function, call)
+        for given in call.values() if function.syntax.is_generator else ():  # such as one that logs progress
+            for _, loader in facts(m, given, data.Loader):
+                loader.start(m)
 
     def text_joined(self, m: Machine, start: str, rest: Value, site: Site) -> None:
         ranks.text_joined(m, start, rest, site)

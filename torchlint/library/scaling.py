@@ -36,7 +36,12 @@ def _clipped_while_scaled(timeline: Timeline) -> Iterator[Event]:
     for clip in timeline.of(Act.CLIP):
         scale = timeline.previous(clip, Act.SCALE, Act.UNSCALE, Act.SCALER_STEP, Act.UNSEEN)
         step = timeline.next(clip, Act.SCALER_STEP, Act.BACKWARD)
-        if scale is None or scale.act is not Act.SCALE or clip.name or "get_scale" in clip.site.source.mentions():
+        if (
+            scale is None
+            or scale.act is not Act.SCALE
+            or clip.name
+            or "get_scale" in clip.site.source.mentions(clip.site.node)
+        ):
             continue
         if step and step.act is Act.SCALER_STEP and timeline.goes_with(clip, scale):
             trace = (scale.note("multiplies the gradients by the scale, which starts at 65,536"),)

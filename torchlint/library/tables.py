@@ -72,6 +72,10 @@ ALSO_FUNCTIONS = (
     KEEPS_SHAPE | SAME_VALUES | ADDS_DIMENSION | RESHAPES | REDUCES | KEEPS_DEVICE | RANKS | SPLITS | {"detach"}
     | {name for name in POINTWISE | STRICT if not name.endswith("_")}
 ) - _ONLY_METHODS  # fmt: skip
+GIVE_NO_TENSOR = _names("""
+    allclose data_ptr element_size equal finfo iinfo manual_seed ndimension nelement numel record_stream result_type
+    retain_grad save storage storage_offset stride typename untyped_storage
+""")
 # No array, table or container has these, so they show that an unknown value is a tensor.
 ONLY_A_TENSOR_HAS = _names("""
     unsqueeze permute contiguous detach long masked_fill masked_fill_ type_as expand_as view_as softmax log_softmax

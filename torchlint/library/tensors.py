@@ -11,7 +11,7 @@ from torchlint.flow.logic import ALWAYS, NEVER, Guard
 from torchlint.flow.machine import Machine
 from torchlint.flow.symbols import Symbol
 from torchlint.flow.values import ABSENT, UNKNOWN, Const, Elements, Obj, Value, certainty, is_none, options
-from torchlint.library import api, assignments, autograd
+from torchlint.library import api, assignments, autograd, tables
 from torchlint.library.devices import DType, device_of
 from torchlint.library.host_data import is_number
 from torchlint.library.operands import Input, meet
@@ -228,7 +228,7 @@ class Tensor(Obj):
         if name.endswith("_"):
             self.shape, self.step = ANY_SHAPE, None
             self.forget_traits(m, State.GRADIENT)
-        return UNKNOWN
+        return UNKNOWN if self.is_unproven else result_of_other_operation(m, name, self, call)
 
 
 def as_mask(tensor: Tensor) -> Tensor:
@@ -312,7 +312,7 @@ def holding(tensor: Tensor, is_tensor: bool = False) -> Symbol:
     return symbol
 
 
-def output_of_unseen_model(m: Machine, given: Value, site: Site) -> Value:
+def output_of_unseen_model(m: Machine, given: Value, site: Site, step: str = "model") -> Value:
     """A model is taken to answer on the device that it was asked on, unless that is the CPU: it may move its input."""
 
     def away(placement: Value) -> Value:
@@ -323,7 +323,14 @@ def output_of_unseen_model(m: Machine, given: Value, site: Site) -> Value:
     if isinstance(given, Symbol):
         given = tensor_view(m, given)
     placement = m.replace(placement_of(m, as_tensors(m, given)), away)
-    return UNKNOWN if placement is UNKNOWN else holding(Tensor(m, placement, step=Step("model", site)), is_tensor=True)
+    return UNKNOWN if placement is UNKNOWN else holding(Tensor(m, placement, step=Step(step, site)), is_tensor=True)
+
+
+def result_of_other_operation(m: Machine, name: str, first: Value, call: Call) -> Value:
+    """What torch computes from a tensor on an accelerator stays there."""
+    if name in tables.GIVE_NO_TENSOR or name.startswith(("is_", "get_", "register_", "_")) or "device" in call.keywords:
+        return UNKNOWN
+    return output_of_unseen_model(m, first, call.site, name) if isinstance(first, Tensor) else UNKNOWN
 
 
 def gradient_of(m: Machine, value: Value) -> Value:
