@@ -1,15 +1,21 @@
 """Holds what torchlint believes against the installed libraries."""
 
+import dis
 import inspect
+import operator
 
 import accelerate
+import numpy as np
 import peft
 import pytest
 import torch
 import transformers
 from torch import nn
+from torch._subclasses import FakeTensorMode
+from torch.nn import functional
+from torch.testing._internal.distributed.fake_pg import FakeStore
 
-from torchlint.library import tables
+from torchlint.library import collectives, tables
 from torchlint.library.devices import DTYPES
 from torchlint.library.names import usual_spelling
 from torchlint.library.pretrained import is_model_class
@@ -131,3 +137,191 @@ def test_quantized_model_refuses(convert):
     model.is_quantized, model.is_loaded_in_8bit, model.quantization_method = True, True, "bitsandbytes"
     with pytest.raises(ValueError, match=r"quantized|bitsandbytes"):
         convert(model)
+
+
+def each(names):
+    return pytest.mark.parametrize("name", sorted(names))
+
+
+def call_method(tensor, name):
+    """Calls a method of a 2 x 2 tensor, with whatever else it needs."""
+    other, index = torch.ones_like(tensor).detach(), torch.zeros(2, 2, dtype=torch.int64)
+    base = name.removesuffix("_")
+    arguments = {
+        **dict.fromkeys(tables.POINTWISE | {"matmul", "mm"}, (other,)),
+        **dict.fromkeys("clamp clip clamp_min clamp_max softmax log_softmax flip roll cumsum cumprod".split(), (0,)),
+        **dict.fromkeys(("lerp", "addcmul"), (other, other)),
+        **dict.fromkeys(("scatter", "scatter_add"), (0, index, other)),
+        "masked_fill": (other.bool(), 0),
+        "gather": (0, index),
+        "index_select": (0, index[0]),
+        "multinomial": (1,),
+    }
+    if name == "bucketize":
+        return torch.bucketize(tensor, other[0])
+    return getattr(tensor, name)(*arguments.get(base, ()))
+
+
+@each(tables.GIVES_INDICES)
+def test_gives_indices(name):
+    result = call_method(torch.ones(2, 2, requires_grad=True), name)
+    assert (result.dtype, result.requires_grad) == (torch.int64, False)
+
+
+@each(tables.KEEPS_SHAPE | tables.POINTWISE | tables.GIVES_BOOLEANS)
+def test_gives_booleans_or_not(name):
+    assert (call_method(torch.ones(2, 2), name).dtype is torch.bool) == (name in tables.GIVES_BOOLEANS)
+
+
+@each(tables.SELECTS)
+def test_selecting_keeps_the_dtype(name):
+    assert call_method(torch.ones(2, 2, dtype=torch.int16), name).dtype is torch.int16
+
+
+@each(tables.POINTWISE)
+def test_pointwise_operation_takes_only_a_scalar_from_the_cpu(name):
+    def apply(operand):
+        tensor = torch.ones(2, device="cuda")
+        arguments = {"masked_fill": (tensor > 0, operand), "lerp": (tensor, operand), "addcmul": (tensor, operand)}
+        return getattr(tensor, name)(*arguments.get(name.removesuffix("_"), (operand,)))
+
+    with FakeTensorMode():
+        assert apply(torch.ones(())).is_cuda
+        with pytest.raises(RuntimeError, match=r"(?i)device|0-dimensional"):
+            apply(torch.ones(2))
+
+
+@each(tables.STRICT)
+def test_strict_operation_is_not_pointwise(name):
+    operation = getattr(torch.ops.aten, name)
+    assert not any(torch.Tag.pointwise in getattr(operation, each).tags for each in operation.overloads())
+
+
+@each(tables.SAVES_ITS_RESULT)
+def test_saved_result_must_not_change(name):
+    result = call_method(torch.ones(2, 2, requires_grad=True), name)
+    result += 1
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        result.sum().backward()
+
+
+@each(tables.LEGACY_TYPES)
+def test_legacy_type(name):
+    assert getattr(torch, name)([1]).dtype is getattr(torch, tables.LEGACY_TYPES[name])
+
+
+@each(tables.INTEGER_CASTS)
+def test_integer_cast(name):
+    result = getattr(torch.ones(2, requires_grad=True), name)()
+    assert (result.dtype, result.requires_grad) == (getattr(torch, tables.INTEGER_CASTS[name]), False)
+
+
+def test_methods_that_are_functions_too():
+    assert {name for name in tables.ALSO_FUNCTIONS if not callable(getattr(torch, name, None))} == set()
+
+
+def test_no_array_or_container_has_what_shows_a_tensor():
+    assert all(hasattr(torch.Tensor, name) for name in tables.ONLY_A_TENSOR_HAS)
+    kinds = (np.ndarray, np.float64, list, tuple, dict, set, str, int, float, nn.Module)
+    assert {name for name in tables.ONLY_A_TENSOR_HAS if any(hasattr(kind, name) for kind in kinds)} == set()
+
+
+def call_numpy(name, *more):
+    first = {"linspace": (0, 1), "loadtxt": (["1 2"],), "genfromtxt": (["1 2"],), "array": ([1],), "asarray": ([1],)}
+    if name in ("random.uniform", "random.normal"):
+        return operator.attrgetter(name)(np)(size=2)
+    return operator.attrgetter(name)(np)(*first.get(name, (2,)), *more)
+
+
+@each(tables.NUMPY_MAKES_DOUBLES)
+def test_numpy_makes_doubles(name):
+    assert call_numpy(name).dtype == np.float64
+
+
+@each(tables.NUMPY_TAKES_DTYPE_SECOND)
+def test_numpy_takes_the_dtype_second(name):
+    assert call_numpy(name, np.float32).dtype == np.float32
+
+
+@each(tables.NUMPY_KEEPS_DOUBLES)
+def test_numpy_keeps_doubles(name):
+    assert getattr(np, name)(np.ones((2, 2)), *([0] if name == "expand_dims" else [])).dtype == np.float64
+
+
+@each(tables.LOSS_LAYERS)
+@pytest.mark.filterwarnings("ignore:reduction")
+def test_loss_layer_computes_its_function(name):
+    scores = torch.tensor([[0.2, 0.7], [0.9, 0.4]])
+    target = torch.tensor([1, 0]) if name in ("CrossEntropyLoss", "NLLLoss") else torch.eye(2)
+    assert getattr(nn, name)()(scores, target) == getattr(functional, tables.LOSS_LAYERS[name])(scores, target)
+
+
+def small_layer(name):
+    sizes = (2, 2, 1) if name.startswith("Conv") else (2,) if "Norm" in name else (2, 2)
+    return getattr(nn, name)(*sizes)
+
+
+@each(tables.NEED_THEIR_OWN_DTYPE)
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float16, torch.int64, torch.uint8])
+def test_layer_refuses_another_dtype(name, dtype):
+    layer, batch = small_layer(name), torch.ones([2] * (2 + int(name[-2]) if name.startswith("Conv") else 3))
+    layer(batch)
+    with pytest.raises((RuntimeError, ValueError), match=r"type|not implemented for"):
+        layer(batch.to(dtype))
+
+
+@each(tables.HAVE_A_WEIGHT)
+def test_layer_has_a_trainable_weight(name):
+    weight = small_layer(name).weight
+    assert isinstance(weight, nn.Parameter) and weight.requires_grad
+
+
+def public_attributes(module):
+    added_by_transformers = {"smart_apply"}
+    return {name for name in dir(module) if not name.startswith(("_", "register_"))} - added_by_transformers
+
+
+@pytest.fixture
+def process_group():
+    torch.distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=1)
+    yield
+    torch.distributed.destroy_process_group()
+
+
+def test_attributes_of_a_module():
+    assert public_attributes(nn.Module()) == tables.MODULE_ATTRIBUTES
+
+
+def test_attributes_of_data_parallel():
+    """Most are set only where there is a GPU, so they are read from the constructor's code."""
+    stored = {each.argval for each in dis.get_instructions(nn.DataParallel.__init__) if each.opname == "STORE_ATTR"}
+    assert (public_attributes(nn.DataParallel) | stored) - tables.MODULE_ATTRIBUTES == tables.DATA_PARALLEL_ATTRIBUTES
+
+
+def test_distributed_wrapper_has_no_attribute_that_is_not_listed(process_group):
+    wrapper = nn.parallel.DistributedDataParallel(nn.Linear(2, 2))
+    assert public_attributes(wrapper) - tables.MODULE_ATTRIBUTES - tables.DISTRIBUTED_ATTRIBUTES == set()
+
+
+@each(tables.SCHEDULERS)
+def test_only_the_plateau_scheduler_needs_an_argument(name):
+    _, *parameters = inspect.signature(getattr(torch.optim.lr_scheduler, name).step).parameters.values()
+    first = [(each.name, each.default is each.empty) for each in parameters[:1]]
+    assert first in ([[("metrics", True)]] if name == "ReduceLROnPlateau" else [[("epoch", False)], []])
+
+
+@each(tables.NEED_A_GPU)
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_raises_without_a_gpu(name):
+    arguments = {"set_device": (0,), "set_rng_state": (torch.get_rng_state(),)}
+    with pytest.raises((AssertionError, AttributeError, RuntimeError), match=r"(?i)cuda|nvidia"):
+        getattr(torch.cuda, name)(*arguments.get(name, ()))
+
+
+@each(tables.COLLECTIVES)
+def test_collective_takes_its_group_and_its_tensor_where_they_are_looked_for(name):
+    parameters = list(inspect.signature(getattr(torch.distributed, name)).parameters)
+    assert parameters.index("group") == collectives._GROUP_ARGUMENT.get(name, 2)
+    if name in collectives._TENSOR_ARGUMENT:
+        assert parameters[collectives._TENSOR_ARGUMENT[name]] in ("tensor", "input_tensor")

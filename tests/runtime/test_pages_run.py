@@ -29,10 +29,11 @@ PROGRAMS = [
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    """Has a tiny model under the name that the pages load, and a checkpoint that says it is from a GPU."""
+    """Has a tiny model and tokenizer under the name that the pages load, and a checkpoint that claims a GPU."""
     path = tmp_path_factory.mktemp("pages")
     config = transformers.GPT2Config(n_layer=8, n_head=2, n_embd=64, vocab_size=64, n_positions=16)
     transformers.GPT2LMHeadModel(config).save_pretrained(path / "distilbert/distilgpt2")
+    transformers.GPT2Tokenizer(vocab={"<|endoftext|>": 0}, merges=[]).save_pretrained(path / "distilbert/distilgpt2")
     model = torch.nn.Linear(4, 1)
     optimizer = torch.optim.Adam(model.parameters())
     model(torch.ones(4)).backward()
