@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 from torchlint.flow.events import Event, Note, Site, Trace
 from torchlint.flow.values import UNKNOWN, Value
@@ -123,16 +124,16 @@ def _cleared_before_step(timeline: Timeline) -> Iterator[Event]:
 def _clipped_in_vain(timeline: Timeline) -> Iterator[Event]:
     steps = optimizer_steps(timeline)
     for clip in timeline.of(Act.CLIP):
-        before = [each for each in timeline.between(None, clip, Act.BACKWARD, Act.UNSEEN, Act.STEP, Act.SCALER_STEP)]
+        before = list(timeline.between(None, clip, Act.BACKWARD, Act.UNSEEN, Act.STEP, Act.SCALER_STEP))
         last = next((each for each in reversed(before) if each.act is not Act.STEP or each in steps), None)
         following = timeline.next(clip, Act.BACKWARD, Act.UNSEEN, Act.STEP, Act.SCALER_STEP)
         if (last and last not in steps) or (following and following.act is not Act.BACKWARD):
             continue
+        is_unmeasured = is_discarded(*clip.site)  # else it may be there for the norm that it returns
         if following and following.passes == clip.passes and timeline.next(following, Act.STEP, Act.SCALER_STEP):
             yield ClippedInVain(clip.scene, (following.note("the gradients are computed only here"),), is_early=True)
-        elif last and last.passes == clip.passes and timeline.logic.implies(clip.path, last.path):
-            if is_discarded(*clip.site):  # else it may be there to measure the norm
-                yield ClippedInVain(clip.scene, (last.note("the gradients were used here"),), is_early=False)
+        elif last and last.passes == clip.passes and timeline.logic.implies(clip.path, last.path) and is_unmeasured:
+            yield ClippedInVain(clip.scene, (last.note("the gradients were used here"),), is_early=False)
 
 
 @reviews
@@ -143,7 +144,9 @@ def _accumulated_unscaled(timeline: Timeline) -> Iterator[Event]:
         step = next(
             (each for each in timeline.between(backward, None, Act.STEP, Act.SCALER_STEP) if each in steps), None
         )
-        if step and backward.step and backward.step.name in ("loss", "model") and _is_rarer(step, backward):
+        alike = [each.step for each in timeline.of(Act.BACKWARD) if each.site == backward.site]
+        is_never_divided = all(each and each.name in ("loss", "model") for each in alike)
+        if step and backward.step and is_never_divided and _is_rarer(step, backward):
             trace = (Note(backward.step.site, "this is one batch's loss"), step.note("and this steps once for several"))
             yield AccumulatedUnscaled(backward.scene, trace)
 
@@ -186,10 +189,13 @@ def _scheduled_early(timeline: Timeline) -> Iterator[Event]:
 def _scheduled_twice(timeline: Timeline) -> Iterator[Event]:
     steps = optimizer_steps(timeline)
     others = [each for each in timeline.of(Act.STEP) if each not in steps and each.passes and not each.name]
-    for first, second in zip(others, others[1:], strict=False) if steps else ():
+    for first, second in pairwise(others) if steps else ():
         is_again = first.subject is second.subject and first.site != second.site and first.passes == second.passes
         is_idle = not any(each in steps for each in timeline.between(first, second, Act.STEP, Act.SCALER_STEP))
-        if is_again and is_idle and timeline.logic.implies(second.path, first.path):
+        # Something unknown is taken for a scheduler if it steps once the batches of an epoch are done.
+        batches = timeline.previous(first, Act.BACKWARD)
+        is_a_scheduler = isinstance(first.subject, Scheduler) or (batches and batches.passes[:-1] == first.passes)
+        if is_again and is_a_scheduler and is_idle and timeline.logic.implies(second.path, first.path):
             yield ScheduledTwice(second.scene, (first.note("it has stepped here, in the same pass"),))
 
 
