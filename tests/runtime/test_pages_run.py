@@ -17,6 +17,7 @@ pytestmark = pytest.mark.runs
 
 PAGES = sorted((Path(__file__).parents[2] / "rules").glob("*.md"))
 ENDING = re.compile(r"(?:With `(?P<options>[^`]+)` it|[Ii]t) ends in `(?P<error>[^`]+)`|It runs")
+LINE_START = r"^(\[rank0\]: )?"  # a process group labels the lines of a traceback
 EXCUSES = ("This page has no program to run", "These programs are not run by the tests, since")
 PROGRAMS = [
     pytest.param(cases[0], case, id=f"{page.stem}-{case.title.split()[0]}")
@@ -63,6 +64,6 @@ def test_program_ends_as_its_page_says(wrong, case, gpu, folder, run_forked, tmp
     done = start("--device", gpu, *shlex.split(ending["options"] or ""), script, cwd=folder)
     if case is wrong and ending["error"]:
         assert done.returncode == 1
-        assert re.search("^" + re.escape(ending["error"]), done.stderr, re.MULTILINE), done.stderr
+        assert re.search(LINE_START + re.escape(ending["error"]), done.stderr, re.MULTILINE), done.stderr
     else:
         assert done.returncode == 0, done.stderr
