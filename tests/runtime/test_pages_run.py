@@ -17,6 +17,7 @@ pytestmark = pytest.mark.runs
 
 PAGES = sorted((Path(__file__).parents[2] / "rules").glob("*.md"))
 ENDING = re.compile(r"(?:With `(?P<options>[^`]+)` it|[Ii]t) ends in `(?P<error>[^`]+)`|It runs")
+LINE_START = r"^(\[rank0\]: )?"  # a process group labels the lines of a traceback
 EXCUSES = ("This page has no program to run", "These programs are not run by the tests, since")
 PROGRAMS = [
     pytest.param(cases[0], case, id=f"{page.stem}-{case.title.split()[0]}")
@@ -29,10 +30,11 @@ PROGRAMS = [
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    """Has a tiny model under the name that the pages load, and a checkpoint that says it is from a GPU."""
+    """Has a tiny model and tokenizer under the name that the pages load, and a checkpoint that claims a GPU."""
     path = tmp_path_factory.mktemp("pages")
     config = transformers.GPT2Config(n_layer=8, n_head=2, n_embd=64, vocab_size=64, n_positions=16)
     transformers.GPT2LMHeadModel(config).save_pretrained(path / "distilbert/distilgpt2")
+    transformers.GPT2Tokenizer(vocab={"<|endoftext|>": 0}, merges=[]).save_pretrained(path / "distilbert/distilgpt2")
     model = torch.nn.Linear(4, 1)
     optimizer = torch.optim.Adam(model.parameters())
     model(torch.ones(4)).backward()
@@ -62,6 +64,6 @@ def test_program_ends_as_its_page_says(wrong, case, gpu, folder, run_forked, tmp
     done = start("--device", gpu, *shlex.split(ending["options"] or ""), script, cwd=folder)
     if case is wrong and ending["error"]:
         assert done.returncode == 1
-        assert re.search("^" + re.escape(ending["error"]), done.stderr, re.MULTILINE), done.stderr
+        assert re.search(LINE_START + re.escape(ending["error"]), done.stderr, re.MULTILINE), done.stderr
     else:
         assert done.returncode == 0, done.stderr
