@@ -223,7 +223,9 @@ def test_methods_that_are_functions_too():
 def test_no_array_or_container_has_what_shows_a_tensor():
     assert all(hasattr(torch.Tensor, name) for name in tables.ONLY_A_TENSOR_HAS)
     kinds = (np.ndarray, np.float64, list, tuple, dict, set, str, int, float, nn.Module)
-    assert {name for name in tables.ONLY_A_TENSOR_HAS if any(hasattr(kind, name) for kind in kinds)} == set()
+    assert {name for name in tables.ONLY_A_TENSOR_HAS if any(hasattr(kind, name) for kind in kinds)} == {
+        "view"
+    }  # told apart by its arguments
 
 
 def call_numpy(name, *more):

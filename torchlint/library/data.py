@@ -79,9 +79,12 @@ def _sample(m: Machine, dataset: Value, site: Site) -> Value:
 
 def _stays_on_the_cpu(m: Machine, call: Call, dataset: Value, is_default: bool) -> bool:
     """Pinning takes nothing else, and a dataset that knows of no device gives nothing else."""
-    if is_default and isinstance(dataset, Instance) and dataset.cls and not dataset.cls.has_unknown_base:
-        if not any({"cuda", "device", "to"} & cls.scope.source.mentions(cls.syntax) for cls in dataset.cls.ancestry(m)):
-            return not any(isinstance(each, Tensor) and each.placement is UNKNOWN for each in dataset.cells.values())
+    cls = dataset.cls if is_default and isinstance(dataset, Instance) else None
+    if isinstance(dataset, Instance) and cls and not cls.has_unknown_base:
+        words = {word for each in cls.ancestry(m) for word in each.scope.source.mentions(each.syntax)}
+        holds_unplaced = any(isinstance(each, Tensor) and each.placement is UNKNOWN for each in dataset.cells.values())
+        if not {"cuda", "device", "to"} & words and not holds_unplaced:
+            return True
     return m.constant(call.keywords.get("pin_memory", UNKNOWN)) is True
 
 

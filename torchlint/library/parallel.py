@@ -11,7 +11,7 @@ from torchlint.flow.library import External
 from torchlint.flow.logic import ALWAYS, NEVER, Guard
 from torchlint.flow.machine import Machine
 from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import NONE, UNKNOWN, Const, Value, certainty
+from torchlint.flow.values import ABSENT, NONE, UNKNOWN, Const, Value, certainty
 from torchlint.library import tables
 from torchlint.library.autograd import is_suspended
 from torchlint.library.conversions import CASTS
@@ -64,6 +64,7 @@ class SpreadModelDistributed(Event):
     mapped: Sequence[Mapped]
     is_distributed: Guard
     accelerator: Symbol | None
+    raises: bool  # DDP itself takes a split model, unless it is given `device_ids`
 
 
 class Parallel(Wrapper):
@@ -122,21 +123,27 @@ class Parallel(Wrapper):
 
 
 def spread_over_processes(
-    m: Machine, model: Value, site: Site, accelerator: Symbol | None, is_ddp: bool = False
+    m: Machine, model: Value, site: Site, accelerator: Symbol | None, ddp: Call | None = None
 ) -> None:
-    has_group = (
-        ALWAYS if is_ddp else m.when(world(m).cell(State.BACKEND), lambda each: certainty(isinstance(each, Const)))
-    )
+    has_group = ALWAYS if ddp else m.when(world(m).cell(State.BACKEND), lambda each: certainty(isinstance(each, Const)))
     for guard, module in facts(m, model, Module):
         with m.assuming(guard):
             if mapped := [each for each in mapped_members(m, module.members(m)) if each.dispatch.prefers_first_gpu]:
-                m.emit(SpreadModelDistributed(m.scene(site), mapped, has_group, accelerator))
+                m.emit(
+                    SpreadModelDistributed(
+                        m.scene(site),
+                        mapped,
+                        has_group,
+                        accelerator,
+                        not ddp or ddp.argument(1, "device_ids") is not ABSENT,
+                    )
+                )
 
 
 @models(DISTRIBUTED)
 def _distributed(m: Machine, call: Call) -> Value:
     wrapper, gpus = Parallel(m, call, DISTRIBUTED), call.argument(1, "device_ids", NONE)
-    spread_over_processes(m, wrapper.wrapped, call.site, None, is_ddp=True)
+    spread_over_processes(m, wrapper.wrapped, call.site, None, call)
     for guard, given in m.alternatives(gpus):
         for index in given.elements(m).items[:1]:
             for when, option in m.alternatives(index):

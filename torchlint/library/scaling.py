@@ -9,14 +9,15 @@ from typing import Literal
 from torchlint.flow.events import Event, Note, Site
 from torchlint.flow.logic import Guard
 from torchlint.library.step_order import Misordered, optimizer_steps
-from torchlint.library.timeline import Act, Timeline, reviews
+from torchlint.library.timeline import Act, Action, Timeline, reviews
 from torchlint.library.training_calls import Scaler
+from torchlint.source import tree
 
 
 @dataclass(frozen=True)
 class ScaledGradientsClipped(Misordered):
     enabled: Guard
-    step: Site | None  # the `scaler.step(optimizer)` that follows
+    step: Site | None  # the `scaler.step(optimizer)` that follows, if the gradients can be unscaled just here
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,10 @@ def _clipped_while_scaled(timeline: Timeline) -> Iterator[Event]:
             continue
         if step and step.act is Act.SCALER_STEP and timeline.goes_with(clip, scale):
             trace = (scale.note("multiplies the gradients by the scale, which starts at 65,536"),)
-            yield ScaledGradientsClipped(clip.scene, trace, timeline.logic.both(scale.guard, scale.path), step.site)
+            # `unscale_` may run only once for each step.
+            is_once = clip.passes == step.passes and timeline.logic.implies(clip.path, step.path)
+            follows = step.site if is_once and not timeline.between(scale, clip, Act.CLIP) else None
+            yield ScaledGradientsClipped(clip.scene, trace, timeline.logic.both(scale.guard, scale.path), follows)
 
 
 @reviews
@@ -57,7 +61,9 @@ def _misused(timeline: Timeline) -> Iterator[Event]:
             if scale and scale.act is Act.SCALE and not through_a_scaler and timeline.goes_with(step, scale):
                 yield ScalerMisused(step.scene, (scale.note("this scales the gradients"),), scale.guard, "plain step")
             continue
-        earlier = next((each for each in through_a_scaler if step.repeats(each)), None)
+        earlier = next(
+            (each for each in through_a_scaler if step.repeats(each) and _is_same_optimizer(step, each)), None
+        )
         if earlier and not timeline.between(earlier, step, Act.UPDATE, Act.UNSEEN):
             yield ScalerMisused(
                 step.scene, (), step.guard, "no update", all(each.site == step.site for each in through_a_scaler)
@@ -70,6 +76,14 @@ def _misused(timeline: Timeline) -> Iterator[Event]:
             and not timeline.of(Act.SCALE, Act.UNSEEN)
         ):
             yield ScalerMisused(step.scene, (backward.note("this loss is not scaled"),), step.guard, "not scaled")
+
+
+def _is_same_optimizer(step: Action, earlier: Action) -> bool:
+    """A loop's variable is another one on each pass."""
+    source, loop = step.passes[-1].loop.site
+    given = {word for each in getattr(step.site.node, "arguments", ()) for word in step.site.source.mentions(each)}
+    varies = isinstance(loop, tree.For) and source.mentions(loop.target) & given
+    return step.target is earlier.target and not varies
 
 
 @reviews

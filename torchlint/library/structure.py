@@ -58,6 +58,8 @@ class TensorAssignedOverParameter(Event):
 class BaseNotInitialized(Event):
     """The scene is the definition of `__init__`."""
 
+    needs_arguments: bool
+
 
 @dataclass(frozen=True)
 class AttributeMissing(Event):
@@ -128,7 +130,7 @@ def _initialized(m: Machine, module: Module, initializer: Function) -> None:
         and module.is_as_made
         and is_fully_seen(m, module)
     ):
-        m.emit(BaseNotInitialized(m.scene(initializer.site)))
+        m.emit(BaseNotInitialized(m.scene(initializer.site), needs_arguments=type(module) is not Module))
     held = [(name, each) for name, value in module.cells.items() if isinstance(name, str) for each in options(value)]
     containers = [(name, each) for name, each in held if isinstance(each, Container) and name in module.assigned_at]
     registered = {member.value for member in module.members(m)} if containers else set()

@@ -224,7 +224,10 @@ class Tensor(Obj):
         for observer in ON_METHOD:
             observer(m, self, name, call)
         if method := METHODS.get(name):
-            return method(m, self, name, call)
+            result = method(m, self, name, call)
+            if self.is_parameter and isinstance(result, Tensor) and name in tables.RESHAPES | tables.ADDS_DIMENSION:
+                result.step = assignments.copy_of_new_parameter(self.step, call.site.receiver, call.site) or result.step
+            return result
         if name.endswith("_"):
             self.shape, self.step = ANY_SHAPE, None
             self.forget_traits(m, State.GRADIENT)

@@ -19,9 +19,11 @@ def check(event: SpreadModelDistributed, context: Context) -> Iterator[Report]:
         is_distributed = scene.certain(mapped.guard, given=event.is_distributed)
         if is_distributed or (expects_several and scene.always(mapped.guard)):
             yield Report(
-                "error" if is_distributed else "warning",
+                "error" if is_distributed and event.raises else "warning",
                 f"with {mapped.dispatch.description}, every process spreads its own copy over all the GPUs",
-                label="raises ValueError with several processes",
+                label="raises ValueError with several processes"
+                if event.raises
+                else "the processes compete for every GPU",
                 help='drop the map, or give each process one GPU with `device_map={"": local_rank}`',
                 trace=mapped.dispatch.trace + mapped.link,
             )

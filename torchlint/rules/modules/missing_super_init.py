@@ -23,7 +23,7 @@ def check(event: BaseNotInitialized, context: Context) -> Iterator[Report]:
             "`nn.Module` is never initialized",
             label="raises AttributeError once a layer is assigned, or the module is used",
             help="call `super().__init__()` first",
-            fix=lambda: _fix(event.scene.site),
+            fix=None if event.needs_arguments else lambda: _fix(event.scene.site),
         )
 
 
