@@ -7,7 +7,11 @@ import pytest
 from samples import LOAD, places
 
 import torchlint
+from torchlint.config.settings import Configuration
 from torchlint.engine import files, workers
+from torchlint.engine.runs import Run
+from torchlint.runtime.candidates import find_candidates
+from torchlint.runtime.job import Job
 from torchlint.source import tree
 from torchlint.source.parsing import open_document, parse
 
@@ -168,6 +172,14 @@ def test_crash_on_an_imported_file_spares_the_importer(project, cli, crashing):
     result = cli("check", "--output-format", "json", "a.py")
     assert (result.exit_code, places(result)) == (1, [("a.py", 2, "TL301")])
     assert "the imported table.py crashes the parser" in result.stderr
+
+
+def test_verify_finds_its_fixes_beside_deep_and_crashing_files(project, crashing):
+    project("table.py", crashing)
+    chain = "if a == 0: pass\n" + "".join(f"elif a == {i}: pass\n" for i in range(1, 500))
+    script = project("a.py", LOAD + "import table\n" + chain)
+    candidates = find_candidates(Job(sys.executable, script=script), Run(Configuration()))
+    assert b"map_location" in candidates.data(script, [0])
 
 
 def test_killed_worker_is_an_error_for_its_file_and_is_not_cached(project, cli, monkeypatch):

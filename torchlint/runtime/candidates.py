@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from torchlint.config.options import UsageError
+from torchlint.config.settings import Settings
 from torchlint.engine.runs import Run, absolute
 from torchlint.engine.verdicts import resolver_for
+from torchlint.engine.workers import Worker, WorkerError
 from torchlint.findings import Finding
 from torchlint.fixes.applying import apply_fixes, distinct_edits
 from torchlint.runtime.job import Job
@@ -16,6 +21,8 @@ from torchlint.runtime.sources import Pieces, open_program, pieces
 from torchlint.source.document import Document, Edit, Location
 from torchlint.source.parsing import is_notebook, open_document
 from torchlint.source.workspace import Workspace
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -28,7 +35,7 @@ class Candidates:
 
     def data(self, path: Path, chosen: Collection[int]) -> bytes:
         own = [self.fixes[i] for i in sorted(chosen) if self.fixes[i].filename == path]
-        return apply_fixes(self.documents[path], own)[0] if own else self.documents[path].data
+        return _in_a_worker(_applied, self.documents[path], own)[0] if own else self.documents[path].data
 
     def sources(self, chosen: Collection[int]) -> dict[str, Pieces]:
         return {
@@ -64,7 +71,7 @@ def find_candidates(job: Job, run: Run) -> Candidates:
     for result in results:
         if fixable := [finding for finding in result.findings if finding.fix]:
             documents[result.path] = open_program(result.path)
-            fixes += apply_fixes(documents[result.path], fixable)[1]
+            fixes += _in_a_worker(_applied, documents[result.path], fixable)[1]
     return Candidates(documents, fixes, [each for result in results for each in result.findings if each not in fixes])
 
 
@@ -80,8 +87,24 @@ def _program_files(job: Job, run: Run) -> list[Path]:
             *(Path(each.partition("::")[0]) for each in job.arguments),
         ]
         files = [absolute(each) for each in named if each.suffix == ".py" and each.is_file()]
-    workspace = Workspace()
     for start in list(files):
-        if source := workspace.source(start, partial=True):
-            files += resolver_for(source, workspace, run.configuration.settings(start)).imported_files()
+        files += _in_a_worker(_imported_files, start, run.configuration.settings(start))
     return [file for i, file in enumerate(dict.fromkeys(files)) if i == 0 or not run.configuration.excludes(file)]
+
+
+def _in_a_worker(job: Callable[..., T], *arguments: object) -> T:
+    """For all that parses: only a worker has the stack for deep code, and may crash."""
+    with closing(Worker()) as worker:
+        try:
+            return worker.run(partial(job, *arguments))
+        except WorkerError as error:
+            raise UsageError(error) from error
+
+
+def _imported_files(path: Path, settings: Settings, workspace: Workspace) -> list[Path]:
+    source = workspace.source(path, partial=True)
+    return resolver_for(source, workspace, settings).imported_files() if source else []
+
+
+def _applied(document: Document, fixes: Sequence[Finding], _: Workspace) -> tuple[bytes, list[Finding]]:
+    return apply_fixes(document, fixes)

@@ -178,6 +178,10 @@ def _lower_cell(lowering: Lowering, document: Document, cell: Cell) -> list[tree
         raise syntax_error(_explain(error.message, lines[row - 1]), location) from error
     except cst.CSTValidationError as error:
         raise syntax_error(_explain(str(error), ""), Location(1, 1)) from error
+    except BaseException as error:
+        if type(error).__name__ == "PanicException":  # it can't be imported; the parser had no memory for its stack
+            raise SourceError(TOO_DEEP) from error
+        raise
     if wrapper and isinstance(body[0], cst.If):
         body[:1] = body[0].body.body
     scanner.position = max(scanner.position, cell.start)
