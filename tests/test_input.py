@@ -142,6 +142,21 @@ def test_spans_agree_with_pythons_own(module):
     assert theirs <= ours
 
 
+def test_store_is_on_self_by_position_and_not_by_spelling():
+    code = b"""\
+class A:
+    def method(me, self):
+        me.own = self.other = 1
+        def closure(): me.enclosed = 1
+        def shadowing(me): me.shadowed = 1
+    @staticmethod
+    def static(self): self.static = 1
+def function(self): self.free = 1
+"""
+    stores = parse(open_document(Path("a.py"), code)).module.attribute_stores
+    assert [name for name, (store,) in stores.items() if store.is_on_self] == ["own", "enclosed"]
+
+
 @pytest.fixture
 def crashing(monkeypatch):
     """Overflows the parser's stack for real. A smaller stack gets there sooner."""

@@ -23,6 +23,13 @@ class Lowering(ExpressionLowering):
         super().__init__(code)
         self.module = tree.Module([], self.scanner.comments, {}, set())
         self.module.end = len(code)
+        self.leave_all_scopes()
+
+    def leave_all_scopes(self) -> None:
+        """A cell with a fault may have ended anywhere."""
+        self.function = None
+        self._self: str | None = None
+        self._is_in_class_body = False
 
     def statements(self, nodes: Sequence[cst.CSTNode]) -> list[tree.Stmt]:
         lowered: list[tree.Stmt] = []
@@ -49,7 +56,8 @@ class Lowering(ExpressionLowering):
     def _note_stores(self, target: tree.Expr) -> None:
         if isinstance(target, tree.Attribute):
             receiver = target.value.id if isinstance(target.value, tree.Name) else None
-            self.module.attribute_stores.setdefault(target.name, []).append(tree.Store(receiver, self.function))
+            store = tree.Store(receiver, self.function, is_on_self=receiver is not None and receiver == self._self)
+            self.module.attribute_stores.setdefault(target.name, []).append(store)
         elif isinstance(target, tree.Display):
             for item in target.items:
                 self._note_stores(item)
@@ -214,9 +222,16 @@ class Lowering(ExpressionLowering):
         function = tree.FunctionDef(node.name.value, decorators, self.parameters(node.params), [], False)
         self.take(")")
         self._skip(node.returns)
-        outer, self.function = self.function, function
+        outer = self.function, self._self, self._is_in_class_body
+        names = [each.name for each in function.parameters]
+        if self._is_in_class_body:
+            is_bound = not any(isinstance(e, tree.Name) and e.id in ("staticmethod", "classmethod") for e in decorators)
+            self._self = names[0] if names and is_bound else None
+        elif self._self in names:
+            self._self = None
+        self.function, self._is_in_class_body = function, False
         function.body = self._block(node.body)
-        self.function = outer
+        self.function, self._self, self._is_in_class_body = outer
         return function
 
     def _class(self, node: cst.ClassDef) -> tree.Stmt:
@@ -224,7 +239,10 @@ class Lowering(ExpressionLowering):
         if isinstance(node.lpar, cst.LeftParen):
             self.take("(")
         arguments = self.arguments([*node.bases, *node.keywords])
-        return tree.ClassDef(node.name.value, decorators, arguments, self._block(node.body))
+        outer, self._is_in_class_body = self._is_in_class_body, True
+        body = self._block(node.body)
+        self._is_in_class_body = outer
+        return tree.ClassDef(node.name.value, decorators, arguments, body)
 
 
 _LOWERINGS: dict[type, Callable[[Lowering, Any], tree.Stmt]] = {

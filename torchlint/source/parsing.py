@@ -185,7 +185,7 @@ def _lower_cell(lowering: Lowering, document: Document, cell: Cell) -> list[tree
     if wrapper and isinstance(body[0], cst.If):
         body[:1] = body[0].body.body
     scanner.position = max(scanner.position, cell.start)
-    lowering.function = None
+    lowering.leave_all_scopes()
     try:
         statements = lowering.statements(body)
     except InvalidSyntax as error:

@@ -361,6 +361,7 @@ class Store:
     receiver: str | None  # where it is a plain name
     function: FunctionDef | None
     value: Expr | None = None  # where the attribute is the only target
+    is_on_self: bool = False  # the receiver is the first parameter of the method around it, however that is spelled
 
 
 @dataclass(slots=True, eq=False)

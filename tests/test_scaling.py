@@ -1,0 +1,59 @@
+"""Work grows about linearly with the shape of a program. It is counted in calls, which no other process can disturb."""
+
+import cProfile
+import pstats
+
+import pytest
+
+import torchlint
+from torchlint.engine import workers
+
+HEAD = "import torch\ndevice = 'cuda' if torch.cuda.is_available() else 'cpu'\n"
+SETUP = "def main(a):\n    net = torch.nn.Linear(2, 2).to(device)\n    x = torch.ones(2, device=device)\n"
+STEP = "    net(x).sum().backward()\n    optimizer.step()\n    optimizer.zero_grad()\n"
+LEAF = "def f0(x):\n    return x + torch.ones(2, device=device)\n"
+
+
+def repeated(template, n):
+    return "".join(template.format(i=i, before=i - 1) for i in range(1, n + 1))
+
+
+SHAPES = {
+    "one name rebound": lambda n: SETUP + repeated("    x = net(x) + {i}\n", n),
+    "many names": lambda n: SETUP + "    x0 = x\n" + repeated("    x{i} = x{before}.to(device) * 2\n", n),
+    "training steps": lambda n: SETUP + "    optimizer = torch.optim.SGD(net.parameters())\n" + STEP * n,
+    "findings": lambda n: SETUP + repeated("    net.load_state_dict(torch.load('{i}.pt'))\n", n),
+    "branches in a row": lambda n: SETUP + repeated("    if a.on{i}:\n        x = net(x)\n", n),
+    "early returns": lambda n: SETUP + repeated("    if a.on{i}:\n        return net(x)\n", n),
+    "elif": lambda n: SETUP + "    if a == 0: pass\n" + repeated("    elif a == {i}: x = net(x)\n", n),
+    "loops in a row": lambda n: SETUP + repeated("    for b in a.part{i}:\n        x = net(x)\n", n),
+    "depth of calls": lambda n: LEAF + repeated("def f{i}(x):\n    return f{before}(x)\n", n),
+    "fan-out": lambda n: repeated("def f{i}(x):\n    return x.to(device)\n", n) + SETUP + repeated("    f{i}(x)\n", n),
+    "depth and fan-out": lambda n: LEAF + repeated("def f{i}(x):\n    return f{before}(f{before}(x))\n", n // 4),
+    "methods": lambda n: (
+        "class Net(torch.nn.Module):\n    def __init__(self):\n        super().__init__()\n"
+        + repeated("        self.layer{i} = torch.nn.Linear(2, 2)\n", n)
+        + repeated("    def f{i}(self, x):\n        return self.layer{i}(x)\n", n)
+    ),
+}
+
+
+@pytest.fixture
+def calls(monkeypatch, tmp_path):
+    def count(code):
+        profile = cProfile.Profile()
+        with monkeypatch.context() as patched:
+            check_file = workers.check_file
+            patched.setattr(workers, "check_file", lambda *arguments: profile.runcall(check_file, *arguments))
+            findings = torchlint.check_source(HEAD + code, tmp_path / "main.py")
+        assert not [finding for finding in findings if finding.code.startswith("TL0")]
+        return pstats.Stats(profile).total_calls
+
+    return count
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_three_times_the_code_is_about_three_times_the_work(calls, shape):
+    calls(SHAPES[shape](4))  # imports, and tables that are built once
+    small, large = calls(SHAPES[shape](80)), calls(SHAPES[shape](240))
+    assert large / small < 4.5  # halfway to quadratic would be 5.2
