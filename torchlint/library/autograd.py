@@ -161,7 +161,7 @@ def restarted(gradient: Value, note: Note) -> Gradient:
 
 def accumulate(m: Machine, gradient: Value, site: Site) -> None:
     """A `+=` in a loop."""
-    for guard, known in facts(m, gradient, Gradient) if m.passes else ():
+    for guard, known in facts(m, gradient, Gradient) if m.frame.loops and not world(m).model_calls else ():
         if known.graphs and m.logic.both(guard, is_recording(m)) != NEVER:
             with m.assuming(m.logic.both(guard, is_recording(m))):
                 record(m, Act.ACCUMULATE, site, graphs=known.graphs)

@@ -165,7 +165,7 @@ def review(m: Machine, since: int) -> Iterator[Event]:
         scene = need.scene
         if not scene.leads_here(-need.has_gpu) and need.api not in _BOOKKEEPING:
             continue
-        for offer in (each for each in offers if each.scene.site.source is scene.site.source):
+        for offer in (each for each in offers if _belong_together(each.scene.site, scene.site)):
             here = offer.scene.site
             if (
                 offer.setting is None
@@ -184,6 +184,15 @@ def review(m: Machine, since: int) -> Iterator[Event]:
                     scene, need.api, Note(here, "this runs on whichever device it is given"), True
                 )
                 break
+
+
+def _belong_together(offer: Site, need: Site) -> bool:
+    """A notebook's cells are often separate examples, of which only some are meant to run anywhere."""
+    document = need.source.document
+    if offer.source is not need.source:
+        return False
+    is_in_a_loop = any(isinstance(each, tree.For | tree.While) for each in need.source.ancestors(need.node))
+    return is_in_a_loop or document.cell_at(offer.node.start) == document.cell_at(need.node.start)
 
 
 def _is_unconditional(m: Machine, need: GpuNeeded, offer: DeviceOffered) -> bool:

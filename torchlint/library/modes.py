@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -22,6 +23,7 @@ from torchlint.library.world import State
 from torchlint.source import tree
 
 _CHANGE_A_TRAIT = {"requires_grad", "requires_grad_", "eval", "train", "training", "half", "to", "float", "bfloat16"}
+_SENSITIVE_WORD = re.compile("(?i)dropout|batch_?norm|pretrained")
 _NEVER_SWITCHED = "never switched"
 
 
@@ -170,7 +172,12 @@ def _was_evaluating(timeline: Timeline, run: Action, model: Value) -> bool:
 
 def _sensitivity(m: Machine, model: Value) -> tuple[bool | None, Site | None]:
     if not isinstance(model, Module) or model.stands_for:
-        return None, None
+        # A file that defines its own network, with no such layer, is taken to train that one.
+        defines_one = any(
+            isinstance(each, tree.FunctionDef) and each.name == "forward" for each in m.source.module.walk()
+        )
+        has_none = defines_one and not any(map(_SENSITIVE_WORD.search, m.source.mentions()))
+        return False if has_none else None, None
     layer = next(iter(_sensitive_layers(m, model)), None)
     return layer is not None, layer.site if layer else None
 

@@ -20,6 +20,7 @@ from torchlint.library.precision import require_same_dtype
 from torchlint.library.traits import (
     ANY_SHAPE,
     NOT_SCALAR,
+    SCALAR,
     UNTRACKED,
     Gradient,
     Shape,
@@ -207,7 +208,7 @@ class Tensor(Obj):
         if is_in_place:
             self.overwrite(m, site, [other])
         result = combine(m, operands, Step(operator, site), is_pointwise=operator != "@", is_in_place=is_in_place)
-        if isinstance(site.node, tree.AugAssign) and operator == "+":
+        if isinstance(site.node, tree.AugAssign) and operator == "+" and SCALAR in (self.shape, shape_of(other)):
             autograd.accumulate(m, trait(m, self if reflected else other, State.GRADIENT), site)
         if is_in_place:
             return self

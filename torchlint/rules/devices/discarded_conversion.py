@@ -18,10 +18,11 @@ from torchlint.source.uses import is_read_later
 )
 def check(event: ConversionDropped, context: Context) -> Iterator[Report]:
     scene = event.scene
-    if event.is_of_a_tensor and scene.plausible() and not scene.error_is_expected:
+    tensor = subject(scene.site, "")  # a new one is moved and dropped to warm the GPU up
+    if tensor and event.is_of_a_tensor and scene.plausible() and not scene.error_is_expected:
         yield Report(
             "error",
-            f"`.{event.method}()` gives a new tensor, and leaves {subject(scene.site, 'this one')} as it was",
+            f"`.{event.method}()` gives a new tensor, and leaves {tensor} as it was",
             label="the result is thrown away",
             help="assign the result",
             fix=lambda: _fix(event),
