@@ -88,7 +88,8 @@ def _without_count(m: Machine, item: Value) -> Value:
 
 def repetitions(m: Machine, passes: int) -> int:
     """A second pass shows what one iteration leaves for the next."""
-    return passes if m.loop_depth < _MAX_REPEATED_DEPTH and m.has_budget else 1
+    is_building = m.frame.function is not None and m.frame.function.syntax.name == "__init__"
+    return passes if not is_building and m.loop_depth < _MAX_REPEATED_DEPTH and m.has_budget else 1
 
 
 def run_loop(m: Machine, iterations: list[Callable[[], None]], exact: bool) -> Loop:

@@ -16,7 +16,7 @@ from torchlint.flow.symbols import Symbol
 from torchlint.flow.values import FALSE, NONE, UNKNOWN, Const, Obj, Value, certainty
 from torchlint.library import api, tables
 from torchlint.library.operands import running_model
-from torchlint.library.places import UNSEEN, Placement, empty_placement, placement_of
+from torchlint.library.places import UNSEEN, Placement, empty_placement, facts, placement_of
 from torchlint.library.tensors import Tensor, output_of_unseen_model, shape_of
 from torchlint.library.timeline import record_escape
 from torchlint.library.traits import trait
@@ -173,8 +173,11 @@ class Module(Instance):
         self.was_run = True
         for observer in ON_RUN if not world(m).model_calls else ():
             observer(m, self, call)
-        with running_model(m, call):
-            result = super().call(m, call)
+        if self.cls and self.placement is world(m).model_entry and not any(_may_surprise(m, each) for each in call.values()):
+            result: Value = UNKNOWN  # its own entry point shows all that it does with such arguments
+        else:
+            with running_model(m, call):
+                result = super().call(m, call)
         is_unseen = result is UNKNOWN and bool(call.positional)
         return output_of_unseen_model(m, m.narrow(call.positional[0]), call.site) if is_unseen else result
 
@@ -245,6 +248,12 @@ def module_method(*names: str) -> Callable[[Method], Method]:
         return method
 
     return register
+
+
+def _may_surprise(m: Machine, argument: Value) -> bool:
+    """Whether more is known of an argument than that it is with the caller."""
+    placements = facts(m, placement_of(m, argument), Placement)
+    return any(each.place.kind != "caller" for _, each in placements) or trait(m, argument, State.DTYPE) is not UNKNOWN
 
 
 def _holds_parameters(value: Module | Tensor) -> bool:
