@@ -80,10 +80,5 @@ def _stores(m: Machine, instance: Instance, name: str) -> list[tree.Store]:
         store
         for source in dict.fromkeys(cls.scope.source for cls in ancestry)
         for store in source.module.attribute_stores.get(name, ())
-        if store.function in methods or not _is_on_its_own_self(store)
+        if store.function in methods or not store.is_on_self
     ]
-
-
-def _is_on_its_own_self(store: tree.Store) -> bool:
-    parameters = store.function.parameters if store.function else []
-    return bool(parameters) and parameters[0].name == store.receiver == "self"

@@ -145,6 +145,7 @@ class _Explorer:
         methods = [each for each in cls.scope.cells.values() if isinstance(each, Function) and each.owner is cls]
         lazy = lazily_set_attributes(m, instance)
         forget_unsettled_attributes(m, instance)
+        m.library.release(m, instance)
         methods.sort(key=lambda method: method.syntax not in lazy)
         others = [method for method in methods if method.syntax.name != "__init__"]
         self._together([self._run(method, instance, lazy.get(method.syntax, ())) for method in others])

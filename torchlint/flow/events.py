@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, cast
 
 from torchlint.flow.logic import NEVER, Atom, Guard, Logic
 from torchlint.source import tree
@@ -156,6 +156,16 @@ class Analysis:
         for event in self.events:
             grouped.setdefault(event.scene.site.node, []).append(event)
         return grouped
+
+    @cached_property
+    def _by_kind(self) -> dict[type, list[Event]]:
+        grouped: dict[type, list[Event]] = {}
+        for event in self.events:
+            grouped.setdefault(type(event), []).append(event)
+        return grouped
+
+    def events_of(self, kind: type[E]) -> list[E]:
+        return cast(list[E], self._by_kind.get(kind, []))
 
     def events_at(self, node: tree.Node, kind: type[E]) -> list[E]:
         """What happened at one place, for every caller and path."""

@@ -70,8 +70,11 @@ class Library(Protocol):
     def unknown_changed(self, m: Machine, symbol: Symbol, attribute: str | None) -> None:
         """An attribute of the symbol was assigned or, with None, unseen code got hold of it."""
 
+    def release(self, m: Machine, instance: Instance) -> None:
+        """An instance has been built, and unseen callers get hold of it before they call its methods."""
+
     def begin_entry(self, m: Machine, function: Function, instance: Instance | None) -> None:
-        """An entry point starts. Unless it is `__init__`, unseen callers have held `instance`."""
+        """An entry point starts."""
 
     def end_entry(self, m: Machine, outliving: Sequence[Value]) -> None:
         """The top level or an entry point ends, and its caller goes on to use `outliving`."""

@@ -37,24 +37,41 @@ def begin(m: Machine, function: Function, instance: Instance | None) -> None:
         m.overwrite(state, State.AUTOCAST, UNKNOWN)
     if state.cell(State.GRAD_MODE) is ABSENT:
         m.overwrite(state, State.GRAD_MODE, LEFT_TO_THE_CALLER)
-    if isinstance(instance, Module):
-        is_for_the_cpu = state.trains_at_top_level and not words & _WORDS_OF_A_MOVE
-        if not is_for_the_cpu and function.kind(m) != "static" and not _helps_to_build(m, function, instance):
-            note = Note(function.site, "whoever holds this module decides where its parameters and inputs are")
-            state.model_entry = with_the_caller(m, note, "minds its device", "holds the module")
-        _hand_over(m, instance, state.model_entry or UNKNOWN)
-    elif instance and instance.is_partial:  # it may be a module, through a base that can't be seen
+    if not isinstance(instance, Module):
+        return
+    held = state.held_by_the_caller
+    if held is UNKNOWN or function.kind(m) == "static":
+        return
+    if function.syntax.name in state.builders:
         _hand_over(m, instance, UNKNOWN)
+        return
+    state.model_entry = held
+    if instance.placement is not held:  # it was forgotten, for what another method does to it
+        _hand_over(m, instance, held)
 
 
-def _helps_to_build(m: Machine, function: Function, module: Module) -> bool:
-    """A method that `__init__` reaches runs before anybody can move the module."""
+def release(m: Machine, instance: Instance) -> None:
+    """A new instance goes to the callers of its methods. Whoever holds a module moves it."""
+    state = world(m)
+    state.held_by_the_caller = UNKNOWN
+    if isinstance(instance, Module):
+        state.builders = _builders(m, instance)
+        if not state.trains_at_top_level or m.source.mentions() & _WORDS_OF_A_MOVE:  # else it is for the CPU alone
+            note = Note(instance.site, "whoever holds this module decides where its parameters and inputs are")
+            state.held_by_the_caller = with_the_caller(m, note, "minds its device", "holds the module")
+    if isinstance(instance, Module) or instance.is_partial:  # a base that can't be seen may be a module
+        _hand_over(m, instance, state.held_by_the_caller)
+
+
+def _builders(m: Machine, module: Module) -> set[str]:
+    """The methods that `__init__` reaches, which run before anybody can move the module."""
     assert module.cls is not None
-    reached = ["__init__"]
-    for name in reached if function.syntax.name not in _TAKE_A_BATCH else ():
-        if isinstance(method := module.cls.find(m, name), Function):
-            reached += sorted(method.scope.source.mentions(method.syntax) - set(reached))
-    return function.syntax.name in reached
+    reached, pending = set(), ["__init__"]
+    for name in pending:
+        if name not in reached and isinstance(method := module.cls.find(m, name), Function):
+            reached.add(name)
+            pending += method.scope.source.mentions(method.syntax)
+    return reached - set(_TAKE_A_BATCH)
 
 
 def _hand_over(m: Machine, module: Instance, placement: Value) -> None:

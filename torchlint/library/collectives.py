@@ -84,7 +84,7 @@ def _has_partner_elsewhere(call: Action, reached: list[Action]) -> bool:
     """The other processes may make the call in a function that this run didn't reach."""
     source, seen = call.site.source, {each.site.node for each in reached}
     written = (node for node in source.module.walk() if isinstance(node, tree.Call) and node not in seen)
-    return any(source.text(node.func).rpartition(".")[2] == call.name for node in written)
+    return any(call.name in source.mentions(node.func) for node in written)
 
 
 MODELS.update({f"torch.distributed.{name}": partial(_collective, name) for name in tables.COLLECTIVES})

@@ -71,9 +71,7 @@ class CudaHardCoded(Event):
         """A file that puts its model on CUDA, whatever the machine has, is meant for nothing else."""
         if self.other is None or self.other.symbol is None:
             return False
-        pinned = (
-            each for each in analysis.events if isinstance(each, ModelPinned) and each.scene.site != self.scene.site
-        )
+        pinned = (each for each in analysis.events_of(ModelPinned) if each.scene.site != self.scene.site)
         return "is declared" not in self.other.symbol.hints or any(each.is_a_model for each in pinned)
 
 

@@ -52,7 +52,7 @@ def _may_have_no_graph(m: Machine, run: Action) -> bool:
         if any(_SWITCHES & each.scope.source.mentions(each.syntax) for each in classes):
             return True
         sources |= {model.site.source, *(each.scope.source for each in classes)}
-    if any(word in source.document.text for source in sources for word in _MAY_FREEZE):
+    if any(part in word for source in sources for word in source.mentions() for part in _MAY_FREEZE):
         return True
     return any(_may_switch(m, site.source, node) for site in sites for node in site.source.ancestors(site.node))
 

@@ -41,7 +41,7 @@ class WrapperLacksAttribute(Event):
     def may_be_assigned(self) -> bool:
         """Code that wasn't followed may have put it on the wrapper."""
         stores = self.scene.site.source.module.attribute_stores.get(self.name, ())
-        return not self.wrapper.is_as_made and any(store.receiver != "self" for store in stores)
+        return not self.wrapper.is_as_made and any(not store.is_on_self for store in stores)
 
 
 @dataclass(frozen=True)

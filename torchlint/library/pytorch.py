@@ -197,6 +197,9 @@ class PyTorch(World):
         self.watched.clear()
         callers.begin(m, function, instance)
 
+    def release(self, m: Machine, instance: Instance) -> None:
+        callers.release(m, instance)
+
     def end_entry(self, m: Machine, outliving: Sequence[Value]) -> None:
         for value in m.reachable(outliving) if self.optimizers else ():
             if isinstance(value, Optimizer):

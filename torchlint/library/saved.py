@@ -50,7 +50,7 @@ class CheckpointRead(Remark):
     keys: Keys = ()
 
     def saves(self, analysis: Analysis) -> list[CheckpointSaved]:
-        events = (*analysis.events, *self.saved_elsewhere) if self.path else ()
+        events = (*analysis.events_of(CheckpointSaved), *self.saved_elsewhere) if self.path else ()
         return [each for each in events if isinstance(each, CheckpointSaved) and each.path == self.path]
 
     @property
@@ -64,8 +64,8 @@ class CheckpointRead(Remark):
                 [c.note for each in save.contents.values() for c in each if c.kind == "object"] for save in saves
             ]
             return objects[0][0] if all(objects) else None
-        for use in analysis.events:
-            if isinstance(use, UsedAsModel) and use.needs_a_model and getattr(use.source, "scene", None) is self.scene:
+        for use in analysis.events_of(UsedAsModel):
+            if use.needs_a_model and getattr(use.source, "scene", None) is self.scene:
                 return Note(use.scene.site, f"`{use.method}` shows that it holds a whole model")
         return None
 

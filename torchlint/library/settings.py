@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-
 from torchlint.flow.arguments import Call
 from torchlint.flow.containers import Seq
 from torchlint.flow.events import Site
@@ -24,7 +22,6 @@ LOCAL_RANK_FLAGS = ("--local_rank", "--local-rank")
 _FLAG_DEFAULTS = {"store_true": FALSE, "store_false": TRUE}
 _SAME_PARSER = ("add_argument_group", "add_mutually_exclusive_group", "add_subparsers", "add_parser")
 _MAX_CHOICES = 4
-_CHANGES_ARGV = re.compile(r"\bsys\.argv(\[[^]]*\])? *\+?=[^=]|\bsys\.argv\.(append|extend|insert)")
 
 
 def declare_option(m: Machine, call: Call) -> list[str]:
@@ -80,7 +77,16 @@ class _Parser(Obj):
 def _given_flags(m: Machine, arguments: Value) -> bool:
     """Whether the code passes its own command line, which may override any default."""
     is_given = isinstance(arguments, Seq) and bool(arguments.elements(m).items)
-    return is_given or bool(_CHANGES_ARGV.search(m.source.document.text))
+    return is_given or ("argv" in m.source.mentions() and any(map(_changes_argv, m.source.module.walk())))
+
+
+def _changes_argv(node: tree.Node) -> bool:
+    match node:
+        case tree.Assign([target, *_]) | tree.AugAssign(target):
+            return any(isinstance(each, tree.Attribute) and each.name == "argv" for each in target.walk())
+        case tree.Call(tree.Attribute(tree.Attribute(_, "argv"), "append" | "extend" | "insert")):
+            return True
+    return False
 
 
 def _option(m: Machine, flag: str, call: Call) -> Value:
@@ -177,7 +183,7 @@ def _getenv(m: Machine, call: Call) -> Value:
 
 def supplies_local_rank(source: Source) -> bool:
     """Whether a file reads the launcher's variable, or gives the option its value in another statement."""
-    if any(store.receiver != "self" for store in source.module.attribute_stores.get("local_rank", ())):
+    if any(not store.is_on_self for store in source.module.attribute_stores.get("local_rank", ())):
         return True
     for node in source.module.walk():
         match node:

@@ -171,7 +171,7 @@ def _missing(m: Machine, module: Module, name: str) -> None:
     sources = {m.source, *(cls.scope.source for cls in (module.cls.ancestry(m) if module.cls else ()))}
     own = any(name in cls.scope.source.mentions(cls.syntax) for cls in (module.cls.ancestry(m) if module.cls else ()))
     stores = [store for source in sources for store in source.module.attribute_stores.get(name, ())]
-    if (site := m.reading(name)) and not any(own or store.receiver != "self" for store in stores):
+    if (site := m.reading(name)) and not any(own or not store.is_on_self for store in stores):
         was_found = module.unseen.answers.get(("has attribute", name), NEVER)
         m.emit(AttributeMissing(m.scene(site), name, module.site, -was_found))
 

@@ -57,6 +57,8 @@ class World(Obj):
         self._hardware: dict[str, Guard] = {}
         self.environment: dict[str, tuple[Guard, Symbol]] = {}
         self.model_calls: list[object] = []
+        self.held_by_the_caller: Value = UNKNOWN  # where the module is whose methods are being run
+        self.builders: set[str] = set()
         self.model_entry: Value | None = None  # where the module is, if a method of one is the entry point
         self.saved_elsewhere: dict[object, list[Event]] | None = {}  # None while another file is read for them
         self.optimizers: list[Obj] = []

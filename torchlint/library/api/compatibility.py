@@ -37,7 +37,7 @@ def has_a_fallback(event: Event) -> bool:
 def is_patched(site: Site, function: str) -> bool:
     """Whether the file puts its own function in the library's place."""
     stores = site.source.module.attribute_stores.get(function.rpartition(".")[2], ())
-    return any(store.receiver != "self" for store in stores)
+    return any(not store.is_on_self for store in stores)
 
 
 def _imports(site: Site) -> list[Site]:
@@ -90,6 +90,7 @@ def _is_about_releases(test: Site) -> bool:
         if isinstance(node, tree.Name):
             assignments = (each for each in _bindings_of(test, node.id) if isinstance(each, tree.Assign))
             texts += map(test.source.text, assignments)
+            texts += (each.name for each in _bindings_of(test, node.id) if isinstance(each, tree.Alias))
         elif isinstance(node, tree.Attribute):
             stores = test.source.module.attribute_stores.get(node.name, ())
             texts += (test.source.text(store.value) for store in stores if store.value)

@@ -35,7 +35,7 @@ def _fix(event: OptionDeclared, context: Context) -> Patch | None:
     default = f'int({os.name}.environ.get("LOCAL_RANK", 0))'
     added = [] if "type" in keywords else ["type=int"]
     splices = list(os.splices)
-    declared = {flag for each in context.analysis.events if isinstance(each, OptionDeclared) for flag in each.flags}
+    declared = {flag for each in context.analysis.events_of(OptionDeclared) for flag in each.flags}
     last_flag = [each for each in arguments if not each.keyword][-1]
     for flag in LOCAL_RANK_FLAGS:
         if flag not in declared:
