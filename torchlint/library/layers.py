@@ -1,79 +1,25 @@
-"""The layers, losses and containers of `torch.nn`, and ready-made vision models."""
+"""The layers and losses of `torch.nn`."""
 
 from __future__ import annotations
 
-import re
-from dataclasses import dataclass
-from functools import partial
-
 from torchlint.flow.arguments import Call
 from torchlint.flow.classes import Class
-from torchlint.flow.containers import Seq, elements_of
-from torchlint.flow.dicts import Dict
-from torchlint.flow.events import Event, Note, Site
-from torchlint.flow.logic import Guard
+from torchlint.flow.containers import Seq
+from torchlint.flow.events import Site
 from torchlint.flow.machine import Machine
-from torchlint.flow.values import ABSENT, UNKNOWN, Const, Elements, Value, is_none
-from torchlint.library import autograd, losses, precision, tables
+from torchlint.flow.values import ABSENT, UNKNOWN, Const, Value, is_none
+from torchlint.library import losses, precision, tables
 from torchlint.library.activations import activated
-from torchlint.library.conversions import typed
-from torchlint.library.devices import as_device, placed
 from torchlint.library.host_apis import require_tensor
 from torchlint.library.modules import Module
-from torchlint.library.operands import Input, meet
-from torchlint.library.places import default_placement, facts, parameter_placement, placement_of
+from torchlint.library.places import facts, placement_of
 from torchlint.library.tensors import Tensor, as_tensors, holding, shape_of
-from torchlint.library.traits import NOT_SCALAR, Shape, Step, default_dtype, leaf, outside_autocast, trait
-from torchlint.library.world import MODELS, State, models
-from torchlint.source import tree
+from torchlint.library.traits import NOT_SCALAR, Shape, Step, trait
+from torchlint.library.weighted import as_input, give_traits, new_weights, run_weights, strict_output
+from torchlint.library.world import State
 
 _WITHOUT_WEIGHTS = ("affine", "elementwise_affine")
-_MINDS_THE_MODE = re.compile("resne|vgg|alexnet|densenet|mobilenet|efficientnet")
 _CHANGE_THE_RANK = ("Flatten", "Unflatten")
-
-
-@dataclass(frozen=True)
-class LayerRepeated(Event):
-    """A container is given the same layer several times, by multiplying a list."""
-
-    layer: Site
-
-
-def new_weights(m: Machine, call: Call) -> Value:
-    """Where the parameters of a layer or a model that this call builds are."""
-    device = as_device(m, call.argument(None, "device"), "the layer", call)
-    default = default_placement(m, call.site, "these weights are made on the CPU")
-    return parameter_placement(m, placed(m, device, call.site, "these weights are made on {}", default))
-
-
-def give_traits(m: Machine, module: Module, call: Call) -> None:
-    dtype = default_dtype(m, call.site, "these weights are float32")
-    m.overwrite(module, State.DTYPE, typed(m, call.argument(None, "dtype"), call.site, dtype))
-    m.overwrite(module, State.GRADIENT, leaf(Note(call.site, "these weights require a gradient")))
-
-
-def run_weights(
-    m: Machine, module: Module, call: Call, inputs: list[tuple[Value, Site | None]], shape: Shape
-) -> Tensor:
-    """The output of a module whose own weights meet these tensors."""
-    placement = meet(m, [as_input(module, call), *(Input(placement_of(m, v), site) for v, site in inputs)], call.site)
-    gradients = [trait(m, value, State.GRADIENT) for value, _ in inputs]
-    gradient = autograd.through_weights(m, module.cell(State.GRADIENT), gradients, call.site)
-    return Tensor(m, placement, shape, UNKNOWN, gradient, Step("layer", call.site))
-
-
-def strict_output(m: Machine, module: Module, call: Call, given: tuple[Value, Site | None], output: Tensor) -> Tensor:
-    """For weights that need their input in their own dtype, and save it for the backward pass."""
-    dtype = trait(m, module, State.DTYPE)
-    precision.require_same_dtype(m, (trait(m, given[0], State.DTYPE), given[1]), (dtype, None), call.site, True)
-    autograd.save_for_backward(m, module.cell(State.GRADIENT), trait(m, given[0], State.GRADIENT), given[1], call.site)
-    output.cells[State.DTYPE] = outside_autocast(m, dtype)
-    return output
-
-
-def as_input(module: Module, call: Call) -> Input:
-    callee = call.site.at(call.site.node.func) if isinstance(call.site.node, tree.Call) else None
-    return Input(module.placement, callee, is_model=True)
 
 
 class Weight(Tensor):
@@ -236,125 +182,3 @@ class Layer(Module):
                 Seq(m, "tuple", states) if self.kind == "LSTM" else states[0],
             ],
         )
-
-
-class ModuleContainer(Module):
-    __slots__ = ("kind",)
-
-    def __init__(self, m: Machine, cls: Class | None, site: Site, kind: str) -> None:
-        super().__init__(m, cls, site)
-        self.kind = kind
-        self.cells[State.CHILDREN] = Seq(m, "tuple", [])
-
-    @property
-    def _items(self) -> Seq:
-        items = self.cells[State.CHILDREN]
-        assert isinstance(items, Seq)
-        return items
-
-    def inherited_method(self, m: Machine, name: str, call: Call) -> Value:
-        first = call.argument(0, "modules")
-        if name == "__init__":
-            _notice_repetition(m, call)
-        if name == "__init__" and self.kind == "Sequential" and not isinstance(first, Dict):
-            self._items.extend(m, Elements(call.positional, exact=not call.unseen_positional))
-            for rest in call.unseen_positional:
-                self._add_all(m, rest, exact=False)
-        elif name in ("__init__", "extend", "update"):
-            self._add_all(m, first)
-        elif name in ("append", "add_module", "insert"):
-            self._items.extend(m, Elements([_as_parameter(m, (call.positional or [UNKNOWN])[-1])], name != "insert"))
-        elif name == "__getitem__" and not self.kind.endswith("Dict"):
-            found = self._items.item(m, first, call.site)
-            return UNKNOWN if isinstance(found, Seq) else found
-        else:
-            return super().inherited_method(m, name, call)
-        return self
-
-    def _add_all(self, m: Machine, modules: Value, exact: bool = True) -> None:
-        if modules is not ABSENT and not isinstance(modules, Const):
-            found = elements_of(
-                m, modules.call_method(m, "values", Call(self.site)) if isinstance(modules, Dict) else modules
-            )
-            if self.kind.startswith("Parameter"):
-                found = Elements([_as_parameter(m, item) for item in found.items], found.exact)
-            self._items.extend(m, Elements(found.items or [UNKNOWN] * (not found.exact), found.exact and exact))
-
-    def elements(self, m: Machine) -> Elements:
-        self.forget_traits(m, State.UNFILLED)
-        return Elements((), False) if self.kind.endswith("Dict") else self._items.elements(m)
-
-    def operate(self, m: Machine, operator: str, other: Value, site: Site, reflected: bool) -> Value | None:
-        if operator == "+" and isinstance(site.node, tree.AugAssign) and not reflected:
-            self._add_all(m, other)
-            return self
-        m.escape(self, other)
-        return UNKNOWN
-
-    def truth(self, m: Machine) -> Guard:
-        return self._items.truth(m)
-
-    def forward(self, m: Machine, call: Call) -> Value:
-        layers, exact = self._items.elements(m)
-        value = call.argument(0, "input", default=UNKNOWN)
-        for layer in layers if exact else layers[:1]:
-            value = m.call(layer, Call(call.site, [value], is_written=False))
-        return value if exact else UNKNOWN
-
-
-def _notice_repetition(m: Machine, call: Call) -> None:
-    given = [*call.positional, *call.unseen_positional]
-    match call.written, given:
-        case [tree.Argument(tree.Binary(tree.Display("list", [tree.Call()]), "*") as product)], [Seq() as layers]:
-            for _, layer in facts(m, layers.elements(m).items[0], Module):
-                if any(isinstance(each.value, Module) and each.value.has_weights for each in layer.members(m)):
-                    m.emit(LayerRepeated(m.scene(call.site.at(product)), layer.site))
-
-
-def _as_parameter(m: Machine, value: Value) -> Value:
-    """A `ParameterList` wraps a plain tensor."""
-    is_plain = isinstance(value, Tensor) and not value.is_parameter
-    return Tensor(m, placement_of(m, value), shape_of(value), is_parameter=True) if is_plain else value
-
-
-class ReadyMade(Module):
-    """A model from torchvision or timm: its layers can't be seen, and it doesn't move its input."""
-
-    __slots__ = ("minds_the_mode",)
-
-    def __init__(self, m: Machine, call: Call, name: str) -> None:
-        super().__init__(m, None, call.site, new_weights(m, call))
-        self.minds_the_mode = bool(_MINDS_THE_MODE.search(name)) and "norm_layer" not in call.keywords
-        give_traits(m, self, call)
-
-    def forward(self, m: Machine, call: Call) -> Value:
-        given = as_tensors(m, call.argument(0, "x")), call.site_of(0, "x")
-        return strict_output(m, self, call, given, run_weights(m, self, call, [given], NOT_SCALAR))
-
-
-@models("timm.create_model", "timm.models.create_model")
-def _from_timm(m: Machine, call: Call) -> Value:
-    return ReadyMade(m, call, str(m.constant(call.argument(0, "model_name"))))
-
-
-def module_for(m: Machine, cls: Class | None, base: str, site: Site) -> Module | None:
-    """An uninitialized instance of a class of torch.nn, or of a subclass of it."""
-    kind = base.removeprefix("torch.nn.")
-    if kind in tables.CONTAINERS:
-        return ModuleContainer(m, cls, site, kind)
-    if kind in _LAYERS:
-        return Layer(m, cls, site, kind)
-    return Module(m, cls, site) if base.startswith("torch.nn.") else None
-
-
-def _construct(name: str, m: Machine, call: Call) -> Value:
-    module = module_for(m, None, name, call.site)
-    assert module is not None
-    module.inherited_method(m, "__init__", call)
-    return module
-
-
-_LAYERS = tables.WEIGHTED_LAYERS | tables.PAIR_RETURNING_LAYERS | tables.PLAIN_LAYERS | tables.LOSS_LAYERS.keys()
-MODELS.update(
-    {f"torch.nn.{kind}": partial(_construct, f"torch.nn.{kind}") for kind in _LAYERS | tables.CONTAINERS | {"Module"}}
-)

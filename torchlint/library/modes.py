@@ -14,11 +14,12 @@ from torchlint.flow.logic import ALWAYS, NEVER, Guard
 from torchlint.flow.machine import Machine
 from torchlint.flow.values import ABSENT, TRUE, UNKNOWN, Value
 from torchlint.library.autograd import is_suspended
-from torchlint.library.layers import Layer, ReadyMade
+from torchlint.library.layers import Layer
 from torchlint.library.modules import ON_RUN, Module, module_method
 from torchlint.library.moves import Unfilled
 from torchlint.library.places import facts
 from torchlint.library.timeline import Act, Action, Timeline, identity, record, reviews
+from torchlint.library.vision_models import ReadyMade
 from torchlint.library.world import State
 from torchlint.source import tree
 

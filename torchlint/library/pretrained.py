@@ -18,7 +18,6 @@ from torchlint.library.conversions import typed
 from torchlint.library.device_maps import STRATEGIES, dispatch
 from torchlint.library.devices import DType, device_of
 from torchlint.library.events import Mapped
-from torchlint.library.layers import as_input, new_weights
 from torchlint.library.modules import Module
 from torchlint.library.moves import Inspection, mapped_members
 from torchlint.library.operands import argument, meet
@@ -26,6 +25,7 @@ from torchlint.library.places import Dispatch, Quantization, default_placement, 
 from torchlint.library.quantization import quantization_of
 from torchlint.library.tensors import Tensor, holding
 from torchlint.library.traits import UNTRACKED, Step, leaf
+from torchlint.library.weighted import as_input, new_weights
 from torchlint.library.world import State, models, world
 
 _MODEL_CLASS = re.compile(r"AutoModel\w*|\w+Model|\w+For[A-Z]\w+|\w+ModelWith\w+")

@@ -28,7 +28,6 @@ from torchlint.library import (
     gpu_use,
     host_apis,
     host_data,
-    layers,
     lightning,
     names,
     pretrained,
@@ -37,9 +36,11 @@ from torchlint.library import (
     tables,
     timeline,
     tokenizers,
+    torch_nn,
     training_calls,
     unknown_tensors,
     unknowns,
+    vision_models,
 )
 from torchlint.library.devices import DTYPES, DType
 from torchlint.library.modules import Module
@@ -99,7 +100,7 @@ class PyTorch(World):
         if _TRAINER.fullmatch(name):
             return accelerate.trainer(m, call)
         if _VISION_MODEL.fullmatch(name):
-            return layers.ReadyMade(m, call, method)
+            return vision_models.ReadyMade(m, call, method)
         if owner in ("torchvision.transforms", "torchvision.transforms.v2"):
             return data.transform(m, name, call)
         if name == "logging.getLogger":
@@ -139,7 +140,7 @@ class PyTorch(World):
     def instantiate(self, m: Machine, cls: Class, call: Call) -> Instance:
         cls.ancestry(m)
         for base in cls.external_bases:
-            if module := layers.module_for(m, cls, base, call.site):
+            if module := torch_nn.module_for(m, cls, base, call.site):
                 return module
             if pretrained.is_model_class(base):
                 return pretrained.Pretrained(m, cls, call.site)

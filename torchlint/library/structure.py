@@ -14,10 +14,12 @@ from torchlint.flow.logic import NEVER, Guard
 from torchlint.flow.machine import Machine
 from torchlint.flow.values import UNKNOWN, Const, Value, options
 from torchlint.library import assignments
-from torchlint.library.layers import Layer, ModuleContainer, ReadyMade
+from torchlint.library.layers import Layer
+from torchlint.library.module_containers import ModuleContainer
 from torchlint.library.modules import ON_ASSIGNMENT, ON_DIRECT_CALL, ON_INITIALIZED, ON_MISSING, Module, module_method
 from torchlint.library.places import facts
 from torchlint.library.tensors import Tensor
+from torchlint.library.vision_models import ReadyMade
 from torchlint.library.world import State
 from torchlint.source import tree
 from torchlint.source.uses import is_discarded

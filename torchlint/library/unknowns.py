@@ -15,6 +15,7 @@ from torchlint.library import (
     modes,
     precision,
     saved,
+    state_dicts,
     tables,
     training_calls,
     unknown_tensors,
@@ -126,7 +127,7 @@ def method(m: Machine, symbol: Symbol, name: str, call: Call) -> Value | None:
     if name == "__call__":
         return _called(m, symbol, call)
     if name == "state_dict" and not call.values():
-        return saved.snapshot(m, symbol, None, call)
+        return state_dicts.snapshot(m, symbol, None, call)
     return None
 
 
@@ -195,7 +196,7 @@ def _restore(m: Machine, symbol: Symbol, call: Call) -> Value:
     if isinstance(module, Module) and (empty_members(m, members) or "assign" in call.keywords):
         module.forget_placements(m)
     saved.restored(m, symbol, call)
-    return saved.KeyReport(call.site) if "is module" in symbol.hints else UNKNOWN
+    return state_dicts.KeyReport(call.site) if "is module" in symbol.hints else UNKNOWN
 
 
 def changed(m: Machine, symbol: Symbol, name: str | None) -> None:

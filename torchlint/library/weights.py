@@ -6,7 +6,7 @@ from torchlint.flow.arguments import Call
 from torchlint.flow.logic import NEVER, Guard
 from torchlint.flow.machine import Machine
 from torchlint.flow.values import ABSENT, FALSE, TRUE, UNKNOWN, Value, certainty
-from torchlint.library import saved
+from torchlint.library import saved, state_dicts
 from torchlint.library.devices import as_device, placed
 from torchlint.library.events import CheckpointLoaded, StateRestored
 from torchlint.library.modules import Module, module_method
@@ -62,4 +62,4 @@ def _restore(m: Machine, module: Module, name: str, call: Call) -> Value:
         module.forget_all_traits(m, State.DTYPE)
     for buffer, placement in unsaved:  # no checkpoint has these
         m.write(buffer, State.PLACEMENT, placement)
-    return saved.KeyReport(call.site)
+    return state_dicts.KeyReport(call.site)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from torchlint.fixes.imports import module_name
 from torchlint.fixes.patch import Patch, replace
 from torchlint.flow.events import Site
-from torchlint.library.saved import PathGivenAsWeights
+from torchlint.library.checkpoint_events import PathGivenAsWeights
 from torchlint.rules.rule import Context, Report, rule
 from torchlint.rules.wording import quoted
 

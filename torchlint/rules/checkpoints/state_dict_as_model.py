@@ -3,7 +3,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from torchlint.flow.events import Note
-from torchlint.library.saved import CheckpointRead, Content, UsedAsModel
+from torchlint.library.checkpoint_events import CheckpointRead, Content, UsedAsModel
 from torchlint.rules.rule import Context, Report, rule
 
 

@@ -1,0 +1,105 @@
+"""`Sequential`, `ModuleList` and their kin."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from torchlint.flow.arguments import Call
+from torchlint.flow.classes import Class
+from torchlint.flow.containers import Seq, elements_of
+from torchlint.flow.dicts import Dict
+from torchlint.flow.events import Event, Site
+from torchlint.flow.logic import Guard
+from torchlint.flow.machine import Machine
+from torchlint.flow.values import ABSENT, UNKNOWN, Const, Elements, Value
+from torchlint.library.modules import Module
+from torchlint.library.places import facts, placement_of
+from torchlint.library.tensors import Tensor, shape_of
+from torchlint.library.world import State
+from torchlint.source import tree
+
+
+@dataclass(frozen=True)
+class LayerRepeated(Event):
+    """A container is given the same layer several times, by multiplying a list."""
+
+    layer: Site
+
+
+class ModuleContainer(Module):
+    __slots__ = ("kind",)
+
+    def __init__(self, m: Machine, cls: Class | None, site: Site, kind: str) -> None:
+        super().__init__(m, cls, site)
+        self.kind = kind
+        self.cells[State.CHILDREN] = Seq(m, "tuple", [])
+
+    @property
+    def _items(self) -> Seq:
+        items = self.cells[State.CHILDREN]
+        assert isinstance(items, Seq)
+        return items
+
+    def inherited_method(self, m: Machine, name: str, call: Call) -> Value:
+        first = call.argument(0, "modules")
+        if name == "__init__":
+            _notice_repetition(m, call)
+        if name == "__init__" and self.kind == "Sequential" and not isinstance(first, Dict):
+            self._items.extend(m, Elements(call.positional, exact=not call.unseen_positional))
+            for rest in call.unseen_positional:
+                self._add_all(m, rest, exact=False)
+        elif name in ("__init__", "extend", "update"):
+            self._add_all(m, first)
+        elif name in ("append", "add_module", "insert"):
+            self._items.extend(m, Elements([_as_parameter(m, (call.positional or [UNKNOWN])[-1])], name != "insert"))
+        elif name == "__getitem__" and not self.kind.endswith("Dict"):
+            found = self._items.item(m, first, call.site)
+            return UNKNOWN if isinstance(found, Seq) else found
+        else:
+            return super().inherited_method(m, name, call)
+        return self
+
+    def _add_all(self, m: Machine, modules: Value, exact: bool = True) -> None:
+        if modules is not ABSENT and not isinstance(modules, Const):
+            found = elements_of(
+                m, modules.call_method(m, "values", Call(self.site)) if isinstance(modules, Dict) else modules
+            )
+            if self.kind.startswith("Parameter"):
+                found = Elements([_as_parameter(m, item) for item in found.items], found.exact)
+            self._items.extend(m, Elements(found.items or [UNKNOWN] * (not found.exact), found.exact and exact))
+
+    def elements(self, m: Machine) -> Elements:
+        self.forget_traits(m, State.UNFILLED)
+        return Elements((), False) if self.kind.endswith("Dict") else self._items.elements(m)
+
+    def operate(self, m: Machine, operator: str, other: Value, site: Site, reflected: bool) -> Value | None:
+        if operator == "+" and isinstance(site.node, tree.AugAssign) and not reflected:
+            self._add_all(m, other)
+            return self
+        m.escape(self, other)
+        return UNKNOWN
+
+    def truth(self, m: Machine) -> Guard:
+        return self._items.truth(m)
+
+    def forward(self, m: Machine, call: Call) -> Value:
+        layers, exact = self._items.elements(m)
+        value = call.argument(0, "input", default=UNKNOWN)
+        for layer in layers if exact else layers[:1]:
+            value = m.call(layer, Call(call.site, [value], is_written=False))
+        return value if exact else UNKNOWN
+
+
+def _notice_repetition(m: Machine, call: Call) -> None:
+    given = [*call.positional, *call.unseen_positional]
+    match call.written, given:
+        case [tree.Argument(tree.Binary(tree.Display("list", [tree.Call()]), "*") as product)], [Seq() as layers]:
+            for _, layer in facts(m, layers.elements(m).items[0], Module):
+                if any(isinstance(each.value, Module) and each.value.has_weights for each in layer.members(m)):
+                    m.emit(LayerRepeated(m.scene(call.site.at(product)), layer.site))
+
+
+def _as_parameter(m: Machine, value: Value) -> Value:
+    """A `ParameterList` wraps a plain tensor."""
+    is_plain = isinstance(value, Tensor) and not value.is_parameter
+    return Tensor(m, placement_of(m, value), shape_of(value), is_parameter=True) if is_plain else value
