@@ -123,6 +123,8 @@ def _counter(start: Value) -> list[Value]:
 
 
 def _range(m: Machine, call: Call) -> Value:
+    if len(call.values()) == 1 and m.constant(call.argument(0)) == 1:
+        return Seq(m, "tuple", [Const(0)])
     start = call.argument(0) if len(call.values()) == 2 else Const(0) if len(call.values()) == 1 else UNKNOWN
     return Seq(m, "range", _counter(start), exact=False)
 

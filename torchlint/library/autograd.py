@@ -15,6 +15,8 @@ from torchlint.library.places import facts
 from torchlint.library.timeline import Act, record
 from torchlint.library.traits import UNTRACKED, Flaw, Gradient, Graph, Step, Suspended, derived, leaf, with_flaw
 from torchlint.library.world import State, world
+from torchlint.source import tree
+from torchlint.source.uses import bindings
 
 
 @dataclass(frozen=True)
@@ -161,10 +163,19 @@ def restarted(gradient: Value, note: Note) -> Gradient:
 
 def accumulate(m: Machine, gradient: Value, site: Site) -> None:
     """A `+=` in a loop."""
-    for guard, known in facts(m, gradient, Gradient) if m.frame.loops and not world(m).model_calls else ():
+    for guard, known in facts(m, gradient, Gradient) if _spans_the_batches(m, site) else ():
         if known.graphs and m.logic.both(guard, is_recording(m)) != NEVER:
             with m.assuming(m.logic.both(guard, is_recording(m))):
                 record(m, Act.ACCUMULATE, site, graphs=known.graphs)
+
+
+def _spans_the_batches(m: Machine, site: Site) -> bool:
+    """The sum is carried from pass to pass of a loop over data."""
+    match site.node, m.frame.loops[-1].site.node if m.frame.loops and not world(m).model_calls else None:
+        case tree.AugAssign(tree.Name(name)), tree.For(_, iterable) as loop:
+            starts_anew = any(bound == name and isinstance(by, tree.Assign) for bound, by in bindings(loop))
+            return not starts_anew and "range" not in site.source.mentions(iterable)
+    return False
 
 
 def touch_gradients(m: Machine) -> Value:

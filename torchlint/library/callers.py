@@ -56,7 +56,8 @@ def release(m: Machine, instance: Instance) -> None:
     state.held_by_the_caller = UNKNOWN
     if isinstance(instance, Module):
         state.builders = _builders(m, instance)
-        if not state.trains_at_top_level or m.source.mentions() & _WORDS_OF_A_MOVE:  # else it is for the CPU alone
+        is_a_script = state.trains_at_top_level or {"onnx", "export"} <= m.source.mentions()
+        if not is_a_script or m.source.mentions() & _WORDS_OF_A_MOVE:  # else it is for the CPU alone
             note = Note(instance.site, "whoever holds this module decides where its parameters and inputs are")
             state.held_by_the_caller = with_the_caller(m, note, "minds its device", "holds the module")
     if isinstance(instance, Module) or instance.is_partial:  # a base that can't be seen may be a module

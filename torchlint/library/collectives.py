@@ -62,7 +62,7 @@ def _collective(name: str, m: Machine, call: Call) -> Value:
     for guard, placement in facts(m, placement_of(m, tensor), Placement):
         for when, backend in facts(m, world(m).cell(State.BACKEND), Const) if placement.place.kind == "cpu" else ():
             if backend.value == "nccl":
-                written = call.site_of(position, "tensor")
+                written, when = call.site_of(position, "tensor"), m.logic.both(when, world(m).has(m, "cuda"))
                 m.emit(CpuTensorSentToNccl(m.scene(call.site), guard, placement, when, backend.trace, written))
     return UNKNOWN
 

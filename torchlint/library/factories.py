@@ -152,8 +152,9 @@ def _legacy(name: str, place: Place | None, m: Machine, call: Call) -> Value:
     if place is None:
         placement, dtype = default_placement(m, call.site, "made on the CPU"), default_dtype(m, call.site)
     else:
-        literal = hard_coded(m, call.site) if place != CPU and name in call.site.text else None
-        placement = Placement(place, (Note(call.site, f"made on {place}"),), place != CPU, literal)
+        is_named = name in call.site.source.mentions(call.site.node)  # else it is a setting, which chooses the device
+        literal = hard_coded(m, call.site) if place != CPU and is_named else None
+        placement = Placement(place, (Note(call.site, f"made on {place}"),), place != CPU or not is_named, literal)
         dtype = Typed(tables.LEGACY_TYPES[name], (Note(call.site, f"this makes {tables.LEGACY_TYPES[name]}"),))
     shape = _shape_of_data(m, data) if isinstance(data, Seq | Array) else NOT_SCALAR
     return Tensor(m, placement, shape if shape.least_rank else NOT_SCALAR, dtype, _past_of_data(m, data, call))

@@ -112,7 +112,7 @@ def _ignores(m: Machine, module: Module, name: str, value: Value) -> bool:
     own = module.cls.ancestry(m) if module.cls else ()
     is_read = any(name in cls.scope.source.mentions(cls.syntax) for cls in own)
     if name == "training":
-        is_off = isinstance(value, Const) and value.value is False
+        is_off = isinstance(value, Const) and value.value is False and "eval" not in m.statement.source.mentions()
         sensitive = (each.value.minds_the_mode for each in module.members(m)[1:] if isinstance(each.value, Layer))
         return is_off and not is_read and State.MODE not in module.cells and any(sensitive)
     return not is_read and (module.cls is None or is_fully_seen(m, module)) and isinstance(value, Const)
