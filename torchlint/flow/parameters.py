@@ -55,14 +55,14 @@ def annotated_types(m: Machine, scope: Scope, annotation: tree.Expr | None) -> l
             return [name for member in members for name in annotated_types(m, scope, member)]
         case None | tree.Constant(None):
             return []
-        case tree.Name() | tree.Attribute() if _starts_outside_the_project(m, scope, annotation):
+        case tree.Name() | tree.Attribute() if starts_outside_the_project(m, scope, annotation):
             with m.detached(scope):
                 value = m.evaluate(annotation)
             return [value.name if isinstance(value, External) else "?"]
     return ["?"]
 
 
-def _starts_outside_the_project(m: Machine, scope: Scope, node: tree.Expr) -> bool:
+def starts_outside_the_project(m: Machine, scope: Scope, node: tree.Expr) -> bool:
     """Checked first, since reading a project file for the sake of an annotation would be wasted."""
     while isinstance(node, tree.Attribute):
         node = node.value

@@ -11,6 +11,7 @@ from torchlint.flow.containers import Seq, elements_of
 from torchlint.flow.expressions import define_function, operate
 from torchlint.flow.functions import Function
 from torchlint.flow.imports import Imported, forget_data
+from torchlint.flow.parameters import starts_outside_the_project
 from torchlint.flow.scopes import Scope
 from torchlint.flow.symbols import Symbol
 from torchlint.flow.targets import assign
@@ -82,6 +83,9 @@ def _announce(m: Machine, module: str, alias: tree.Alias) -> None:
 
 def _function(m: Machine, node: tree.FunctionDef) -> None:
     function = define_function(m, node)
+    for decorator in node.decorators if m.frame.scope.source is m.source else ():
+        if starts_outside_the_project(m, m.frame.scope, getattr(decorator, "func", decorator)):
+            m.evaluate(decorator)
     is_accessor = any(
         isinstance(each, tree.Attribute) and each.name in ("setter", "deleter") for each in node.decorators
     )

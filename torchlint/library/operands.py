@@ -131,7 +131,7 @@ def _result(m: Machine, inputs: Sequence[Input]) -> Value:
 
 
 def _strength(placement: Placement) -> tuple[bool, bool]:
-    return placement.place.kind != "caller", placement.place.may_be_a_gpu
+    return not placement.place.is_borrowed and placement.place.may_be_a_gpu, placement.place.kind != "caller"
 
 
 _NOT_AN_ACCELERATOR = ("cpu", "meta", "unseen", "dispatched")
