@@ -28,9 +28,9 @@ def _name(m: Machine, node: tree.Name) -> Value:
     scope = m.frame.scope
     if owner := scope.owner_of(node.id):
         return m.loaded(owner.cells[node.id])
-    if starred := m.importer.from_stars(m, scope.module, node.id):
-        return starred
-    return External(f"builtins.{node.id}") if node.id in builtins.NAMES else m.external_symbol(f"<global>.{node.id}")
+    if node.id in builtins.NAMES:
+        return External(f"builtins.{node.id}")
+    return m.importer.from_stars(m, scope.module, node.id) or m.external_symbol(f"<global>.{node.id}")
 
 
 def _fstring(m: Machine, node: tree.FString) -> Value:

@@ -19,6 +19,8 @@ from torchlint.source.parsing import Source
 if TYPE_CHECKING:
     from torchlint.flow.machine import Machine
 
+_MAX_OPENED_FOR_A_NAME = 20  # a package may import hundreds of modules with `*`
+
 
 class Imported(Deferred):
     __slots__ = ("_is_loading", "_module", "level", "member", "name", "source")
@@ -76,7 +78,9 @@ class ProjectModule(Definite):
         return m.loaded(scope.cells[name]) if name in scope.cells else m.importer.from_stars(m, scope, name)
 
     def attribute(self, m: Machine, name: str) -> Value:
-        return self.defined(m, name) or self.submodule(m, name)
+        scope = self.scope(m)
+        is_a_file = scope and name not in scope.cells and m.importer.resolver.child(self.location, name)
+        return (None if is_a_file else self.defined(m, name)) or self.submodule(m, name)
 
     def set_attribute(self, m: Machine, name: str, value: Value) -> None:
         if scope := self.scope(m):
@@ -94,6 +98,7 @@ class Importer:
         self.scopes: list[Scope] = []
         self.in_entry_points = False
         self._modules: dict[Path, ProjectModule] = {}
+        self._opened = 0  # how many modules had run when the current search through stars began
         self._searching: set[tuple[Scope, str]] = set()
 
     def module(self, location: Path) -> ProjectModule:
@@ -110,9 +115,13 @@ class Importer:
         """What a `from ... import *` in this module binds to `name`."""
         if not scope.stars or name.startswith("_") or (scope, name) in self._searching:
             return None
+        if not self._searching:
+            self._opened = len(self.scopes)
         self._searching.add((scope, name))
         try:
             for star in reversed(scope.stars):
+                if len(self.scopes) - self._opened > _MAX_OPENED_FOR_A_NAME:
+                    return None
                 module = star.load(m)
                 if isinstance(module, ProjectModule) and (found := module.defined(m, name)):
                     return found
