@@ -34,8 +34,8 @@ Job = Callable[[Workspace], T]  # it and its result must pickle
 
 _STACK_BYTES = (255 if sys.platform == "win32" else 512) * 2**20  # reserved, not used; Windows allows no more
 _RECURSION_LIMIT = 20_000
-_MIN_TASKS_FOR_EACH_WORKER = 8
-_CHUNK = 8
+_MIN_BYTES_FOR_EACH_WORKER = 20_000
+_MAX_CHUNK = 8
 _GC_THRESHOLD = 500_000  # parsing makes millions of objects and no garbage
 _IDLE_SECONDS = 0.05
 _SENT_FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP")
@@ -120,13 +120,17 @@ class Worker:
 def run_tasks(tasks: Sequence[Task], jobs: int | None, cache: Path | None) -> Generator[FileResult, None, None]:
     """The results, in the order in which they are ready. Closing the generator ends the workers."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    count = min(jobs or max(min(cores, len(tasks) // _MIN_TASKS_FOR_EACH_WORKER), 1), len(tasks))
-    # Neighbours import the same files, so a worker takes several at a time.
-    size = min(_CHUNK, len(tasks) // count)
-    chunks = deque(deque(tasks[start : start + size]) for start in range(0, len(tasks), size))
+    count = min(jobs or max(min(cores, sum(map(_size, tasks)) // _MIN_BYTES_FOR_EACH_WORKER), 1), len(tasks))
+    # Neighbours import the same files, so a worker takes several at a time: fewer towards the end, to finish together.
+    waiting = deque(tasks)
+
+    def next_chunk() -> deque[Task]:
+        size = min(len(waiting) // (4 * count) + 1, _MAX_CHUNK, len(waiting))
+        return deque(waiting.popleft() for _ in range(size))
+
     crashers: set[str] = set()
     with ExitStack() as stack:
-        busy = {stack.enter_context(closing(Worker(crashers, cache=cache))): chunks.popleft() for _ in range(count)}
+        busy = {stack.enter_context(closing(Worker(crashers, cache=cache))): next_chunk() for _ in range(count)}
         for worker, chunk in busy.items():
             worker.submit(partial(check_file, chunk[0]))
         while busy:
@@ -134,7 +138,7 @@ def run_tasks(tasks: Sequence[Task], jobs: int | None, cache: Path | None) -> Ge
             for worker in [each for each in busy if each.connection in ready]:
                 if result := _outcome(worker, busy[worker][0]):
                     busy[worker].popleft()
-                    if chunk := busy.pop(worker) or (chunks.popleft() if chunks else deque()):
+                    if chunk := busy.pop(worker) or next_chunk():
                         busy[worker] = chunk
                         worker.submit(partial(check_file, chunk[0]))
                     yield result
@@ -146,6 +150,13 @@ def run_tasks_here(tasks: Sequence[Task]) -> Generator[FileResult, None, None]:
     workspace = Workspace()
     _with_room(lambda: results.extend(check_file(task, workspace) for task in tasks))
     yield from results
+
+
+def _size(task: Task) -> int:
+    try:
+        return task.path.stat().st_size
+    except (OSError, ValueError):
+        return 0
 
 
 def _outcome(worker: Worker, task: Task) -> FileResult | None:

@@ -173,7 +173,11 @@ class Module(Instance):
         self.was_run = True
         for observer in ON_RUN if not world(m).model_calls else ():
             observer(m, self, call)
-        if self.cls and self.placement is world(m).model_entry and not any(_may_surprise(m, each) for each in call.values()):
+        if (
+            self.cls
+            and self.placement is world(m).model_entry
+            and not any(_may_surprise(m, each) for each in call.values())
+        ):
             result: Value = UNKNOWN  # its own entry point shows all that it does with such arguments
         else:
             with running_model(m, call):
