@@ -13,7 +13,7 @@ from typing import NamedTuple, Protocol
 from torchlint.source.document import Problem, SourceError
 from torchlint.source.parsing import Source, open_document, parse, read_source
 
-_MAX_PARSED_BYTES = 6_000_000  # a tree, with its indexes, takes about thirty times as much
+_MAX_PARSED_BYTES = 10_000_000  # a tree, with its indexes, takes about thirty times as much
 _CRASHES = Problem("too-complex", "the code crashes the parser, most likely because it is nested too deeply")
 
 
