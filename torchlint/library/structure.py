@@ -14,10 +14,12 @@ from torchlint.flow.logic import NEVER, Guard
 from torchlint.flow.machine import Machine
 from torchlint.flow.values import UNKNOWN, Const, Value, options
 from torchlint.library import assignments
-from torchlint.library.layers import Layer, ModuleContainer, ReadyMade
+from torchlint.library.layers import Layer
+from torchlint.library.module_containers import ModuleContainer
 from torchlint.library.modules import ON_ASSIGNMENT, ON_DIRECT_CALL, ON_INITIALIZED, ON_MISSING, Module, module_method
 from torchlint.library.places import facts
 from torchlint.library.tensors import Tensor
+from torchlint.library.vision_models import ReadyMade
 from torchlint.library.world import State
 from torchlint.source import tree
 from torchlint.source.uses import is_discarded
@@ -171,7 +173,7 @@ def _missing(m: Machine, module: Module, name: str) -> None:
     sources = {m.source, *(cls.scope.source for cls in (module.cls.ancestry(m) if module.cls else ()))}
     own = any(name in cls.scope.source.mentions(cls.syntax) for cls in (module.cls.ancestry(m) if module.cls else ()))
     stores = [store for source in sources for store in source.module.attribute_stores.get(name, ())]
-    if (site := m.reading(name)) and not any(own or store.receiver != "self" for store in stores):
+    if (site := m.reading(name)) and not any(own or not store.is_on_self for store in stores):
         was_found = module.unseen.answers.get(("has attribute", name), NEVER)
         m.emit(AttributeMissing(m.scene(site), name, module.site, -was_found))
 
