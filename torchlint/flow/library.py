@@ -67,7 +67,7 @@ class Library(Protocol):
     def unknown_method(self, m: Machine, symbol: Symbol, name: str, call: Call) -> Value | None:
         """A distinctive method is evidence on any receiver."""
 
-    def unknown_changed(self, m: Machine, symbol: Symbol, attribute: str | None) -> None:
+    def unknown_changed(self, m: Machine, symbol: Symbol, attribute: str | None, value: Value) -> None:
         """An attribute of the symbol was assigned or, with None, unseen code got hold of it."""
 
     def release(self, m: Machine, instance: Instance) -> None:

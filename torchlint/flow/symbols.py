@@ -54,7 +54,7 @@ class Symbol(Obj):
         return m.library.unknown_attribute(m, self, name)
 
     def set_attribute(self, m: Machine, name: str, value: Value) -> None:
-        m.library.unknown_changed(m, self, name)
+        m.library.unknown_changed(m, self, name, value)
         m.write(self, name, value)
 
     def has_attribute(self, m: Machine, name: str) -> Guard:
@@ -86,7 +86,7 @@ class Symbol(Obj):
         return m.library.unknown_operation(m, self, operator, other, site, reflected)
 
     def set_item(self, m: Machine, key: Value, value: Value) -> None:
-        m.library.unknown_changed(m, self, "__setitem__")
+        m.library.unknown_changed(m, self, "__setitem__", value)
         if isinstance(key, Const):
             m.write(self, ("item", key.value), value)
         else:
@@ -116,7 +116,7 @@ class Symbol(Obj):
 
     def forget(self, m: Machine) -> None:
         self.forget_placeholders(m)
-        m.library.unknown_changed(m, self, None)
+        m.library.unknown_changed(m, self, None, UNKNOWN)
 
 
 def _answer(logic: Logic, symbol: Symbol, question: str, subject: object) -> Guard:

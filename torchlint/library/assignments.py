@@ -57,6 +57,10 @@ def on_tensor(m: Machine, name: str, is_data: bool = False) -> None:
 
 
 def copy_of_new_parameter(made_by: Step | None, operand: Site | None, site: Site) -> Step | None:
-    """Marks the result of an operation that is written directly on `nn.Parameter(...)`, which nothing else keeps."""
-    is_direct = made_by is not None and made_by.name == "Parameter" and made_by.site == operand
-    return Step("parameter copy", site) if is_direct else None
+    """Marks the result of an operation on a parameter that nothing keeps but, at most, a local variable."""
+    if made_by is None or made_by.name != "Parameter" or operand is None:
+        return None
+    match made_by.site.parent.node, operand.node:
+        case tree.Assign([tree.Name(name)]), tree.Name(same) if name == same:
+            return Step("parameter copy", site)
+    return Step("parameter copy", site) if made_by.site == operand else None

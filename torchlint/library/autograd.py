@@ -156,7 +156,7 @@ def set_requires_grad(m: Machine, tensor: Obj, flag: Value, site: Site) -> None:
 def restarted(gradient: Value, note: Note) -> Gradient:
     """A new leaf, which remembers where its values left a graph."""
     fresh = leaf(note)
-    if isinstance(gradient, Gradient) and gradient.cut:
+    if isinstance(gradient, Gradient):
         fresh.cut, fresh.flaws, fresh.trace = gradient.cut, gradient.flaws, (*gradient.trace, note)
     return fresh
 

@@ -18,6 +18,7 @@ from torchlint.flow.machine import Machine
 from torchlint.flow.symbols import Symbol
 from torchlint.flow.values import ABSENT, TRUE, UNKNOWN, Const, Definite, Value
 from torchlint.library import names
+from torchlint.library.conversions import typed
 from torchlint.library.devices import Device, DeviceRefused
 from torchlint.library.places import facts
 from torchlint.library.timeline import Act, record
@@ -37,6 +38,7 @@ _SETTING_WORDS = frozenset(
 class Autocast(Value):
     note: Note
     on_cuda: Guard
+    dtype: Value  # of a layer's output, where the code names it
 
 
 @dataclass(frozen=True)
@@ -112,7 +114,11 @@ def _cuda_autocast(m: Machine, call: Call) -> Value:
 
 def _casting(m: Machine, call: Call, on_cuda: Guard, enabled: Value) -> Value:
     record(m, Act.AUTOCAST, call.site)
-    on = Autocast(Note(call.site, "autocast is on in this block"), m.logic.both(on_cuda, world(m).has(m, "cuda")))
+    on = Autocast(
+        Note(call.site, "autocast is on in this block"),
+        m.logic.both(on_cuda, world(m).has(m, "cuda")),
+        typed(m, call.keywords.get("dtype", ABSENT), call.site, UNKNOWN),
+    )
     return _switch(m, call, "autocast", State.AUTOCAST, m.either(m.truth(enabled), on, ABSENT))
 
 
@@ -123,7 +129,11 @@ def decorated(m: Machine, function: Function) -> AbstractContextManager[object]:
             off = Suspended(Note(function.site.at(node), "autograd is off in here"), name == "torch.inference_mode")
             stack.enter_context(world(m).setting(m, State.GRAD_MODE, off))
         elif name and name.endswith("autocast"):
-            stack.enter_context(world(m).setting(m, State.AUTOCAST, UNKNOWN))
+            with m.detached(function.scope):
+                switch = m.evaluate(node)
+            setting = switch.setting if isinstance(switch, _Switch) else UNKNOWN
+            stack.enter_context(world(m).setting(m, State.AUTOCAST, setting))
+            record(m, Act.AUTOCAST, function.site)
         elif not name or name.startswith("torch.") or not names.leaves_the_modes(name):
             stack.enter_context(world(m).setting(m, State.GRAD_MODE, UNKNOWN))
     return stack

@@ -11,7 +11,7 @@ from torchlint.flow.machine import Machine
 from torchlint.flow.symbols import Symbol
 from torchlint.flow.values import ABSENT, NONE, UNKNOWN, Elements, Value, is_none
 from torchlint.library import loading
-from torchlint.library.host_data import Array
+from torchlint.library.host_data import Array, host_data
 from torchlint.library.places import CPU, Placement
 from torchlint.library.tensors import Tensor, as_tensors, holding
 from torchlint.library.timeline import Act, record
@@ -71,7 +71,7 @@ class Loader(Symbol):
 
 def _sample(m: Machine, dataset: Value, site: Site) -> Value:
     if isinstance(dataset, Instance) and dataset.cls and dataset.cls.find(m, "__getitem__"):
-        return dataset.item(m, UNKNOWN, site)
+        return dataset.item(m, host_data("builtins.int"), site)
     if isinstance(dataset, Tensor):
         return dataset.elements(m).items[0]
     return dataset.sample if isinstance(dataset, _Dataset) else UNKNOWN

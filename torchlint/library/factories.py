@@ -135,6 +135,10 @@ def _past_of_data(m: Machine, data: Value, call: Call) -> Value:
         return item.gradient
     for value in elements_of(m, data).items if isinstance(data, Seq) else ():
         for _, tensor in m.alternatives(value):
+            if isinstance(tensor, Symbol) and m.constant(call.argument(None, "requires_grad")) is True:
+                item = tensor.hints.get("item of")
+                if isinstance(item, Tensor) and isinstance(item.gradient, Gradient) and item.gradient.cut:
+                    return with_flaw(m, UNTRACKED, Flaw("cut", m.scene(call.site), item.gradient.trace))
             gradient = trait(m, tensor, State.GRADIENT)
             is_a_loss = isinstance(tensor, Tensor) and tensor.step is not None and tensor.step.name.endswith("loss")
             is_tracked = gradient.is_tracked if isinstance(gradient, Gradient) else is_a_loss

@@ -137,7 +137,7 @@ def _pack(m: Machine, call: Call) -> Value:
     return UNKNOWN
 
 
-@models("torch.set_rng_state", "torch.cuda.set_rng_state")
+@models("torch.set_rng_state", "torch.cuda.set_rng_state", "torch.cuda.set_rng_state_all")
 def _set_rng_state(m: Machine, call: Call) -> Value:
     require_on_the_cpu(m, call, 0, "new_state", RngStateRestored)
     return UNKNOWN

@@ -14,7 +14,7 @@ from torchlint.flow.values import Value
 from torchlint.library.places import Place, Placement, facts
 from torchlint.library.world import world
 from torchlint.source import tree
-from torchlint.source.uses import is_only_tested
+from torchlint.source.uses import bindings, is_only_tested
 
 AVAILABILITY = {
     "torch.cuda.is_available": "cuda",
@@ -83,8 +83,15 @@ class CudaCalledUnguarded(Event):
 
 
 def name_used(m: Machine, name: str, site: Site) -> None:
-    if name in _QUESTIONS and is_only_tested(site.source, site.node):
-        m.emit(QuestionNotAsked(m.scene(site), name))
+    reads = [site.node] if name in _QUESTIONS else []
+    if reads and isinstance(site.node, tree.Alias):
+        bound = site.node.bound
+        is_rebound = sum(each == bound for each, _ in bindings(site.source.module)) > 1
+        reads = (
+            [] if is_rebound else [n for n in site.source.module.walk() if isinstance(n, tree.Name) and n.id == bound]
+        )
+    for read in (each for each in reads if is_only_tested(site.source, each)):
+        m.emit(QuestionNotAsked(m.scene(site.at(read)), name))
 
 
 def hard_coded(m: Machine, site: Site) -> Scene | None:

@@ -13,13 +13,15 @@ from torchlint.flow.machine import Machine
 from torchlint.flow.symbols import Symbol
 from torchlint.flow.values import ABSENT, UNKNOWN, Const, Value, certainty, options
 from torchlint.library import tables
-from torchlint.library.traits import ANY_SHAPE, Shape, Typed
+from torchlint.library.traits import ANY_SHAPE, FLOATS, Shape, Typed
 
 _MAKERS = ("numpy.", "random.", "json.", "pandas.", "cv2.", "sklearn.", "builtins.range", "math.")
 _NUMBERS = ("builtins.int", "builtins.float")
 _TYPES = ("numpy.ndarray", "builtins.list", "torch.Size", *_NUMBERS)
 _NUMPY_DTYPES = {"float": "float64", "double": "float64", "int": "int64"}
 _KEEP_THE_DTYPE = ("reshape", "transpose", "copy", "flatten", "ravel", "squeeze", "clip", "round")
+_KEEP_DOUBLES = ("mean", "std", "min", "max", "sum")
+_GENERATORS = ("numpy.random.default_rng", "numpy.random.RandomState")
 
 
 class Array(Symbol):
@@ -48,17 +50,21 @@ class Array(Symbol):
         return Array(self.site, self.dtype) if name == "T" else self.cell(name)
 
     def item(self, m: Machine, key: Value, site: Site) -> Value:
-        return Array(self.site, self.dtype, self.shape if isinstance(key, Slice) else ANY_SHAPE)
+        row = self.shape.changed_by(-1) if is_number(key) else ANY_SHAPE
+        return Array(self.site, self.dtype, self.shape if isinstance(key, Slice) else row)
 
     def operate(self, m: Machine, operator: str, other: Value, site: Site, reflected: bool) -> Value | None:
         if not is_host_data(other) or operator[0] in "=!<>":
             return None
+        if operator == "/" and isinstance(self.dtype, Typed) and self.dtype.name not in FLOATS and is_number(other):
+            return Array(self.site, Typed("float64", (Note(site, "NumPy divides whole numbers into float64"),)))
         return Array(self.site, next(filter(_is_double, (self.dtype, dtype_of_host_data(m, other, None))), UNKNOWN))
 
     def call_method(self, m: Machine, name: str, call: Call) -> Value:
         if name == "astype":
             return Array(self.site, _named_dtype(m, call.argument(0, "dtype"), call.site), self.shape)
-        return Array(self.site, self.dtype) if name in _KEEP_THE_DTYPE else host_data()
+        is_kept = name in _KEEP_THE_DTYPE or (name in _KEEP_DOUBLES and _is_double(self.dtype) and bool(call.values()))
+        return Array(self.site, self.dtype) if is_kept else host_data()
 
 
 def host_data(kind: str = "builtins.list") -> Symbol:
@@ -73,6 +79,8 @@ def numpy_function(m: Machine, name: str, call: Call) -> Value | None:
     first = m.narrow(call.argument(0))
     if name in tables.NUMPY_MAKES_DOUBLES:
         dtype: Value = Typed("float64", (Note(call.site, "NumPy makes float64"),))
+    elif name in ("random.randint", "random.integers") and call.argument(2, "size") is not ABSENT:
+        dtype = Typed("int64", (Note(call.site, "NumPy makes int64"),))
     elif name in tables.NUMPY_KEEPS_DOUBLES:
         dtype = dtype_of_host_data(m, first, call.site)
         dtype = dtype if _is_double(dtype) else UNKNOWN
@@ -82,9 +90,17 @@ def numpy_function(m: Machine, name: str, call: Call) -> Value | None:
         return host_data("builtins.float")
     if name.startswith("random.") and not call.values():
         return host_data("builtins.float")
-    is_vector = name == "linspace" or (name in ("zeros", "ones") and isinstance(first, Const))
+    size = first if name in ("zeros", "ones") else call.argument(2, "size") if name.startswith("random.") else ABSENT
+    is_vector = name == "linspace" or (is_number(size) and name not in ("random.rand", "random.randn"))
     shape = Shape(1, True) if is_vector else ANY_SHAPE
     return Array(call.site, dtype if given is ABSENT else _named_dtype(m, given, call.site), shape)
+
+
+def drawn(m: Machine, generator: Symbol, name: str, call: Call) -> Value | None:
+    """A method of a NumPy generator does what the function of that name does."""
+    if generator.hints.get("made by") not in _GENERATORS:
+        return None
+    return numpy_function(m, f"random.{'random' if name == 'standard_normal' else name}", call)
 
 
 def dtype_of_host_data(m: Machine, value: Value, site: Site | None) -> Value:

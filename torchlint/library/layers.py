@@ -120,7 +120,9 @@ class Layer(Module):
             given = require_tensor(m, given, written, f"nn.{self.kind}", call.site)
         if not self.has_weights:
             return m.each(given, lambda each: self._without_weights(m, each, call))
-        output = run_weights(m, self, call, [(given, written)], self._shape_after(m, shape_of(given)))
+        state = call.argument(1, "hx") if self.kind in tables.CELLS else ABSENT
+        inputs = [(given, written), *([] if state is ABSENT else [(as_tensors(m, state), call.site_of(1, "hx"))])]
+        output = run_weights(m, self, call, inputs, self._shape_after(m, shape_of(given)))
         if self.kind == "Embedding":
             precision.require_indices(m, trait(m, given, State.DTYPE), written, call.site)
             output.cells[State.DTYPE] = trait(m, self, State.DTYPE)

@@ -12,7 +12,7 @@ from torchlint.flow.events import Event, Site
 from torchlint.flow.logic import Guard
 from torchlint.flow.machine import Machine
 from torchlint.flow.values import ABSENT, UNKNOWN, Const, Elements, Value
-from torchlint.library.modules import Module
+from torchlint.library.modules import ON_ASSIGNMENT, Module
 from torchlint.library.places import facts, placement_of
 from torchlint.library.tensors import Tensor, shape_of
 from torchlint.library.world import State
@@ -71,6 +71,14 @@ class ModuleContainer(Module):
     def elements(self, m: Machine) -> Elements:
         self.forget_traits(m, State.UNFILLED)
         return Elements((), False) if self.kind.endswith("Dict") else self._items.elements(m)
+
+    def set_item(self, m: Machine, key: Value, value: Value) -> None:
+        for observer in ON_ASSIGNMENT:
+            observer(m, self, "__setitem__", value)
+        if self.kind.endswith("Dict") or not isinstance(m.constant(key), int):
+            super().set_item(m, key, value)
+        else:
+            self._items.set_item(m, key, value)
 
     def operate(self, m: Machine, operator: str, other: Value, site: Site, reflected: bool) -> Value | None:
         if operator == "+" and isinstance(site.node, tree.AugAssign) and not reflected:

@@ -24,7 +24,7 @@ from torchlint.library.operands import argument, meet
 from torchlint.library.places import Dispatch, Quantization, default_placement, facts
 from torchlint.library.quantization import quantization_of
 from torchlint.library.tensors import Tensor, holding
-from torchlint.library.traits import UNTRACKED, Step, leaf
+from torchlint.library.traits import UNTRACKED, Step, leaf, outside_autocast, trait
 from torchlint.library.weighted import as_input, new_weights
 from torchlint.library.world import State, models, world
 
@@ -89,7 +89,10 @@ class Pretrained(Module):
         if self.cell(State.QUANTIZATION) is not ABSENT:
             return UNKNOWN
         gradient = UNTRACKED if generates else through_weights(m, self.cell(State.GRADIENT), [], call.site)
-        return holding(Tensor(m, placement, gradient=gradient, step=Step("model", call.site)), is_tensor=True)
+        dtype = UNKNOWN if generates else outside_autocast(m, trait(m, self, State.DTYPE))
+        return holding(
+            Tensor(m, placement, dtype=dtype, gradient=gradient, step=Step("model", call.site)), is_tensor=True
+        )
 
     def unknown_method(self, m: Machine, name: str, call: Call) -> Value:
         if name == "generate":

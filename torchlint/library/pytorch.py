@@ -190,8 +190,8 @@ class PyTorch(World):
     def unknown_method(self, m: Machine, symbol: Symbol, name: str, call: Call) -> Value | None:
         return unknowns.method(m, symbol, name, call)
 
-    def unknown_changed(self, m: Machine, symbol: Symbol, attribute: str | None) -> None:
-        unknowns.changed(m, symbol, attribute)
+    def unknown_changed(self, m: Machine, symbol: Symbol, attribute: str | None, value: Value) -> None:
+        unknowns.changed(m, symbol, attribute, value)
 
     def begin_entry(self, m: Machine, function: Function, instance: Instance | None) -> None:
         self.first_event = len(m.events)

@@ -39,10 +39,14 @@ def _path(m: Machine, value: Value) -> Const | None:
 
 @models("os.path.join")
 def _join(m: Machine, call: Call) -> Value:
-    path, parts = Symbol(), [_path(m, each) for each in call.positional]
+    return joined(m, [*call.positional, *call.unseen_positional], call.site)
+
+
+def joined(m: Machine, given: list[Value], site: Site) -> Value:
+    path, parts = Symbol(), [_path(m, each) for each in given]
     path.excluded, path.hints["made by"] = (None,), "os.path.join"
-    if all(parts) and not call.unseen_positional:
-        path.hints["text"] = Const("/".join(str(each.value) for each in parts if each), call.site)
+    if all(parts):
+        path.hints["text"] = Const("/".join(str(each.value) for each in parts if each), site)
     return path
 
 

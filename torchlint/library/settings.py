@@ -13,7 +13,7 @@ from torchlint.flow.symbols import Symbol
 from torchlint.flow.values import ABSENT, FALSE, NONE, TRUE, UNKNOWN, Const, Definite, Obj, Supply, Value, is_none
 from torchlint.library import ranks
 from torchlint.library.events import OptionDeclared
-from torchlint.library.world import models, world
+from torchlint.library.world import State, models, world
 from torchlint.source import tree
 from torchlint.source.parsing import Source
 
@@ -155,6 +155,8 @@ class Environment(Definite):
 
     def item(self, m: Machine, key: Value, site: Site) -> Value:
         variable = self._variable(m, key)
+        if m.constant(key) in ranks.VARIABLES and State.BACKEND not in world(m).cells:
+            m.write(world(m), State.BACKEND, Const(None))  # only a launcher sets it, so there will be a group
         return variable[1] if variable else UNKNOWN
 
     def set_item(self, m: Machine, key: Value, value: Value) -> None:

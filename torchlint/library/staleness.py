@@ -26,7 +26,7 @@ def replace_parameters(
                 m.write(optimizer, State.STALE, Stale(m.scene(site), how, newcomer))
 
 
-def _assigned(m: Machine, module: Module, name: str, value: Value) -> None:
+def assigned(m: Machine, module: Module, name: str, value: Value) -> None:
     for guard, layer in facts(m, value, Module) if world(m).optimizers and module.wrapped is None else ():
         is_new = layer.is_as_made and all(layer.serial > each.serial for each in world(m).optimizers)
         if is_new and any(isinstance(each.value.cell(State.GRADIENT), Gradient) for each in layer.members(m)):
@@ -40,4 +40,4 @@ def _shard(m: Machine, call: Call) -> Value:
     return UNKNOWN.call(m, call)
 
 
-ON_ASSIGNMENT.append(_assigned)
+ON_ASSIGNMENT.append(assigned)

@@ -79,7 +79,8 @@ def _never_cleared(timeline: Timeline) -> Iterator[Event]:
     steps = optimizer_steps(timeline)
     for step in steps:
         optimizer = stepped(step)
-        earlier = next((each for each in reversed(steps[: steps.index(step)]) if stepped(each) is optimizer), None)
+        before = reversed(timeline.between(None, step, Act.STEP, Act.SCALER_STEP))
+        earlier = next((each for each in before if stepped(each) is optimizer), None)
         if not isinstance(optimizer, Optimizer) or earlier is None or not step.repeats(earlier):
             continue
         clearing = [

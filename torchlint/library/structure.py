@@ -13,7 +13,7 @@ from torchlint.flow.functions import Function
 from torchlint.flow.logic import NEVER, Guard
 from torchlint.flow.machine import Machine
 from torchlint.flow.values import UNKNOWN, Const, Value, options
-from torchlint.library import assignments
+from torchlint.library import assignments, tables
 from torchlint.library.layers import Layer
 from torchlint.library.module_containers import ModuleContainer
 from torchlint.library.modules import ON_ASSIGNMENT, ON_DIRECT_CALL, ON_INITIALIZED, ON_MISSING, Module, module_method
@@ -24,6 +24,7 @@ from torchlint.library.world import State
 from torchlint.source import tree
 from torchlint.source.uses import is_discarded
 
+_REGISTER = {"add_module", "setattr", "register_parameter", "parameters"}
 _EXPECTED_ELSEWHERE = ("device", "module")
 
 
@@ -140,16 +141,26 @@ def _initialized(m: Machine, module: Module, initializer: Function) -> None:
         items = _items(m, container)
         loose = [each for each in _trainable(m, items, 2) if each not in registered and each.serial > module.serial]
         loose = [each for each in loose if State.OPTIMIZER not in each.cells]
+        unkeyed = _layer_under_an_unknown_key(m, initializer, name) if isinstance(container, Dict) else None
+        if unkeyed and not loose and not _REGISTER & words and "ModuleDict" not in words:
+            m.emit(LayersUnregistered(m.scene(module.assigned_at[name]), name, container.kind, unkeyed, True))
         is_hidden_on_purpose = isinstance(container, Seq) and container.elements(m).exact and len(items) == 1
-        if (
-            loose
-            and not is_hidden_on_purpose
-            and not {"add_module", "setattr", "register_parameter", "parameters"} & words
-        ):
+        if loose and not is_hidden_on_purpose and not _REGISTER & words:
             first = loose[0].site if isinstance(loose[0], Module) else module.assigned_at[name]
             only_layers = all(isinstance(each, Module) for item in items for each in options(item))
             m.emit(LayersUnregistered(m.scene(module.assigned_at[name]), name, container.kind, first, only_layers))
             m.escape(*loose)  # this is the fault; what follows from it isn't reported again
+
+
+def _layer_under_an_unknown_key(m: Machine, initializer: Function, name: str) -> Site | None:
+    """A dict doesn't keep such an entry, so it is found where it is written."""
+    for node in initializer.syntax.walk():
+        match node:
+            case tree.Assign([tree.Attribute(_, held)], _, tree.Comprehension("dict", [_, layer])) | tree.Assign(
+                [tree.Subscript(tree.Attribute(_, held))], _, tree.Expr() as layer
+            ) if held == name and m.external_calls.get(layer, "").removeprefix("torch.nn.") in tables.WEIGHTED_LAYERS:
+                return initializer.site.at(layer)
+    return None
 
 
 def _items(m: Machine, container: Container) -> list[Value]:

@@ -100,6 +100,7 @@ WEIGHTED_LAYERS = _names("""
     TransformerDecoderLayer Transformer
 """)
 PAIR_RETURNING_LAYERS = _names("RNN GRU LSTM MultiheadAttention")
+CELLS = _names("RNNCell GRUCell")
 PLAIN_LAYERS = _names("""
     ReLU ReLU6 LeakyReLU GELU SiLU ELU SELU Mish Tanh Sigmoid Softplus Softmax LogSoftmax Hardswish Identity Flatten
     Unflatten Dropout Dropout1d Dropout2d Dropout3d MaxPool1d MaxPool2d MaxPool3d AvgPool1d AvgPool2d AvgPool3d

@@ -182,7 +182,7 @@ class Tensor(Obj):
             if least_rank(index):
                 where = site.at(node.index) if isinstance(node, tree.Subscript) and len(keys) == 1 else None
                 meet(m, [own, Input(placement_of(m, index), where, may_stay_on_cpu=True)], site)
-        is_basic = all(isinstance(index, Slice | Const) for index in keys)
+        is_basic = all(isinstance(index, Slice) or is_number(index) for index in keys)
         shape = self.shape._replace(is_exact=self.shape.is_exact and is_basic).changed_by(sum(map(_rank_change, keys)))
         if isinstance(key, Slice) and self.shape.least_rank > 1:
             shape = self.shape

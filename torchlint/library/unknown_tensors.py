@@ -14,11 +14,13 @@ from torchlint.library.host_data import is_number
 from torchlint.library.modules import owner_of
 from torchlint.library.places import Placement, note_device_use, with_the_caller
 from torchlint.library.tensors import METHODS, Tensor, as_tensors, holding, tensor_view
+from torchlint.library.traits import NOT_SCALAR
 from torchlint.library.world import State, world
 from torchlint.source import tree
 from torchlint.source.uses import is_discarded
 
-_OUTPUTS = ("logits", "loss", "last_hidden_state")
+_IN_THE_MODELS_DTYPE = ("last_hidden_state", "pooler_output")
+_OUTPUTS = ("logits", "loss", *_IN_THE_MODELS_DTYPE)
 _PARAMETERS = ("weight", "bias")
 
 
@@ -51,6 +53,9 @@ def named(m: Machine, part: Symbol, name: str) -> None:
         )
     elif name in _OUTPUTS and part.parent is not None and "may be computed with" in part.parent.hints:
         part.hints["may be computed with"] = True
+        if name in _IN_THE_MODELS_DTYPE:
+            whole = tensor_view(m, part.parent)
+            part.cells[State.AS_TENSOR] = Tensor(m, whole.placement, NOT_SCALAR, whole.dtype, whole.gradient)
 
 
 def attribute(m: Machine, symbol: Symbol, name: str) -> Value | None:
@@ -84,6 +89,8 @@ def item(m: Machine, symbol: Symbol, key: Value, site: Site) -> Value:
 
 
 def operate(m: Machine, symbol: Symbol, operator: str, other: Value, site: Site, reflected: bool) -> Value | None:
+    if operator == "/" and "text" in symbol.hints:
+        return saved.joined(m, [symbol, other][:: -1 if reflected else 1], site)
     if operator == "@" and isinstance(other, Tensor):
         as_tensors(m, symbol, is_required=True)
     is_open = "is argument" in symbol.hints and "type" not in symbol.hints and not _is_a_tensor(symbol)

@@ -15,6 +15,7 @@ from torchlint.library import (
     modes,
     precision,
     saved,
+    staleness,
     state_dicts,
     tables,
     training_calls,
@@ -24,7 +25,7 @@ from torchlint.library.conversions import CASTS, MOVES, dtype_argument
 from torchlint.library.device_maps import STRATEGIES
 from torchlint.library.devices import DType, device_of, placed
 from torchlint.library.events import StateRestored
-from torchlint.library.host_data import host_data
+from torchlint.library.host_data import drawn, host_data
 from torchlint.library.modules import Module, owner_of
 from torchlint.library.moves import convert, empty_members, mapped_members
 from torchlint.library.places import UNSEEN, Placement
@@ -34,7 +35,7 @@ from torchlint.library.tensors import Tensor, as_tensors, output_of_unseen_model
 from torchlint.library.timeline import record_escape
 from torchlint.library.traits import trait
 from torchlint.library.weights import assigns
-from torchlint.library.world import State, world
+from torchlint.library.world import MODELS, State, world
 
 _GIVE_HOST_DATA = ("tolist", "numpy", "to_numpy", "astype")
 _SETTINGS_OF_A_LAYER = {"requires_grad": State.GRADIENT, "grad": State.UNFILLED, "training": State.MODE}
@@ -111,6 +112,12 @@ def method(m: Machine, symbol: Symbol, name: str, call: Call) -> Value | None:
         return symbol
     if result := training_calls.unknown_method(m, symbol, name, call) or unknown_tensors.method(m, symbol, name, call):
         return result
+    if array := drawn(m, symbol, name, call):
+        return array
+    if name == "item" and not call.values():
+        return host_data("builtins.float")
+    if name == "set_state" and symbol.hints.get("made by") == "torch.Generator":
+        return MODELS["torch.set_rng_state"](m, call)
     if name in _GIVE_HOST_DATA:
         return host_data()
     if name == "from_pretrained":
@@ -199,7 +206,7 @@ def _restore(m: Machine, symbol: Symbol, call: Call) -> Value:
     return state_dicts.KeyReport(call.site) if "is module" in symbol.hints else UNKNOWN
 
 
-def changed(m: Machine, symbol: Symbol, name: str | None) -> None:
+def changed(m: Machine, symbol: Symbol, name: str | None, value: Value) -> None:
     """An attribute was assigned or, with None, unseen code got hold of the symbol."""
     if name is None and not (symbol.hints or symbol.cells or symbol.parent):
         return
@@ -208,6 +215,8 @@ def changed(m: Machine, symbol: Symbol, name: str | None) -> None:
     if name in (None, "__setitem__"):
         symbol.hints.pop("loaded", None)
         unknown_tensors.contents_changed(m, symbol)
+    if name is not None and isinstance(holder := owner_of(symbol) or symbol.cells.get(State.AS_MODULE), Module):
+        staleness.assigned(m, holder, name, value)
     if owner := owner_of(symbol):
         _part_changed(m, owner, name)
     if name is not None:

@@ -5,16 +5,17 @@ from __future__ import annotations
 from torchlint.flow.arguments import Call
 from torchlint.flow.events import Note, Site
 from torchlint.flow.machine import Machine
-from torchlint.flow.values import UNKNOWN, Value
+from torchlint.flow.values import ABSENT, UNKNOWN, Value
 from torchlint.library import autograd, precision
+from torchlint.library.contexts import Autocast
 from torchlint.library.conversions import typed
 from torchlint.library.devices import as_device, placed
 from torchlint.library.modules import Module
 from torchlint.library.operands import Input, meet
 from torchlint.library.places import default_placement, parameter_placement, placement_of
 from torchlint.library.tensors import Tensor
-from torchlint.library.traits import Shape, Step, default_dtype, leaf, outside_autocast, trait
-from torchlint.library.world import State
+from torchlint.library.traits import Shape, Step, default_dtype, leaf, trait
+from torchlint.library.world import State, world
 from torchlint.source import tree
 
 
@@ -46,7 +47,13 @@ def strict_output(m: Machine, module: Module, call: Call, given: tuple[Value, Si
     dtype = trait(m, module, State.DTYPE)
     precision.require_same_dtype(m, (trait(m, given[0], State.DTYPE), given[1]), (dtype, None), call.site, True)
     autograd.save_for_backward(m, module.cell(State.GRADIENT), trait(m, given[0], State.GRADIENT), given[1], call.site)
-    output.cells[State.DTYPE] = outside_autocast(m, dtype)
+
+    def computed_in(own: Value, mode: Value) -> Value:
+        if isinstance(mode, Autocast):
+            return m.either(mode.on_cuda, mode.dtype, UNKNOWN)
+        return own if mode is ABSENT else UNKNOWN
+
+    output.cells[State.DTYPE] = m.pair(dtype, world(m).cell(State.AUTOCAST), computed_in)
     return output
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from torchlint.source import tree
 from torchlint.source.parsing import Source
 
@@ -105,8 +107,12 @@ def is_only_tested(source: Source, node: tree.Node, aliases: int = 2) -> bool:
             return True
         case tree.BoolOp(left, operator):
             return (left is node and operator == "and") or is_only_tested(source, parent, aliases)
-        case tree.Assign([tree.Name(name)], _, value) if value is node and aliases:
-            reads = later_reads(source, parent, name) or []
+        case tree.Assign([tree.Name(name) | tree.Attribute(_, name) as target], _, value) if value is node and aliases:
+            reads: Sequence[tree.Node] = later_reads(source, parent, name) or []
+            if isinstance(target, tree.Attribute):
+                reads = [
+                    each for each in source.module.walk() if isinstance(each, tree.Attribute) and each.name == name
+                ]
             is_called = any(isinstance(source.parents[read], tree.Call) for read in reads)
             return not is_called and any(is_only_tested(source, read, aliases - 1) for read in reads)
     return False
