@@ -27,6 +27,7 @@ model.to(device)
 while True:
     model(torch.randn(2, device=device)).backward()
     optimizer.step()
+    optimizer.zero_grad()
 """
 SLEEPER = """\
 import subprocess, sys, time

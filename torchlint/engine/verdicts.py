@@ -80,8 +80,11 @@ def _one_for_each_cause(verdicts: Sequence[Verdict]) -> list[Verdict]:
         return verdict.site.source.statement(verdict.site.node)
 
     superseded = {(name, statement(each)) for each in verdicts for name in each.rule.supersedes}
+    firsts: dict[object, Verdict] = {}
+    for verdict in verdicts:
+        firsts.setdefault((verdict.rule.code, verdict.report.cause or id(verdict)), verdict)
     kept: dict[object, Verdict] = {}
-    for verdict in sorted(verdicts, key=lambda each: each.site.node.end):
+    for verdict in sorted(firsts.values(), key=lambda each: each.site.node.end):
         if (verdict.rule.name, statement(verdict)) not in superseded:
             cause = verdict.report.trace[0].site if verdict.report.trace else verdict.site
             kept.setdefault((verdict.rule.code, statement(verdict), cause), verdict)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 if TYPE_CHECKING:  # a run that the cache answers imports none of the analysis
     from torchlint.findings import Severity
     from torchlint.fixes.patch import Patch
-    from torchlint.flow.events import Analysis, Event, Trace
+    from torchlint.flow.events import Analysis, Event, Site, Trace
     from torchlint.library.versions import Versions
 
 E = TypeVar("E", bound="Event")
@@ -31,6 +31,7 @@ class Report:
     help: str
     trace: Trace = ()
     fix: Callable[[], Patch | None] | None = None
+    cause: Site | None = None  # of all a rule's reports with this cause, only the first to happen is kept
 
 
 @dataclass(frozen=True)

@@ -38,6 +38,7 @@ def check(event: DevicesMet, context: Context) -> Iterator[Report]:
         + elsewhere.placement.trace
         + ((Note(event.inner, "they meet here"),) if event.inner else ()),
         fix=lambda: _fix(event),
+        cause=on_cpu.placement.trace[0].site if place.kind == "caller" else None,
     )
 
 
