@@ -16,7 +16,15 @@ from torchlint.library.conversions import typed
 from torchlint.library.devices import as_device, placed
 from torchlint.library.gpu_use import hard_coded
 from torchlint.library.host_data import Array, dtype_of_host_data, is_host_data, is_number
-from torchlint.library.places import CPU, Place, Placement, default_placement, parameter_placement, placement_of
+from torchlint.library.places import (
+    CPU,
+    Place,
+    Placement,
+    default_placement,
+    note_move,
+    parameter_placement,
+    placement_of,
+)
 from torchlint.library.tensor_methods import shape_from
 from torchlint.library.tensors import Tensor, as_tensors, shape_of
 from torchlint.library.traits import (
@@ -52,9 +60,10 @@ def _made(
     if "out" in call.keywords:
         return UNKNOWN
     device = as_device(m, call.argument(None, "device"), f"torch.{name}", call)
-    placement = placed(
-        m, device, call.site, "made on {}", placement or default_placement(m, call.site, _MADE_ON_THE_CPU), call
-    )
+    placement = placement or default_placement(m, call.site, _MADE_ON_THE_CPU)
+    if "device" in call.keywords:  # where that is None, it was for the caller to say
+        note_move(m, placement)
+    placement = placed(m, device, call.site, "made on {}", placement, call)
     dtype = typed(m, call.argument(1 if name == "as_tensor" else None, "dtype"), call.site, dtype)
     precision.place(m, dtype, placement, call.site)
     return Tensor(m, placement, shape, dtype, _starting(m, call, past), Step("made", call.site))

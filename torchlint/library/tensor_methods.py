@@ -124,7 +124,6 @@ def _type(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
 
 @_method(tables.NEW_METHODS, "new_tensor")
 def _new(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
-    note_device_use(m, tensor.placement)
     device = as_device(m, call.argument(None, "device"), f".{name}", call)
     dtype = typed(m, call.argument(None, "dtype"), call.site, m.narrow(tensor.dtype))
     return Tensor(m, placed(m, device, call.site, "made on {}", m.narrow(tensor.placement), call), dtype=dtype)

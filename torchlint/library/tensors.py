@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from torchlint.flow.arguments import Call
@@ -40,7 +41,7 @@ Written = tuple[Value, Site | None]  # an operand, and where it is written
 METHODS: dict[str, Callable[[Machine, Tensor, str, Call], Value]] = {}
 ON_METHOD: list[Callable[[Machine, Tensor, str, Call], None]] = []
 _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
-_NOT_TENSORS = ("builtins.", "numpy.", "collections.", "typing.", "torch.nn.Module")
+_SUBCLASS = re.compile("(?i)tensor|param|variable|buffer")
 
 
 class Tensor(Obj):
@@ -131,8 +132,8 @@ class Tensor(Obj):
         return NEVER if is_none(other) else None
 
     def is_instance(self, m: Machine, name: str) -> Guard:
-        is_decided = name == "torch.Tensor" or name.startswith(_NOT_TENSORS)
-        return certainty(name == "torch.Tensor") if is_decided else m.logic.atom()
+        may_be_a_subclass = name != "torch.Tensor" and _SUBCLASS.search(name)
+        return m.logic.atom() if may_be_a_subclass else certainty(name == "torch.Tensor")
 
     def parts(self) -> Iterable[Value]:
         return ()
