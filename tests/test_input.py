@@ -66,6 +66,7 @@ def test_bytes_that_an_encoding_spells_twice_survive(project, cli):
     [
         ("a.py", b"x = 1\ny = (\xc3\xa9 +)\n", "TL001", (2, 9), "expected an expression"),
         ("a.py", b"x = 1\nprint 'a'\n", "TL001", (2, 7), "Python 2"),
+        ("a.py", b"x.cuda(async=True)\n", "TL001", (1, 8), "non_blocking"),
         ("a.py", b"f(a=1, a=2)\n", "TL001", (1, 8), "keyword argument repeated: a"),
         ("a.py", b"\nreturn 1\n", "TL001", (2, 1), "outside a function"),
         ("a.py", b"x = '\0'\n", "TL001", (1, 6), "NUL"),
@@ -107,6 +108,7 @@ def test_bad_input_is_a_finding_and_the_rest_is_checked(project, cli, name, data
         "try: pass\nexcept A, B: pass",
         "lazy import json",
         "(x): int = 1",
+        "if 1:\n    for x in y:\n\t    z = '''\n\tz'''",
         "class A:\n    ((é.b  # (c)\n    )): (int) = '(x): int'",
         "\\\nif x:\n    \\\n  y = '\\\n\\\n'",
         "match x:\n    case {'#': [a, *_]} | P(b=1) if a: pass",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Callable
+from itertools import chain, repeat
 from typing import TYPE_CHECKING
 
 from torchlint.flow.arguments import Call
@@ -118,6 +119,7 @@ def _counter(start: Value) -> list[Value]:
     if type(first) is not int:
         return [UNKNOWN]
     later = Symbol()
+    later.excluded = (None,)
     later.hints.update({"type": "builtins.int", "at least": first + 1})
     return [start, later]
 
@@ -147,9 +149,10 @@ def attributes_as_dict(m: Machine, owner: Value) -> Value:
 
 def _enumerate(m: Machine, call: Call) -> Value:
     items, exact = elements_of(m, call.argument(0, "iterable"))
-    if exact or len(items) > 1:
-        return Seq(m, "iterator", [Seq(m, "tuple", [UNKNOWN, item]) for item in items], exact)
     counts = _counter(call.argument(1, "start", default=Const(0)))
+    if exact or len(items) > 1:
+        numbered = zip(chain(counts[:1], repeat(counts[-1])), items, strict=False)
+        return Seq(m, "iterator", [Seq(m, "tuple", pair) for pair in numbered], exact)
     return Seq(m, "range", [Seq(m, "tuple", [count, *(items or [UNKNOWN])]) for count in counts], exact=False)
 
 

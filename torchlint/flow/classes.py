@@ -115,7 +115,16 @@ class Class(Definite):
                 instance.call_method(m, "__post_init__", Call(call.site))
         else:
             instance.inherited_method(m, "__init__", call)
+            if instance.is_partial or call.values() or call.unseen_keywords:  # pydantic and attrs write the initializer
+                for name in self._annotated_names(m):
+                    instance.set_attribute(m, name, Symbol())
         return instance
+
+    def _annotated_names(self, m: Machine) -> Iterable[str]:
+        for statement in (each for cls in self.ancestry(m) for each in cls.syntax.body):
+            match statement:
+                case tree.Assign([tree.Name(name)], tree.Expr(), tree.Expr()):
+                    yield name
 
     def fields(self, m: Machine) -> dict[str, Value]:
         """A dataclass's fields, with their defaults."""

@@ -82,7 +82,8 @@ class Scene:
         if not self.plausible(fact, given):
             return False
         logic = self.logic
-        premise = logic.both(self._reaching(fact, given), given)
+        alive, fact = logic.avoiding(self.excluded, (self.path, fact, given)), logic.both(fact, self.path)
+        premise = logic.all_of(self.conditions[0], alive, given)
         usual = logic.usual(logic.both(premise, fact))
         return logic.forces(logic.both(premise, usual), fact, Atom.HARDWARE)
 

@@ -61,6 +61,7 @@ def iterate(m: Machine, target: tree.Expr, iterable: Value, body: Callable[[], N
     if isinstance(iterable, Seq) and iterable.kind == "range" and repetitions(m, passes) == 1:
         items = [_without_count(m, item) for item in items[-1:]]
     only_constants = all(isinstance(item, Const) for item in items)
+    is_cut_short = exact and len(items) > 1 and not m.has_budget
     if len(items) > (1 if not m.has_budget else _MAX_UNROLLED_CONSTANTS if only_constants else MAX_SAMPLES):
         m.escape(*items)
         items, exact = [], False
@@ -75,7 +76,7 @@ def iterate(m: Machine, target: tree.Expr, iterable: Value, body: Callable[[], N
         return run
 
     site = m.statement
-    loop = run_loop(m, [step(item) for item in items], exact)
+    loop = run_loop(m, [step(item) for item in items], exact, is_cut_short)
     if loop.broken == NEVER:
         exhaust(m, iterable, site)
     return loop
@@ -92,9 +93,9 @@ def repetitions(m: Machine, passes: int) -> int:
     return passes if not is_building and m.loop_depth < _MAX_REPEATED_DEPTH and m.has_budget else 1
 
 
-def run_loop(m: Machine, iterations: list[Callable[[], None]], exact: bool) -> Loop:
+def run_loop(m: Machine, iterations: list[Callable[[], None]], exact: bool, is_cut_short: bool = False) -> Loop:
     """Leaves the path on which the loop ran out. The paths that broke out of it are in the result."""
-    loop, outer = Loop(m.statement, exact), m.passes
+    loop, outer = Loop(m.statement, exact, is_cut_short), m.passes
     m.frame.loops.append(loop)
     m.loop_depth += not exact
     for number, iteration in enumerate(iterations):

@@ -99,6 +99,9 @@ class Unknown(Value):
     def identity(self) -> Hashable:
         return Unknown
 
+    def attribute(self, m: Machine, name: str) -> Value:
+        return m.identified(self).attribute(m, name)
+
     def call_method(self, m: Machine, name: str, call: Call) -> Value:
         return m.identified(self).call_method(m, name, call)
 

@@ -16,6 +16,7 @@ from torchlint.library.places import CPU, Place, facts, placement_of
 from torchlint.library.traits import Typed, trait
 from torchlint.library.world import State
 from torchlint.source import tree
+from torchlint.source.uses import next_statement
 
 MOVES = frozenset(["to", "cuda", "cpu", "xpu"])
 CASTS = frozenset(["half", "float", "double", "bfloat16"])
@@ -35,6 +36,15 @@ class ConversionDropped(Event):
     method: str
     unknown: Symbol | None
     can_be_rebound: bool
+
+    @property
+    def is_shown(self) -> bool:
+        """Whether the next statement only displays the tensor's device or dtype, as a lesson on this does."""
+        site, tensor = self.scene.site, self.scene.site.receiver
+        match next_statement(site.source, site.parent.node):
+            case tree.ExprStmt(tree.Attribute(shown, "is_cuda" | "device" | "dtype")) if tensor:
+                return site.at(shown).text == tensor.text
+        return False
 
     @property
     def is_of_a_tensor(self) -> bool:

@@ -16,7 +16,7 @@ from torchlint.flow.symbols import Symbol
 from torchlint.flow.text import Prefixed
 from torchlint.flow.values import ABSENT, NONE, UNKNOWN, Const, Definite, Obj, Value, certainty, is_none
 from torchlint.library.events import NoneUsedAsDevice
-from torchlint.library.gpu_use import AVAILABILITY, hard_coded, note_offer
+from torchlint.library.gpu_use import AVAILABILITY, follows_a_tensor, hard_coded, note_offer
 from torchlint.library.places import ACCELERATORS, Place, Placement
 from torchlint.library.ranks import used_as_gpu_index
 from torchlint.library.world import MODELS, State, models, world
@@ -245,7 +245,10 @@ def _set_default_tensor_type(m: Machine, call: Call) -> Value:
 
 def placed(m: Machine, device: Value, site: Site, message: str, otherwise: Value, call: Call | None = None) -> Value:
     """The placement that a device argument gives. `message` has a `{}` for the device."""
-    literal = hard_coded(m, site) if call and isinstance(device, Device) and _names_cuda(call, device) else None
+    is_literal = call is not None and isinstance(device, Device) and _names_cuda(call, device)
+    literal = hard_coded(m, site) if is_literal else None
+    if is_literal and follows_a_tensor(site) and m.scene(site).possible(-world(m).has(m, "cuda")):
+        return UNKNOWN  # it goes where that tensor is, which isn't known
 
     def place(option: Value) -> Value:
         if not isinstance(option, Device):

@@ -23,6 +23,7 @@ AVAILABILITY = {
     "torch.xpu.is_available": "xpu",
 }
 _QUESTIONS = {*AVAILABILITY, "torch.distributed.is_initialized", "torch.distributed.is_available"}
+_ASK_A_TENSOR = ({"is_cuda"}, {"get_device"}, {"isinstance", "cuda"})
 _BOOKKEEPING = ("torch.cuda.get_rng_state",)
 
 
@@ -98,9 +99,13 @@ def hard_coded(m: Machine, site: Site) -> Scene | None:
     """Announces an operation that names CUDA. Returns its scene, unless the code has made sure of a GPU."""
     scene, has_gpu = m.scene(site), world(m).has(m, "cuda")
     m.emit(GpuNeeded(scene, None, has_gpu))
-    tests = (each.test for each in site.source.ancestors(site.node) if isinstance(each, tree.If | tree.IfExp))
-    is_asked = any("is_cuda" in site.source.mentions(test) for test in tests)
-    return scene if scene.possible(-has_gpu) and not is_asked else None
+    return scene if scene.possible(-has_gpu) and not follows_a_tensor(site) else None
+
+
+def follows_a_tensor(move: Site) -> bool:
+    """Whether it stands under a test such as `if x.is_cuda`."""
+    tests = (each.test for each in move.source.ancestors(move.node) if isinstance(each, tree.If | tree.IfExp))
+    return any(words <= move.source.mentions(test) for test in tests for words in _ASK_A_TENSOR)
 
 
 def cuda_called(m: Machine, name: str, call: Call) -> None:

@@ -62,7 +62,7 @@ def read_arguments(m: Machine, name: str, call: Call) -> None:
     count = next((count for pattern, count in _READERS if pattern.fullmatch(name)), int(name in _READ_A_LIST))
 
     def read(value: Value, written: Site | None, depth: int) -> Value:
-        if isinstance(value, Tensor) and (depth or name not in _READ_A_LIST):
+        if isinstance(value, Tensor) and (depth or name not in _READ_A_LIST) and not _may_be_an_array(m, value):
             read_on_host(m, value, name, written, call.site)
         elif isinstance(value, Seq) and not depth:
             for item in value.elements(m).items[:2]:
@@ -71,6 +71,12 @@ def read_arguments(m: Machine, name: str, call: Call) -> None:
 
     for position, argument in enumerate(call.positional[:count]):
         m.each(as_tensors(m, argument), lambda each, at=position: read(each, call.site_of(at), 0))  # type: ignore[misc]
+
+
+def _may_be_an_array(m: Machine, tensor: Tensor) -> bool:
+    """An argument that goes straight to NumPy is more likely to be one."""
+    is_with_the_caller = any(each.place.kind == "caller" for _, each in facts(m, tensor.placement, Placement))
+    return tensor.is_unproven and not tensor.step and is_with_the_caller
 
 
 def require_tensor(m: Machine, value: Value, written: Site | None, api: str, site: Site) -> Value:

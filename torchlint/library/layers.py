@@ -7,12 +7,12 @@ from torchlint.flow.classes import Class
 from torchlint.flow.containers import Seq
 from torchlint.flow.events import Site
 from torchlint.flow.machine import Machine
-from torchlint.flow.values import ABSENT, UNKNOWN, Const, Value, is_none
+from torchlint.flow.values import ABSENT, UNKNOWN, Const, Value, is_none, options
 from torchlint.library import losses, precision, tables
 from torchlint.library.activations import activated
 from torchlint.library.host_apis import require_tensor
 from torchlint.library.modules import Module
-from torchlint.library.places import facts, placement_of
+from torchlint.library.places import placement_of
 from torchlint.library.tensors import Tensor, as_tensors, holding, shape_of
 from torchlint.library.traits import NOT_SCALAR, Shape, Step, trait
 from torchlint.library.weighted import as_input, give_traits, new_weights, run_weights, strict_output
@@ -175,12 +175,11 @@ class Layer(Module):
             return Seq(m, "tuple", [output, UNKNOWN])
         strict_output(m, self, call, given, output)
         states = [output.view(m, Shape(2), call.site, shares_memory=False) for _ in range(2)]
-        may_be_packed = not facts(m, given[0], Tensor)
-        return Seq(
-            m,
-            "tuple",
-            [
-                holding(output, is_tensor=True) if may_be_packed else output,
-                Seq(m, "tuple", states) if self.kind == "LSTM" else states[0],
-            ],
-        )
+        sequence = output if all(isinstance(each, Tensor) for each in options(given[0])) else _perhaps_packed(output)
+        return Seq(m, "tuple", [sequence, Seq(m, "tuple", states) if self.kind == "LSTM" else states[0]])
+
+
+def _perhaps_packed(output: Tensor) -> Value:
+    sequence = holding(output, is_tensor=True)
+    sequence.hints["may be packed"] = True
+    return sequence

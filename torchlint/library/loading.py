@@ -189,12 +189,8 @@ def _epoch_never_set(timeline: Timeline) -> Iterator[Event]:
         is_unseen = "may be told the epoch" in sampler.hints or any(
             each.name == "set_epoch" for each in timeline.of(Act.UNSEEN)
         )
-        if (
-            not is_set
-            and not is_unseen
-            and later
-            and later[0].act is Act.BACKWARD
-            and len(later[0].passes) > len(epoch.passes)
-        ):
+        computes_gradients = later and later[0].act is Act.BACKWARD and len(later[0].passes) > len(epoch.passes)
+        trains = computes_gradients and timeline.next(later[0], Act.STEP, Act.SCALER_STEP, Act.UNSEEN)
+        if trains and not is_set and not is_unseen:
             trace = (Note(epoch.passes[-1].loop.site, "every pass of this loop gets the same order"),)
             yield EpochNeverSet(sampler.scene, trace, timeline.logic.both(sampler.shuffles, epoch.guard))

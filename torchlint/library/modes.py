@@ -18,6 +18,7 @@ from torchlint.library.layers import Layer
 from torchlint.library.modules import ON_RUN, Module, module_method
 from torchlint.library.moves import Unfilled
 from torchlint.library.places import facts
+from torchlint.library.tensors import Tensor
 from torchlint.library.timeline import Act, Action, Timeline, identity, record, reviews
 from torchlint.library.vision_models import ReadyMade
 from torchlint.library.world import State
@@ -25,6 +26,7 @@ from torchlint.source import tree
 
 _CHANGE_A_TRAIT = {"requires_grad", "requires_grad_", "eval", "train", "training", "half", "to", "float", "bfloat16"}
 _SENSITIVE_WORD = re.compile("(?i)dropout|batch_?norm|pretrained")
+_MAKE_UP_VALUES = ("torch.rand", "torch.randn", "torch.randint", "torch.ones", "torch.zeros")
 _NEVER_SWITCHED = "never switched"
 
 
@@ -107,8 +109,15 @@ def _run(m: Machine, model: Module, call: Call) -> None:
     never_switched = (
         [each for each in _sensitive_layers(m, model) if State.MODE not in each.cells] if could_matter else []
     )
-    name = _NEVER_SWITCHED if never_switched else ""
+    name = _NEVER_SWITCHED if never_switched and not _is_a_smoke_test(m, call) else ""
     record(m, Act.RUN, call.site, model, guard=is_suspended(m), name=name, target=Seq(m, "tuple", never_switched))
+
+
+def _is_a_smoke_test(m: Machine, call: Call) -> bool:
+    """A model that is given made-up values, with autograd on, is run for its shapes or its speed."""
+    given = m.narrow(call.argument(0))
+    maker = m.external_calls.get(given.step.site.node) if isinstance(given, Tensor) and given.step else None
+    return maker in _MAKE_UP_VALUES and is_suspended(m) == NEVER
 
 
 def run_unknown(m: Machine, model: Value, call: Call) -> None:

@@ -50,6 +50,11 @@ class WrappedOnTheCpu(Event):
     names_gpus: Guard
     placement: Placement
 
+    @property
+    def is_never_moved(self) -> bool:
+        """A move that needs a GPU, or a flag for one, is taken to happen in a distributed run."""
+        return self.scene.always(self.scene.logic.either(-self.names_gpus, self.guard))
+
 
 @dataclass(frozen=True)
 class SynchronizationLost(Event):

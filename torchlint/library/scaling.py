@@ -6,12 +6,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from torchlint.flow.classes import Instance
 from torchlint.flow.events import Event, Note, Site
 from torchlint.flow.logic import Guard
+from torchlint.flow.machine import Machine
+from torchlint.flow.values import Value
 from torchlint.library.step_order import Misordered, optimizer_steps
 from torchlint.library.timeline import Act, Action, Timeline, reviews
 from torchlint.library.training_calls import Scaler
 from torchlint.source import tree
+from torchlint.source.parsing import Source
 
 
 @dataclass(frozen=True)
@@ -91,10 +95,18 @@ def _without_autocast(timeline: Timeline) -> Iterator[Event]:
     if timeline.of(Act.AUTOCAST) or any(each.name == "autocast" for each in timeline.of(Act.UNSEEN)):
         return
     for scale in timeline.of(Act.SCALE):
-        run, words = timeline.previous(scale, Act.RUN), timeline.m.source.mentions() | scale.site.source.mentions()
-        if isinstance(scale.subject, Scaler) and run and not {"autocast", "half", "float16"} & words:
+        run = timeline.previous(scale, Act.RUN)
+        sources = {timeline.m.source, scale.site.source, *(_sources_of(timeline.m, run.subject) if run else ())}
+        is_halved = any({"autocast", "half", "float16"} & source.mentions() for source in sources)
+        if isinstance(scale.subject, Scaler) and run and not is_halved:
             trace = (
                 Note(scale.subject.site, "a scaler is for float16 gradients"),
                 run.note("and this runs in full precision"),
             )
             yield ScaledWithoutAutocast(scale.scene, trace, scale.guard)
+
+
+def _sources_of(m: Machine, model: Value) -> set[Source]:
+    """The files that define a model and its parts."""
+    parts = (each for each in m.reachable([model]) if isinstance(each, Instance))
+    return {cls.scope.source for part in parts if part.cls for cls in part.cls.ancestry(m)}

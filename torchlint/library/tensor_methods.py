@@ -53,15 +53,16 @@ def _indices(m: Machine, tensor: Tensor, shape: Shape, step: Step) -> Tensor:
 
 @_method(MOVES, CASTS)
 def _convert(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
-    device, _ = read_conversion(m, name, call)
+    device, conversion = read_conversion(m, name, call)
     if name == "cpu":
         note_device_use(m, tensor.placement)
     elif device is not NONE:
         note_move(m, tensor.placement)
-    if call.is_written and is_discarded(call.site.source, call.site.node):
-        m.emit(ConversionDropped(m.scene(call.site), name, None, can_be_rebound=not tensor.is_parameter))
     placement = placed(m, device, call.site, "moved to {}", m.narrow(tensor.placement), call)
     dtype = dtype_argument(m, name, call, m.narrow(tensor.dtype))
+    is_dropped = call.is_written and is_discarded(call.site.source, call.site.node)
+    if is_dropped and (conversion.dtype or not _is_there_already(m, tensor, placement)):
+        m.emit(ConversionDropped(m.scene(call.site), name, None, can_be_rebound=not tensor.is_parameter))
     precision.place(m, dtype, placement, call.site)
     copies = _copies(m, tensor, placement, dtype)
     before = m.narrow(tensor.gradient)
@@ -72,6 +73,14 @@ def _convert(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
     if copy and copies == NEVER:  # `nn.Parameter(...).float()` is still that parameter
         return Tensor(m, placement, tensor.shape, dtype, gradient, tensor.step, is_parameter=True)
     return Tensor(m, placement, tensor.shape, dtype, gradient, copy or step)
+
+
+def _is_there_already(m: Machine, tensor: Tensor, target: Value) -> bool:
+    def is_the_same(before: Value, after: Value) -> Value:
+        is_same = isinstance(before, Placement) and isinstance(after, Placement) and before.place == after.place
+        return TRUE if is_same else FALSE
+
+    return m.pair(m.narrow(tensor.placement), target, is_the_same) is TRUE
 
 
 def _copies(m: Machine, tensor: Tensor, placement: Value, dtype: Value) -> Guard:

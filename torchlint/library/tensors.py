@@ -132,6 +132,8 @@ class Tensor(Obj):
         return NEVER if is_none(other) else None
 
     def is_instance(self, m: Machine, name: str) -> Guard:
+        if name.startswith("torch.cuda."):
+            return m.logic.both(m.truth(self.attribute(m, "is_cuda")), m.logic.atom())
         may_be_a_subclass = name != "torch.Tensor" and _SUBCLASS.search(name)
         return m.logic.atom() if may_be_a_subclass else certainty(name == "torch.Tensor")
 
@@ -171,6 +173,8 @@ class Tensor(Obj):
 
     def item(self, m: Machine, key: Value, site: Site) -> Value:
         keys = key.elements(m).items if isinstance(key, Seq) and key.kind == "tuple" else [key]
+        if self.step and self.step.name == "data" and not self.shape.least_rank and is_number(key):
+            return UNKNOWN  # `loss.data[0]` is how code for torch 0.3 gets a number
         node = site.node
         own = Input(self.placement, site.at(node.value) if isinstance(node, tree.Subscript) else None)
         for index in keys:

@@ -74,6 +74,8 @@ class Action(Remark):
 
 
 def record(m: Machine, act: Act, site: Site, subject: Value = UNKNOWN, **details: Any) -> None:
+    if any(each.loop.is_cut_short for each in m.passes):  # what it does for which element isn't known
+        act, subject, details = Act.UNSEEN, UNKNOWN, {}
     if not m.in_dead_code and m.path != NEVER:
         world(m).watched.add(identity(subject))
         m.emit(Action(m.scene(site), act, m.passes, m.unseen_calls, subject, **details))

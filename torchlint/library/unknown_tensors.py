@@ -66,6 +66,8 @@ def attribute(m: Machine, symbol: Symbol, name: str) -> Value | None:
         if _is_a_tensor(symbol) or (name == "is_cuda" and _holder(symbol)):
             return view.attribute(m, name)
         note_device_use(m, view.placement)
+    if name == "data" and "may be packed" in symbol.hints:  # a packed sequence's `data` keeps its graph
+        return symbol
     if name in ("shape", "data", "T") and _is_a_tensor(symbol):
         return tensor_view(m, symbol).attribute(m, name)
     return None

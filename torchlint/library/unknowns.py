@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from torchlint.flow.arguments import Call
 from torchlint.flow.events import Site
-from torchlint.flow.logic import ALWAYS
+from torchlint.flow.logic import ALWAYS, Guard
 from torchlint.flow.machine import Machine
 from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import FALSE, NONE, TRUE, UNKNOWN, Const, Value, options
+from torchlint.flow.values import FALSE, NONE, TRUE, UNKNOWN, Const, Value, certainty, options
 from torchlint.library import (
     api,
     assignments,
@@ -54,6 +54,10 @@ class Converted(Symbol):
 
     def attribute(self, m: Machine, name: str) -> Value:
         return tensor_view(m, self).attribute(m, name) if name == "is_cuda" else super().attribute(m, name)
+
+    def is_instance(self, m: Machine, name: str) -> Guard:
+        is_for_data = name in ("torch.Tensor", "numpy.ndarray") and "is module" not in self.hints
+        return certainty(name == "torch.Tensor") if is_for_data else super().is_instance(m, name)
 
     def item(self, m: Machine, key: Value, site: Site) -> Value:
         is_named = isinstance(key, Const) and isinstance(key.value, str)

@@ -21,6 +21,8 @@ from torchlint.source import tree
 
 def new_weights(m: Machine, call: Call) -> Value:
     """Where the parameters of a layer or a model that this call builds are."""
+    if call.unseen_keywords and "device" not in call.keywords:
+        return parameter_placement(m, UNKNOWN)
     device = as_device(m, call.argument(None, "device"), "the layer", call)
     default = default_placement(m, call.site, "these weights are made on the CPU")
     return parameter_placement(m, placed(m, device, call.site, "these weights are made on {}", default))

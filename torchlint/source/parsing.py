@@ -208,5 +208,7 @@ def _parse_module(code: str) -> list[cst.CSTNode]:
 def _explain(message: str, line: str) -> str:
     if _PYTHON_2.match(line):
         return "this is Python 2 syntax; convert the file to Python 3"
+    if re.search(r"\basync\s*=", line):
+        return "`async` is a keyword since Python 3.7; torch calls that argument `non_blocking`"
     reason = re.sub(r"^\w+ error: | at byte range \d+\.\.\d+$", "", message.strip().partition("\n")[0])
     return reason[:1].lower() + reason[1:]

@@ -1,6 +1,6 @@
 """Valid Python that libcst rejects, spelled so that it doesn't.
 
-Only punctuation is dropped. The scanner passes over that, so offsets are still those of the original.
+Only punctuation and white space change. The scanner passes over those, so offsets are still those of the original.
 """
 
 import ast
@@ -9,11 +9,12 @@ import warnings
 from itertools import accumulate
 
 _LONE_BACKSLASH = re.compile(rb"^\\\n|^([ \t]+)(?:\\\n[ \t]*)+", re.MULTILINE)
+_TABS = re.compile(rb"^ *\t[ \t]*", re.MULTILINE)
 _CLOSING = re.compile(rb"(?:[\s\\)]|#[^\n]*)*")
 
 
 def respelled(code: str) -> str:
-    """Without parentheses around an annotated target, as in `(x): int`, or lines that hold only a backslash."""
+    """Without parentheses around an annotated target, as in `(x): int`, lone backslashes, or tabs beside spaces."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -34,4 +35,8 @@ def respelled(code: str) -> str:
     for found in _LONE_BACKSLASH.finditer(data):
         if not any(found.start() in string for string in strings):
             dropped.update(range(found.start() + len(found[1] or b""), found.end()))  # its indentation counts
-    return bytes(byte for at, byte in enumerate(data) if at not in dropped).decode() if dropped else code
+    changed = dict.fromkeys(dropped, b"")
+    for found in _TABS.finditer(data):
+        if not any(found.start() in string for string in strings) and dropped.isdisjoint(range(*found.span())):
+            changed |= dict.fromkeys(range(*found.span()), b"") | {found.start(): found[0].expandtabs()}
+    return b"".join(changed.get(at, data[at : at + 1]) for at in range(len(data))).decode() if changed else code

@@ -35,6 +35,11 @@ def is_read_later(source: Source, statement: tree.Node, name: str) -> bool:
     return any(isinstance(n, tree.Name) and n.id == name and n.start >= statement.end for n in within.walk())
 
 
+def next_statement(source: Source, statement: tree.Node) -> tree.Node | None:
+    following = (each for each in source.parents[statement].children() if each.start >= statement.end)
+    return min(following, key=lambda each: each.start, default=None)
+
+
 def _binds(statement: tree.Node, name: str) -> bool:
     return isinstance(statement, tree.Assign) and any(
         isinstance(t, tree.Name) and t.id == name for t in statement.targets

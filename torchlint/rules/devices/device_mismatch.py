@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from torchlint.fixes.patch import Patch, append, is_repeatable
 from torchlint.flow.events import Note
 from torchlint.library.events import DevicesMet, Operand
+from torchlint.library.places import Moved
 from torchlint.library.versions import GENERATE_LEAVES_INPUTS, Share
 from torchlint.rules.rule import Context, Report, rule
 from torchlint.rules.wording import quoted
@@ -18,9 +19,9 @@ def check(event: DevicesMet, context: Context) -> Iterator[Report]:
     share = context.versions.share(GENERATE_LEAVES_INPUTS) if event.is_generation else Share.ALL
     if share is Share.NONE or not place.is_device or scene.error_is_expected:
         return
-    if (place.is_borrowed and not elsewhere.is_model) or not _is_sure(event):
+    if (place.is_borrowed and not isinstance(elsewhere.placement, Moved)) or not _is_sure(event):
         return
-    if on_cpu.is_model and place.is_assumed and not scene.by_default(elsewhere.guard):
+    if on_cpu.is_model and not (scene.by_default if place.is_assumed else scene.surely)(elsewhere.guard):
         return  # whoever changes the setting may move the model too
     if place.kind == "dispatched":
         where, label = "is placed by a device map", "fails when the whole model fits on one GPU"

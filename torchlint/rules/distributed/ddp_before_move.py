@@ -8,7 +8,8 @@ from torchlint.rules.rule import Context, Report, rule
 
 @rule("TL707", "ddp-before-move", "DDP gets `device_ids` for a model that is still on the CPU", on=WrappedOnTheCpu)
 def check(event: WrappedOnTheCpu, context: Context) -> Iterator[Report]:
-    if not event.scene.error_is_expected and event.scene.certain(event.guard, given=event.names_gpus):
+    scene = event.scene
+    if not scene.error_is_expected and scene.plausible(event.guard, event.names_gpus) and event.is_never_moved:
         yield Report(
             "error",
             "`device_ids` names a GPU, but the model is still on the CPU",

@@ -15,4 +15,5 @@ def check(event: GlobalRankUsedAsGpu, context: Context) -> Iterator[Report]:
             label="is out of range on every machine but the first",
             help='use `int(os.environ["LOCAL_RANK"])`',
             trace=(event.origin,),
+            cause=event.origin.site,
         )
