@@ -41,11 +41,9 @@ def _isinstance(m: Machine, call: Call) -> Value:
 
 def _type(m: Machine, call: Call) -> Value:
     def of(value: Value) -> Value:
-        if isinstance(value, Instance):
-            return value.type_of(m)
         if isinstance(value, Const | Container):
             return External(f"builtins.{value.kind if isinstance(value, Container) else type(value.value).__name__}")
-        return UNKNOWN
+        return value.type_of(m)
 
     return m.replace(call.argument(0), of)
 

@@ -188,11 +188,23 @@ def _display(m: Machine, node: tree.Display) -> Value:
     for item in node.items:
         if isinstance(item, tree.Starred):
             spread = elements_of(m, m.evaluate(item.value))
+            if not spread.exact and (count := _implied_length(m, node)) is not None:
+                m.escape(*spread.items)
+                spread = Elements([UNKNOWN] * count, exact=True)
             items += spread.items if spread.exact else spread.items or [UNKNOWN]
             exact = exact and spread.exact
         else:
             items.append(m.evaluate(item))
     return Seq(m, node.kind, items, exact)
+
+
+def _implied_length(m: Machine, node: tree.Display) -> int | None:
+    """Of the starred part, in `rows, columns, device = *x.shape, x.device`."""
+    match m.frame.statement:
+        case tree.Assign([tree.Display(items=targets)], _, value) if value is node:
+            stars = sum(isinstance(each, tree.Starred) for each in (*targets, *node.items))
+            return max(len(targets) - len(node.items) + 1, 0) if stars == 1 else None
+    return None
 
 
 def _dict(m: Machine, node: tree.DictDisplay) -> Value:

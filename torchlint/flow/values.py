@@ -42,6 +42,9 @@ class Value:
     def set_attribute(self, m: Machine, name: str, value: Value) -> None:
         m.escape(value)
 
+    def type_of(self, m: Machine) -> Value:
+        return UNKNOWN
+
     def has_attribute(self, m: Machine, name: str) -> Guard:
         return m.logic.atom()
 

@@ -30,6 +30,7 @@ from torchlint.library.traits import Gradient, Typed, trait
 from torchlint.library.unknowns import as_module
 from torchlint.library.world import State, models, world
 from torchlint.library.wrappers import placed_by_a_framework
+from torchlint.source import tree
 
 _ABOUT_SEVERAL_PROCESSES = ("num_processes", "process_index", "local_process_index", "split_between_processes")
 _LEAVES_ITS_ARGUMENTS = ("backward", "print", "log", "clip_grad_norm_", "accumulate", "gather", "save")
@@ -76,6 +77,10 @@ def _dispatched(m: Machine, call: Call, position: int) -> Value:
 
 @models("accelerate.dispatch_model")
 def _dispatch_model(m: Machine, call: Call) -> Value:
+    source, node = call.site
+    tests = (each.test for each in source.ancestors(node) if isinstance(each, tree.If))
+    if any("hf_device_map" in source.mentions(test) for test in tests):
+        return UNKNOWN.call(m, call)  # it places anew a model that has a map already, and leaves others alone
     return _dispatched(m, call, 1)
 
 

@@ -50,10 +50,17 @@ def ignored(m: Machine, receiver: Receiver, name: str) -> None:
 def on_tensor(m: Machine, name: str, is_data: bool = False) -> None:
     if name in MISSPELLED_FLAGS:
         ignored(m, "tensor", name)
-    elif name == "requires_grad" and is_data:
+    elif name == "requires_grad" and is_data and not _assigns_true(m.statement):  # a parameter starts out so
         match target_named(m, name):
             case Site(_, tree.Attribute(tree.Attribute(_, "data"))):
                 ignored(m, "data", name)
+
+
+def _assigns_true(statement: Site) -> bool:
+    match statement.node:
+        case tree.Assign(_, _, tree.Constant(True)):
+            return True
+    return False
 
 
 def copy_of_new_parameter(made_by: Step | None, operand: Site | None, site: Site) -> Step | None:

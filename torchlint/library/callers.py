@@ -36,8 +36,8 @@ def begin(m: Machine, function: Function, instance: Instance | None) -> None:
         return
     if isinstance(instance, Module) or "autocast" in words:
         m.overwrite(state, State.AUTOCAST, UNKNOWN)
-    if state.cell(State.GRAD_MODE) is ABSENT:
-        m.overwrite(state, State.GRAD_MODE, LEFT_TO_THE_CALLER)
+    is_untouched = state.cell(State.GRAD_MODE) is ABSENT  # else the caller may have switched it back
+    m.overwrite(state, State.GRAD_MODE, LEFT_TO_THE_CALLER if is_untouched else UNKNOWN)
     if not isinstance(instance, Module):
         return
     held = state.held_by_the_caller

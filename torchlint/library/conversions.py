@@ -21,6 +21,7 @@ from torchlint.source.uses import next_statement
 MOVES = frozenset(["to", "cuda", "cpu", "xpu"])
 CASTS = frozenset(["half", "float", "double", "bfloat16"])
 CAST_METHODS = {DTYPES[method]: method for method in CASTS}
+_OF_A_TENSOR = {"shape", "ndim", "data", "T", "device", "is_cuda", "dtype", "grad", "requires_grad"}
 _BOTH = MOVES | CASTS
 
 
@@ -49,7 +50,10 @@ class ConversionDropped(Event):
     @property
     def is_of_a_tensor(self) -> bool:
         """Any use of the receiver, even a later one, may show that."""
-        return self.unknown is None or ("is tensor" in self.unknown.hints and "is module" not in self.unknown.hints)
+        if self.unknown is None:
+            return True
+        hints, attributes = self.unknown.hints, {name for name in self.unknown.cells if isinstance(name, str)}
+        return "is tensor" in hints and "is module" not in hints and attributes <= _OF_A_TENSOR
 
 
 def is_conversion(method: str) -> bool:
@@ -75,10 +79,17 @@ def read_conversion(m: Machine, method: str, call: Call) -> tuple[Value, Convers
             second = call.argument(1 if len(call.positional) > 1 else None, "dtype")
             if second is not ABSENT and not call.unseen_keywords and not isinstance(m.narrow(second), Const):
                 dtype = _dtype_name(m, second)
-    if method == "to" and not call.values() and call.is_written:
+    if method == "to" and not call.values() and call.is_written and not _follows_a_move(call.site):
         m.emit(MoveWithoutTarget(m.scene(call.site)))
     targets = [(guard, each.place) for guard, each in facts(m, device, Device)]
     return device, Conversion(method, targets, dtype, _argument(call, device_site))
+
+
+def _follows_a_move(call: Site) -> bool:
+    match call.node:
+        case tree.Call(tree.Attribute(tree.Call(tree.Attribute(_, method)))):
+            return method in MOVES
+    return False
 
 
 def _indexed(m: Machine, kind: str, call: Call) -> Value:

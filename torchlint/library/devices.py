@@ -50,6 +50,15 @@ class DeviceCompared(Event):
     text: str | None
 
     @property
+    def guards_only_seeds(self) -> bool:
+        """Either answer is harmless then: `torch.manual_seed` seeds the GPUs too, and seeding needs none."""
+        source = self.scene.site.source
+        match source.statement(self.scene.site.node):
+            case tree.If(_, body, []):
+                return all(source.mentions(each) & {"manual_seed", "manual_seed_all"} for each in body)
+        return False
+
+    @property
     def stands_alone(self) -> bool:
         """No other test in the statement looks at the same value in another way."""
         statement = self.scene.site.source.statement(self.scene.site.node)

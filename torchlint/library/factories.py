@@ -80,6 +80,8 @@ def _integers(call: Call) -> Typed:
 
 
 def _sized(name: str, m: Machine, call: Call) -> Value:
+    if not call.values():
+        return UNKNOWN
     shape = shape_from(m, call.positional or [call.argument(None, "size")], bool(call.unseen_positional))
     return _made(m, call, name, shape, default_dtype(m, call.site))
 

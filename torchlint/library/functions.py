@@ -123,9 +123,12 @@ def _is_tensor(m: Machine, call: Call) -> Value:
 
 
 def require_on_the_cpu(m: Machine, call: Call, position: int, name: str, kind: type[CpuTensorNeeded]) -> None:
-    tensors = m.replace(
-        m.narrow(call.argument(position, name)), lambda each: tensor_view(m, each) if isinstance(each, Symbol) else each
-    )
+    def tensor(given: Value) -> Value:
+        view = tensor_view(m, given) if isinstance(given, Symbol) else given
+        may_be_a_list = isinstance(view, Tensor) and view.is_unproven and view.step and view.step.name == "model"
+        return UNKNOWN if may_be_a_list else view
+
+    tensors = m.replace(m.narrow(call.argument(position, name)), tensor)
     for guard, placement in facts(m, placement_of(m, tensors), Placement):
         away = m.logic.both(guard, off_the_cpu(m, placement.place))
         m.emit(kind(m.scene(call.site), away, placement, call.site_of(position, name)))

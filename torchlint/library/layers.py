@@ -6,8 +6,9 @@ from torchlint.flow.arguments import Call
 from torchlint.flow.classes import Class
 from torchlint.flow.containers import Seq
 from torchlint.flow.events import Site
+from torchlint.flow.logic import Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.values import ABSENT, UNKNOWN, Const, Value, is_none, options
+from torchlint.flow.values import ABSENT, UNKNOWN, Const, Value, certainty, is_none, options
 from torchlint.library import losses, precision, tables
 from torchlint.library.activations import activated
 from torchlint.library.host_apis import require_tensor
@@ -66,6 +67,12 @@ class Layer(Module):
             return False
         rate = call.argument(0, "p", Const(0.5)) if self.kind.startswith("Dropout") else Const(1)
         return isinstance(rate, Const) and bool(rate.value)
+
+    def is_instance(self, m: Machine, name: str) -> Guard:
+        kind = name.removeprefix("torch.nn.")
+        if kind == self.kind or (kind in tables.LOSS_LAYERS and self.cls is None):
+            return certainty(kind == self.kind)
+        return super().is_instance(m, name)
 
     def inherited_method(self, m: Machine, name: str, call: Call) -> Value:
         if name != "__init__":

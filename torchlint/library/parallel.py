@@ -156,7 +156,7 @@ def _distributed(m: Machine, call: Call) -> Value:
     names_gpus = m.when(gpus, lambda each: certainty(each.elements(m).exact and each.elements(m).items))
     for guard, holder, _ in wrapper.holders(m)[:1]:
         for when, placement in facts(m, holder.placement, Placement):
-            if placement.place.kind == "cpu":
+            if placement.place.kind == "cpu" and not placement.chosen:
                 m.emit(WrappedOnTheCpu(m.scene(call.site), m.logic.both(guard, when), names_gpus, placement))
     return wrapper
 

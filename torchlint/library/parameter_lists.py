@@ -40,7 +40,12 @@ def take_parameters(
                     m.emit(NonLeafOptimized(m.scene(site), m.logic.both(guard, when), gradient))
         elif isinstance(option, Dict) and depth:
             with m.assuming(guard):
-                take_parameters(m, option.cell("params"), None, site, is_optimizer, depth - 1)
+                parameters = m.narrow(option.cell("params"))
+                is_an_iterator = isinstance(parameters, Seq) and parameters.kind != "list"
+                as_a_list = Seq(m, "list", *parameters.elements(m)) if is_an_iterator else None
+                take_parameters(m, parameters, None, site, is_optimizer, depth - 1)
+                if as_a_list and is_optimizer:  # the optimizer puts a list into the group itself
+                    m.write(option, "params", as_a_list)
         elif isinstance(option, Seq):
             items = option.elements(m).items
             if any(isinstance(each, Symbol) and each.hints.get("is parameter") for each in m.reachable(items[:1])[:8]):

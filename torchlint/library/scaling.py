@@ -11,8 +11,9 @@ from torchlint.flow.events import Event, Note, Site
 from torchlint.flow.logic import Guard
 from torchlint.flow.machine import Machine
 from torchlint.flow.values import Value
+from torchlint.library.modules import Module
 from torchlint.library.step_order import Misordered, optimizer_steps
-from torchlint.library.timeline import Act, Action, Timeline, reviews
+from torchlint.library.timeline import Act, Action, Timeline, identity, reviews
 from torchlint.library.training_calls import Scaler
 from torchlint.source import tree
 from torchlint.source.parsing import Source
@@ -98,7 +99,8 @@ def _without_autocast(timeline: Timeline) -> Iterator[Event]:
         run = timeline.previous(scale, Act.RUN)
         sources = {timeline.m.source, scale.site.source, *(_sources_of(timeline.m, run.subject) if run else ())}
         is_halved = any({"autocast", "half", "float16"} & source.mentions() for source in sources)
-        if isinstance(scale.subject, Scaler) and run and not is_halved:
+        is_seen = run and isinstance(model := identity(run.subject), Module) and not model.stands_for
+        if isinstance(scale.subject, Scaler) and run and is_seen and not is_halved:
             trace = (
                 Note(scale.subject.site, "a scaler is for float16 gradients"),
                 run.note("and this runs in full precision"),

@@ -10,6 +10,7 @@ from torchlint.flow.logic import ALWAYS, Atom, Guard
 from torchlint.flow.machine import Machine
 from torchlint.flow.parameters import overridable
 from torchlint.flow.symbols import Symbol
+from torchlint.flow.text import Prefixed
 from torchlint.flow.values import ABSENT, FALSE, NONE, TRUE, UNKNOWN, Const, Definite, Obj, Supply, Value, is_none
 from torchlint.library import ranks
 from torchlint.library.events import OptionDeclared
@@ -105,14 +106,20 @@ def _option(m: Machine, flag: str, call: Call) -> Value:
         return _one_of(m, call.argument(None, "choices"), NONE, call.site) or given
 
     def mark(value: Value) -> Value:
+        if _is_text(value) and given.hints.get("type") != "builtins.str":
+            return UNKNOWN  # argparse converts a string default
         if not isinstance(value, Const):
             return UNKNOWN if isinstance(value, External) else value
-        if isinstance(value.value, str) and given.hints.get("type") != "builtins.str":
-            return UNKNOWN  # argparse converts a string default
         supply = Supply.LAUNCHER if flag in LOCAL_RANK_FLAGS else Supply.DEFAULT
         return value.supplied(supply, f"`{flag}` defaults to {value.value!r}", call.site)
 
     return overridable(m, m.replace(default, mark), given, override)
+
+
+def _is_text(value: Value) -> bool:
+    if isinstance(value, Const):
+        return isinstance(value.value, str)
+    return isinstance(value, Prefixed) or (isinstance(value, Symbol) and value.hints.get("type") == "builtins.str")
 
 
 def _one_of(m: Machine, choices: Value, default: Value, site: Site) -> Value | None:

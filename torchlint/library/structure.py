@@ -141,6 +141,8 @@ def _initialized(m: Machine, module: Module, initializer: Function) -> None:
         items = _items(m, container)
         loose = [each for each in _trainable(m, items, 2) if each not in registered and each.serial > module.serial]
         loose = [each for each in loose if State.OPTIMIZER not in each.cells]
+        if {"autograd", "grad"} <= source.mentions():  # it may update such parameters by hand
+            loose = [each for each in loose if isinstance(each, Module)]
         unkeyed = _layer_under_an_unknown_key(m, initializer, name) if isinstance(container, Dict) else None
         if unkeyed and not loose and not _REGISTER & words and "ModuleDict" not in words:
             m.emit(LayersUnregistered(m.scene(module.assigned_at[name]), name, container.kind, unkeyed, True))

@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from torchlint.flow.arguments import Call
 from torchlint.flow.containers import Seq, Slice
 from torchlint.flow.events import Note, Site
+from torchlint.flow.library import External
 from torchlint.flow.logic import ALWAYS, NEVER, Guard
 from torchlint.flow.machine import Machine
 from torchlint.flow.symbols import Symbol
@@ -137,6 +138,9 @@ class Tensor(Obj):
         may_be_a_subclass = name != "torch.Tensor" and _SUBCLASS.search(name)
         return m.logic.atom() if may_be_a_subclass else certainty(name == "torch.Tensor")
 
+    def type_of(self, m: Machine) -> Value:
+        return UNKNOWN if self.is_parameter else External("torch.Tensor")
+
     def parts(self) -> Iterable[Value]:
         return ()
 
@@ -173,7 +177,8 @@ class Tensor(Obj):
 
     def item(self, m: Machine, key: Value, site: Site) -> Value:
         keys = key.elements(m).items if isinstance(key, Seq) and key.kind == "tuple" else [key]
-        if self.step and self.step.name == "data" and not self.shape.least_rank and is_number(key):
+        is_data = self.step is not None and self.step.name == "data"
+        if is_number(key) and (self.shape.rank == 0 or (is_data and not self.shape.least_rank)):
             return UNKNOWN  # `loss.data[0]` is how code for torch 0.3 gets a number
         node = site.node
         own = Input(self.placement, site.at(node.value) if isinstance(node, tree.Subscript) else None)

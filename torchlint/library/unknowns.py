@@ -55,6 +55,9 @@ class Converted(Symbol):
     def attribute(self, m: Machine, name: str) -> Value:
         return tensor_view(m, self).attribute(m, name) if name == "is_cuda" else super().attribute(m, name)
 
+    def type_of(self, m: Machine) -> Value:
+        return UNKNOWN if "is module" in self.hints else tensor_view(m, self).type_of(m)
+
     def is_instance(self, m: Machine, name: str) -> Guard:
         is_for_data = name in ("torch.Tensor", "numpy.ndarray") and "is module" not in self.hints
         return certainty(name == "torch.Tensor") if is_for_data else super().is_instance(m, name)

@@ -19,7 +19,8 @@ def check(event: DevicesMet, context: Context) -> Iterator[Report]:
     share = context.versions.share(GENERATE_LEAVES_INPUTS) if event.is_generation else Share.ALL
     if share is Share.NONE or not place.is_device or scene.error_is_expected:
         return
-    if (place.is_borrowed and not isinstance(elsewhere.placement, Moved)) or not _is_sure(event):
+    is_a_moved_model = elsewhere.is_model and isinstance(elsewhere.placement, Moved)
+    if (place.is_borrowed and not is_a_moved_model) or not _is_sure(event):
         return
     if on_cpu.is_model and not (scene.by_default if place.is_assumed else scene.surely)(elsewhere.guard):
         return  # whoever changes the setting may move the model too

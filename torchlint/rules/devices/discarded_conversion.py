@@ -15,6 +15,7 @@ from torchlint.source.uses import is_read_later
     "discarded-conversion",
     "The result of a tensor's `.to()` or `.cuda()` is thrown away",
     on=ConversionDropped,
+    is_local=True,
 )
 def check(event: ConversionDropped, context: Context) -> Iterator[Report]:
     scene = event.scene
