@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from enum import Enum, auto
 from typing import TYPE_CHECKING
 
@@ -39,10 +39,11 @@ class _Cell(Enum):
 class Dict(Container):
     """Its cells are its constant keys. An open dict may have other keys too, which a symbol stands for."""
 
-    __slots__ = ()
+    __slots__ = ("lacks",)
 
     def __init__(self, m: Machine, entries: dict[str, Value] | None = None, is_open: bool = False) -> None:
         super().__init__(m, "dict")
+        self.lacks: Collection[Hashable] = ()  # `**kwargs` never has a named parameter among its unseen keys
         self.cells.update((key, m.identified(value)) for key, value in (entries or {}).items())
         if is_open:
             self.cells[_Cell.REST] = Symbol()
@@ -69,14 +70,16 @@ class Dict(Container):
         return Symbol(sample) if isinstance(sample, Symbol) else UNKNOWN
 
     def _open(self, m: Machine) -> None:
+        self.lacks = ()
         if not self.is_open:
             m.overwrite(self, _Cell.REST, Symbol())
 
-    def _overwritten_anywhere(self, m: Machine) -> None:
-        m.escape(*self.entries.values())
+    def _overwritten_anywhere(self, m: Machine, spared: Collection[Hashable] = ()) -> None:
+        entries = {key: value for key, value in self.entries.items() if key not in spared}
+        m.escape(*entries.values())
         if _Cell.SAMPLE in self.cells:
             m.overwrite(self, _Cell.SAMPLE, UNKNOWN)
-        for key, value in self.entries.items():
+        for key, value in entries.items():
             if not isinstance(value, Symbol):
                 m.write(self, key, Symbol())
         self._open(m)
@@ -92,7 +95,7 @@ class Dict(Container):
                     self.update(m, option)
         elif isinstance(source, Dict):
             if source.is_open:
-                self._overwritten_anywhere(m)
+                self._overwritten_anywhere(m, spared=source.lacks)
             for key, value in source.entries.items():
                 m.write(self, key, or_else(m, value, self.cell(key)))
         elif isinstance(source, Seq) and (pairs := _pairs(m, source)):

@@ -24,7 +24,8 @@ def unknown_arguments(m: Machine, function: Function, instance: Instance | None)
         if parameter.kind == "*":
             value: Value = Seq(m, "tuple", [UNKNOWN], exact=False)
         elif parameter.kind == "**":
-            value = Dict(m, is_open=True)
+            value = keywords = Dict(m, is_open=True)
+            keywords.lacks = tuple(arguments)
         elif instance and not arguments and function.kind(m) != "static":
             value = instance.cls or UNKNOWN if function.kind(m) == "class" else instance
         else:

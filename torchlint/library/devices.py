@@ -50,11 +50,15 @@ class DeviceCompared(Event):
     text: str | None
 
     @property
-    def guards_only_seeds(self) -> bool:
-        """Either answer is harmless then: `torch.manual_seed` seeds the GPUs too, and seeding needs none."""
-        source = self.scene.site.source
-        match source.statement(self.scene.site.node):
-            case tree.If(_, body, []):
+    def is_harmless(self) -> bool:
+        """It guards a move to the very device that it asks for, or seeds: `torch.manual_seed` sets those too."""
+        source, node = self.scene.site
+        match source.statement(node), node:
+            case tree.If(_, [move], []), tree.Compare([_, wanted], ["!="]) if (
+                f".to({source.text(wanted)})" in source.text(move)
+            ):
+                return True
+            case tree.If(_, body, []), _:
                 return all(source.mentions(each) & {"manual_seed", "manual_seed_all"} for each in body)
         return False
 

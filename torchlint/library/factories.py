@@ -83,7 +83,8 @@ def _sized(name: str, m: Machine, call: Call) -> Value:
     if not call.values():
         return UNKNOWN
     shape = shape_from(m, call.positional or [call.argument(None, "size")], bool(call.unseen_positional))
-    return _made(m, call, name, shape, default_dtype(m, call.site))
+    is_a_placeholder = any(m.constant(size) == 0 for size in call.positional)  # it is empty, and will be replaced
+    return _made(m, call, name, shape, default_dtype(m, call.site), UNKNOWN if is_a_placeholder else None)
 
 
 def _shaped(name: str, m: Machine, call: Call) -> Value:

@@ -154,6 +154,13 @@ class Module(Instance):
             if isinstance(buffer := self.cells.get(name), Tensor):
                 buffer.forget_traits(m, State.DTYPE)
 
+    def forget_kept_tensors(self, m: Machine) -> None:
+        """Those in plain attributes, such as a recurrent state."""
+        for name, value in list(self.cells.items()):
+            is_plain = isinstance(name, str) and name not in self.buffers
+            if is_plain and any(not tensor.is_parameter for _, tensor in facts(m, value, Tensor)):
+                m.write(self, name, Symbol())
+
     def forget_all_traits(self, m: Machine, *keys: State) -> None:
         for _, member, _ in self.members(m):
             member.forget_traits(m, *keys)

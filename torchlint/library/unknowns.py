@@ -197,6 +197,9 @@ def _method_of_a_part(m: Machine, owner: Module, name: str, call: Call) -> Value
         return output_of_unseen_model(m, m.narrow(call.argument(0, default=UNKNOWN)), call.site)
     if name in MOVES or name in ("to_empty", "register_parameter", "type"):
         owner.forget_placements(m)
+    for _, member, _ in owner.members(m):  # the part may be any of those that define this method
+        if isinstance(member, Module) and member.cls and member.cls.find(m, name):
+            member.forget_kept_tensors(m)
     return UNKNOWN
 
 

@@ -17,7 +17,7 @@ def check(event: AttributeMissing, context: Context) -> Iterator[Report]:
     if (
         not event.scene.handlers
         and event.scene.surely(event.guard)
-        and (event.name == "device" or event.scene.leads_here(event.guard))
+        and (event.name == "device" or (event.scene.leads_here(event.guard) and event.scene.by_default(event.guard)))
     ):
         yield Report(
             "error",
