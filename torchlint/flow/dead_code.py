@@ -12,6 +12,7 @@ from torchlint.flow.scopes import Frame, Scope
 from torchlint.source import tree
 
 _BINDS_OR_DEFINES = (tree.Import, tree.ImportFrom, tree.Assign, tree.FunctionDef, tree.ClassDef)
+_HAVE_NO_CODE_TO_READ = {tree.Name, tree.Constant, tree.FunctionDef, tree.ClassDef}
 
 
 def read_dead_code(m: Machine, scope: Scope, body: list[tree.Stmt]) -> None:
@@ -28,8 +29,8 @@ def read_dead_code(m: Machine, scope: Scope, body: list[tree.Stmt]) -> None:
                     m.evaluate(node)
                 else:
                     m.execute([node])
-            if not isinstance(node, tree.FunctionDef | tree.ClassDef):
-                pending += reversed(list(node.children()))
+            if type(node) not in _HAVE_NO_CODE_TO_READ:
+                pending += reversed(node.children())
     finally:
         m.undo(mark)
         m.frame, m.path, m.excluded = saved

@@ -33,7 +33,7 @@ from torchlint.source.uses import bindings
 
 TOP_LEVEL_STEPS = 60_000
 ENTRY_STEPS = 3_000
-LOGIC_OPERATIONS = 300_000
+LOGIC_OPERATIONS = 100_000
 
 
 @dataclass

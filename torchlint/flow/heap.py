@@ -31,8 +31,8 @@ class Heap(ABC):
         """The alternatives that are possible on the current path."""
         if not isinstance(value, Choice):
             return ((ALWAYS, value),)
-        both, path = self.logic.both, self.path
-        return [each for each in value.alternatives if both(each[0], path) != NEVER]
+        overlap, path = self.logic.overlap, self.path
+        return [each for each in value.alternatives if overlap(each[0], path)]
 
     def narrow(self, value: Value) -> Value:
         if not isinstance(value, Choice):

@@ -32,11 +32,13 @@ class Logic:
         self.operations = 0
         self._unique: dict[tuple[int, Guard, Guard], Guard] = {}
         self._conjunctions: dict[tuple[Guard, Guard], Guard] = {}
+        self._overlaps: dict[tuple[Guard, Guard], bool] = {}
         self._allowance: int | None = None
 
     def allow(self, operations: int | None) -> None:
         """Starts a new allowance, past which `both` raises TooComplex."""
         self._conjunctions.clear()
+        self._overlaps.clear()
         self._allowance = None if operations is None else self.operations + operations
 
     def atom(self, kind: Atom = Atom.OPAQUE) -> Guard:
@@ -81,6 +83,22 @@ class Logic:
             result = self._conjunctions[key] = self._node(atom, self.both(a_true, b_true), self.both(a_false, b_false))
         return result
 
+    def overlap(self, a: Guard, b: Guard) -> bool:
+        """Whether the two can hold together. It stops at the first way, and builds nothing."""
+        if a == NEVER or b == NEVER or a == -b:
+            return False
+        if a == ALWAYS or b == ALWAYS or a == b:  # noqa: SIM109
+            return True
+        result = self._overlaps.get((a, b))
+        if result is None:
+            self.operations += 1
+            if self._allowance is not None and self.operations > self._allowance:
+                raise TooComplex
+            atom = max(self._nodes[abs(a)][0], self._nodes[abs(b)][0])
+            (a_true, a_false), (b_true, b_false) = self._branches(a, atom), self._branches(b, atom)
+            result = self._overlaps[a, b] = self.overlap(a_true, b_true) or self.overlap(a_false, b_false)
+        return result
+
     def either(self, a: Guard, b: Guard) -> Guard:
         return -self.both(-a, -b)
 
@@ -94,7 +112,7 @@ class Logic:
         return -self.all_of(*(-guard for guard in guards))
 
     def implies(self, a: Guard, b: Guard) -> bool:
-        return self.both(a, -b) == NEVER
+        return not self.overlap(a, -b)
 
     def without(self, guard: Guard, *kinds: Atom) -> Guard:
         """Where `guard` holds for some value of the atoms of these kinds."""
@@ -160,12 +178,12 @@ class Logic:
     def _node(self, atom: int, yes: Guard, no: Guard) -> Guard:
         if yes == no:
             return yes
-        if yes < 0:
-            return -self._node(atom, -yes, -no)
-        key = (atom, yes, no)
+        key = (atom, yes, no) if yes > 0 else (atom, -yes, -no)
         node = self._unique.get(key)
         if node is None:
-            node = self._unique[key] = len(self._nodes)
+            heights = self._heights
+            node = self._unique[key] = len(heights)
             self._nodes.append(key)
-            self._heights.append(1 + max(self._heights[yes], self._heights[abs(no)]))
-        return node
+            first, second = heights[key[1]], heights[no if no > 0 else -no]
+            heights.append(1 + (first if first > second else second))
+        return node if yes > 0 else -node

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
 
 from torchlint.flow.search_path import search_path_edits
@@ -27,12 +28,12 @@ class Resolver:
         return self._workspace.source(file)
 
     def child(self, folder: Path, name: str, allow_namespace: bool = True) -> Path | None:
-        workspace = self._workspace
-        if workspace.is_file(folder / name / "__init__.py"):
-            return folder / name
-        if workspace.is_file(folder / f"{name}.py"):
-            return folder / f"{name}.py"
-        return folder / name if allow_namespace and workspace.is_folder(folder / name) else None
+        package, file, initializer = _candidates(folder, name)
+        if self._workspace.is_file(initializer):
+            return package
+        if self._workspace.is_file(file):
+            return file
+        return package if allow_namespace and self._workspace.is_folder(package) else None
 
     def locate(self, importer: Source, level: int, name: str) -> Path | None:
         parts = name.split(".") if name else []
@@ -96,6 +97,12 @@ class Resolver:
         yield from self._roots
         for folder in self._workspace.project_folders(source.path):
             yield from (folder, folder / "src")
+
+
+@lru_cache(maxsize=10_000)
+def _candidates(folder: Path, name: str) -> tuple[Path, Path, Path]:
+    """Joining paths is slow, and every file asks for the same ones."""
+    return folder / name, folder / f"{name}.py", folder / name / "__init__.py"
 
 
 def _imports(source: Source) -> list[tuple[int, str, list[str]]]:

@@ -146,6 +146,8 @@ class Choice(Value):
 class Supply(Enum):
     """How a constant got into the program."""
 
+    __hash__ = object.__hash__
+
     LITERAL = auto()
     PARAMETER = auto()  # the default of a parameter or a field
     DEFAULT = auto()  # that of an option, or what a known dict gives for a key that it lacks
@@ -215,7 +217,7 @@ class Obj(Value):
     def forget_placeholders(self, m: Machine) -> None:
         """Unseen code may have filled in what was None."""
         for key, value in list(self.cells.items()):
-            if any(is_none(option) for option in options(value)):
+            if is_none(value) or (type(value) is Choice and any(is_none(each) for _, each in value.alternatives)):
                 m.write(self, key, m.replace(value, lambda option: UNKNOWN if is_none(option) else option))
 
 
