@@ -48,6 +48,15 @@ class ConversionDropped(Event):
         return False
 
     @property
+    def is_a_farewell(self) -> bool:
+        """`x.cpu()` before `x` is let go. It doesn't free the memory that it is meant to, and nothing depends on it."""
+        site, tensor = self.scene.site, self.scene.site.receiver
+        if self.method != "cpu" or tensor is None or not isinstance(tensor.node, tree.Name):
+            return False
+        following = next_statement(site.source, site.parent.node)
+        return isinstance(following, tree.Delete) or "empty_cache" in site.source.mentions(site.source.scope(site.node))
+
+    @property
     def is_of_a_tensor(self) -> bool:
         """Any use of the receiver, even a later one, may show that."""
         if self.unknown is None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from torchlint.flow.events import Event, Remark, Site, Trace
-from torchlint.flow.logic import Guard
+from torchlint.flow.logic import NEVER, Guard
 from torchlint.flow.symbols import Symbol
 from torchlint.flow.values import Const
 from torchlint.library.places import Dispatch, Place, Placement, Quantization
@@ -62,6 +62,7 @@ class Mapped(NamedTuple):
     dispatch: Dispatch
     relation: Literal["itself", "wrapper", "parent"]
     link: Trace  # how the receiver came to hold the mapped model
+    refuses_offload: Guard = NEVER  # bitsandbytes does, as it loads the model
 
 
 class FirstPlacement(NamedTuple):

@@ -84,7 +84,16 @@ def _sized(name: str, m: Machine, call: Call) -> Value:
         return UNKNOWN
     shape = shape_from(m, call.positional or [call.argument(None, "size")], bool(call.unseen_positional))
     is_a_placeholder = any(m.constant(size) == 0 for size in call.positional)  # it is empty, and will be replaced
-    return _made(m, call, name, shape, default_dtype(m, call.site), UNKNOWN if is_a_placeholder else None)
+    placement = UNKNOWN if is_a_placeholder or _is_a_probe(m, call) else None
+    return _made(m, call, name, shape, default_dtype(m, call.site), placement)
+
+
+def _is_a_probe(m: Machine, call: Call) -> bool:
+    """A method that is given nothing makes one sample up, to measure or test its module while that is still new."""
+    method = m.frame.function
+    if method is None or m.frame.caller or world(m).model_entry is None or m.constant(call.argument(0)) != 1:
+        return False
+    return all(each.default for each in method.syntax.parameters[1:])
 
 
 def _shaped(name: str, m: Machine, call: Call) -> Value:

@@ -127,6 +127,9 @@ def mapped_members(m: Machine, members: Sequence[Member]) -> list[Mapped]:
             dispatch,
             "itself" if not through else "wrapper" if all(each.wrapped for each in through) else "parent",
             tuple(note for each in reversed(through) for note in each.link()),
+            m.when(
+                member.cell(State.QUANTIZATION), lambda each: certainty(isinstance(each, Quantization) and each.bits)
+            ),
         )
         for guard, member, through in members
         for mapped_guard, dispatch in facts(m, member.cell(State.DISPATCH), Dispatch)

@@ -125,7 +125,7 @@ def _initialized(m: Machine, module: Module, initializer: Function) -> None:
     is_a_sketch = not any(isinstance(each, tree.Assign) for each in initializer.syntax.walk())
     is_used_as_a_module = module.cls is not None and (module.cls.find(m, "forward") or module.members(m)[1:])
     is_direct = initializer.owner is not None and initializer.owner.ancestry(m) == [initializer.owner]
-    is_needed = is_used_as_a_module and is_direct and not is_a_sketch
+    is_needed = is_used_as_a_module and is_direct and not is_a_sketch and "abstractmethod" not in words
     if (
         "__init__" not in words
         and "__dict__" not in words
@@ -143,6 +143,8 @@ def _initialized(m: Machine, module: Module, initializer: Function) -> None:
         loose = [each for each in loose if State.OPTIMIZER not in each.cells]
         if {"autograd", "grad"} <= source.mentions():  # it may update such parameters by hand
             loose = [each for each in loose if isinstance(each, Module)]
+        if isinstance(container, Dict) and "values" in words and words & {"ModuleList", "Sequential"}:
+            continue  # its values are registered together
         unkeyed = _layer_under_an_unknown_key(m, initializer, name) if isinstance(container, Dict) else None
         if unkeyed and not loose and not _REGISTER & words and "ModuleDict" not in words:
             m.emit(LayersUnregistered(m.scene(module.assigned_at[name]), name, container.kind, unkeyed, True))

@@ -21,10 +21,11 @@ def check(event: ModelConverted, context: Context) -> Iterator[Report]:
     scene, conversion = event.scene, event.conversion
     if event.map_was_checked or scene.error_is_expected:
         return
-    # With no GPU, a model is on the CPU already.
-    targets = [scene.logic.both(when, event.has_gpu) if place == CPU else when for when, place in conversion.targets]
     for mapped in event.mapped:
         dispatch = mapped.dispatch
+        # With no GPU, a model is on the CPU already. One that is never offloaded can be gathered there.
+        gathering_fails = scene.logic.both(event.has_gpu, -mapped.refuses_offload)
+        targets = [scene.logic.both(when, gathering_fails) if to == CPU else when for when, to in conversion.targets]
         if dispatch.may_spread and any(scene.plausible(mapped.guard, guard) for guard in targets):
             verb, advice = "moved", _advice(event, mapped)
         elif _is_refused_cast(event, mapped):

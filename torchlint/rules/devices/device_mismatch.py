@@ -58,6 +58,7 @@ def _is_sure(event: DevicesMet) -> bool:
         is_left_behind
         and elsewhere.placement.place.may_be_a_gpu
         and event.scene.plausible(on_cpu.guard, elsewhere.guard)
+        and event.scene.surely(on_cpu.guard)  # a condition that isn't understood may agree with the caller
     )
 
 

@@ -20,7 +20,8 @@ from torchlint.source.uses import is_read_later
 def check(event: ConversionDropped, context: Context) -> Iterator[Report]:
     scene = event.scene
     tensor = subject(scene.site, "")  # a new one is moved and dropped to warm the GPU up
-    if tensor and event.is_of_a_tensor and scene.plausible() and not (scene.error_is_expected or event.is_shown):
+    is_harmless = scene.error_is_expected or event.is_shown or event.is_a_farewell
+    if tensor and event.is_of_a_tensor and scene.plausible() and not is_harmless:
         yield Report(
             "error",
             f"`.{event.method}()` gives a new tensor, and leaves {tensor} as it was",
