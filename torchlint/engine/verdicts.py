@@ -72,7 +72,9 @@ def _verdicts(source: Source, workspace: Workspace, settings: Settings) -> Itera
             scene = event.scene
             site = next((each for each in (scene.site, *reversed(scene.callers)) if each.source is source), None)
             if site and rule.check and (site is scene.site or not rule.is_local):
-                yield from (Verdict(rule, report, scene, site) for report in rule.check(event, context))
+                # An imported file's branch that isn't understood is most likely for other callers.
+                reports = (each for each in rule.check(event, context) if scene.follows_from(site))
+                yield from (Verdict(rule, report, scene, site) for report in reports)
 
 
 def _one_for_each_cause(verdicts: Sequence[Verdict]) -> list[Verdict]:

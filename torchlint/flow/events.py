@@ -55,6 +55,7 @@ class Scene:
     handlers: tuple[Site, ...]  # `except` clauses around it, and `with` items that expect an error
     is_dead_code: bool
     conditions: tuple[Guard, ...]  # the path in parts, which may be correlated with each other
+    paths_of_calls: tuple[tuple[Site, Guard], ...] = ()
 
     def _reaching(self, *facts: Guard) -> Guard:
         """The path, less what ended before it got here."""
@@ -97,6 +98,10 @@ class Scene:
         """Whether, on some machine and with some settings, `fact` is enough to get here."""
         alive = self.logic.avoiding(self.excluded, (self.path, fact))
         return self.logic.forces(self.logic.both(fact, alive), self.path, Atom.HARDWARE, Atom.USUAL)
+
+    def follows_from(self, call: Site) -> bool:
+        """Whether one of the `callers` leads here with no opaque condition on the way."""
+        return all(self.leads_here(path) for site, path in self.paths_of_calls if site == call)
 
     def by_default(self, *facts: Guard) -> bool:
         """Whether the facts can meet here when nobody overrides a default."""

@@ -107,7 +107,7 @@ class Function(Definite):
         return scope
 
     def run(self, m: Machine, scope: Scope, caller: Site | None, budget: int) -> Value:
-        frame = Frame(scope, m.work + budget, self, caller)
+        frame = Frame(scope, m.work + budget, self, caller, m.path)
         m.callers.append(m.frame)
         m.frame, excluded = frame, m.excluded
         try:

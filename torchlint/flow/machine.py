@@ -101,10 +101,9 @@ class Machine(Heap):
         return self.site(node) if node and node.name == name and statement.start <= node.start < statement.end else None
 
     def scene(self, site: Site) -> Scene:
-        callers = tuple(frame.caller for frame in (*self.callers, self.frame) if frame.caller)
-        return Scene(
-            site, callers, self.logic, self.path, self.excluded, self.handlers, self.in_dead_code, self.conditions
-        )
+        calls = tuple((frame.caller, frame.path) for frame in (*self.callers, self.frame) if frame.caller)
+        callers, state = tuple(each for each, _ in calls), (self.excluded, self.handlers, self.in_dead_code)
+        return Scene(site, callers, self.logic, self.path, *state, self.conditions, calls)
 
     def emit(self, event: Event) -> None:
         if self.path != NEVER:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 from torchlint.flow.events import Site
-from torchlint.flow.logic import NEVER, Guard
+from torchlint.flow.logic import ALWAYS, NEVER, Guard
 from torchlint.flow.values import UNKNOWN, Obj, Value
 from torchlint.source import tree
 from torchlint.source.parsing import Source
@@ -79,6 +79,7 @@ class Frame:
     step_limit: int  # calls from this frame are followed until the machine has taken this many steps
     function: Function | None = None
     caller: Site | None = None
+    path: Guard = ALWAYS  # on which it was called
     statement: tree.Stmt | None = None
     returns: list[tuple[Guard, Value]] = field(default_factory=list)
     loops: list[Loop] = field(default_factory=list)

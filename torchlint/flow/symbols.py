@@ -89,8 +89,11 @@ class Symbol(Obj):
         m.library.unknown_changed(m, self, "__setitem__", value)
         if isinstance(key, Const):
             m.write(self, ("item", key.value), value)
-        else:
-            m.escape(value)
+            return
+        m.escape(value)
+        for cell, old in list(self.cells.items()):  # it may be any of the entries
+            if isinstance(cell, tuple) and cell[0] == "item" and type(old) is not Symbol:
+                m.write(self, cell, Symbol())
 
     def contains(self, m: Machine, value: Value) -> Guard:
         if not isinstance(value, Const):

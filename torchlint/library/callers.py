@@ -19,7 +19,7 @@ from torchlint.library.world import State, world
 from torchlint.source import tree
 
 _TAKE_A_BATCH = ("forward", "training_step", "validation_step", "test_step")
-_WORDS_OF_A_MOVE = {"cuda", "device", "mps", "Accelerator", "Trainer"}
+WORDS_OF_A_MOVE = {"cuda", "device", "mps", "Accelerator", "Trainer"}
 _WORDS_OF_A_SCRIPT = ({"onnx", "export"}, {"__main__", "backward", "step"})
 _TENSOR_TYPES = ("torch.Tensor", "torch.FloatTensor", "torch.LongTensor", "torch.BoolTensor")
 
@@ -58,7 +58,7 @@ def release(m: Machine, instance: Instance) -> None:
     if isinstance(instance, Module):
         state.builders = _builders(m, instance)
         is_a_script = state.trains_at_top_level or any(words <= m.source.mentions() for words in _WORDS_OF_A_SCRIPT)
-        if not is_a_script or m.source.mentions() & _WORDS_OF_A_MOVE:  # else it is for the CPU alone
+        if not is_a_script or m.source.mentions() & WORDS_OF_A_MOVE:  # else it is for the CPU alone
             note = Note(instance.site, "whoever holds this module decides where its parameters and inputs are")
             state.held_by_the_caller = with_the_caller(m, note, "minds its device", "holds the module")
     if isinstance(instance, Module) or instance.is_partial:  # a base that can't be seen may be a module

@@ -30,6 +30,8 @@ _DTYPE_NAMES = "float16 bfloat16 float32 float64 int8 uint8 int16 int32 int64 bo
 _DTYPE_ALIASES = {"half": "float16", "float": "float32", "double": "float64", "long": "int64", "int": "int32"}
 DTYPES = {name: name for name in _DTYPE_NAMES} | _DTYPE_ALIASES
 
+_FINE_ON_ANY_DEVICE = {"manual_seed", "manual_seed_all", "empty_cache", "cpu"}
+
 
 @dataclass(frozen=True)
 class DeviceRefused(Event):
@@ -51,7 +53,7 @@ class DeviceCompared(Event):
 
     @property
     def is_harmless(self) -> bool:
-        """It guards a move to the very device that it asks for, or seeds: `torch.manual_seed` sets those too."""
+        """It guards a move to the very device that it asks for, or calls that are as good made as not."""
         source, node = self.scene.site
         match source.statement(node), node:
             case tree.If(_, [move], []), tree.Compare([_, wanted], ["!="]) if (
@@ -59,7 +61,7 @@ class DeviceCompared(Event):
             ):
                 return True
             case tree.If(_, body, []), _:
-                return all(source.mentions(each) & {"manual_seed", "manual_seed_all"} for each in body)
+                return all(source.mentions(each) & _FINE_ON_ANY_DEVICE for each in body)
         return False
 
     @property

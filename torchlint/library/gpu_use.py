@@ -99,7 +99,15 @@ def hard_coded(m: Machine, site: Site) -> Scene | None:
     """Announces an operation that names CUDA. Returns its scene, unless the code has made sure of a GPU."""
     scene, has_gpu = m.scene(site), world(m).has(m, "cuda")
     m.emit(GpuNeeded(scene, None, has_gpu))
-    return scene if scene.possible(-has_gpu) and not follows_a_tensor(site) else None
+    return scene if scene.possible(-has_gpu) and not (follows_a_tensor(site) or _has_a_cpu_twin(site)) else None
+
+
+def _has_a_cpu_twin(site: Site) -> bool:
+    """Whether it is written as `if ...: x = <on CUDA>`, with an `else` that assigns the same `x` without CUDA."""
+    match site.source.parents[site.source.statement(site.node)]:
+        case tree.If(_, [tree.Assign([first])], [tree.Assign([second]) as twin]):
+            return site.at(first).text == site.at(second).text and "cuda" not in site.at(twin).text
+    return False
 
 
 def follows_a_tensor(move: Site) -> bool:
@@ -119,9 +127,9 @@ def note_offer(m: Machine, placement: Value, site: Site) -> None:
     places = [(guard, each.place) for guard, each in facts(m, placement, Placement) if each.chosen]
     has_gpu = world(m).has(m, "cuda")
     on_the_cpu = m.logic.any_of(*(guard for guard, place in places if place.kind == "cpu"))
-    if any(place.kind == "cuda" for _, place in places) and m.logic.forces(
-        -has_gpu, on_the_cpu, Atom.HARDWARE, Atom.USUAL
-    ):
+    # A setting for where one new tensor goes says nothing of the rest of the program.
+    free = (Atom.HARDWARE,) if site.node in m.external_calls else (Atom.HARDWARE, Atom.USUAL)
+    if any(place.kind == "cuda" for _, place in places) and m.logic.forces(-has_gpu, on_the_cpu, *free):
         with m.assuming(on_the_cpu):
             m.emit(DeviceOffered(m.scene(site), None))
     elif len(places) == 1 and places[0][1].kind == "symbolic" and not places[0][1].is_borrowed:

@@ -209,7 +209,8 @@ class Module(Instance):
         return UNKNOWN
 
     def inherited_method(self, m: Machine, name: str, call: Call) -> Value:
-        api.method_called(m, "torch.nn.Module", name, call)
+        if not self.stands_for and self.wrapped is None:  # else the method may be overridden
+            api.method_called(m, "torch.nn.Module", name, call)
         if name == "__call__":
             return self.call_method(m, "forward", call)
         if name == "forward":

@@ -27,7 +27,7 @@ _SPELLINGS = [
         (r"torch\.distributed\.distributed_c10d\.(\w+)", r"torch.distributed.\1"),
         (r"torch\.distributed\.fsdp\.fully_sharded_data_parallel\.(\w+)", r"torch.distributed.fsdp.\1"),
         (r"transformers\.pipelines\.pipeline", "transformers.pipeline"),
-        (r"(transformers|peft|trl)(?:\.[a-z_0-9]+)+\.([A-Z]\w+)", r"\1.\2"),
+        (r"(transformers|peft|trl)(?!\.pytorch_transformers)(?:\.[a-z_0-9]+)+\.([A-Z]\w+)", r"\1.\2"),
         (r"peft(?:\.[a-z_]+)+\.(get_peft_model|prepare_model_for_\w+)", r"peft.\1"),
         (r"(?:accelerate|transformers)(?:\.[a-z_]+)*\.(init_empty_weights|infer_auto_device_map)", r"accelerate.\1"),
         (r"accelerate\.(?:big_modeling|accelerator)\.(\w+)", r"accelerate.\1"),

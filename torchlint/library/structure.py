@@ -141,7 +141,8 @@ def _initialized(m: Machine, module: Module, initializer: Function) -> None:
         items = _items(m, container)
         loose = [each for each in _trainable(m, items, 2) if each not in registered and each.serial > module.serial]
         loose = [each for each in loose if State.OPTIMIZER not in each.cells]
-        if {"autograd", "grad"} <= source.mentions():  # it may update such parameters by hand
+        if {"autograd", "grad"} <= source.mentions() or (module.cls and module.cls.find(m, "zero_grad")):
+            # It looks after such parameters by hand.
             loose = [each for each in loose if isinstance(each, Module)]
         if isinstance(container, Dict) and "values" in words and words & {"ModuleList", "Sequential"}:
             continue  # its values are registered together

@@ -28,7 +28,7 @@ from torchlint.library.events import StateRestored
 from torchlint.library.host_data import drawn, host_data
 from torchlint.library.modules import Module, owner_of
 from torchlint.library.moves import convert, empty_members, mapped_members
-from torchlint.library.places import UNSEEN, Placement
+from torchlint.library.places import UNSEEN, Placement, facts
 from torchlint.library.pretrained import from_pretrained
 from torchlint.library.settings import declare_option
 from torchlint.library.tensors import Tensor, as_tensors, output_of_unseen_model, tensor_view
@@ -180,6 +180,10 @@ def _converted(m: Machine, symbol: Symbol, name: str, call: Call) -> Value:
     placement = placed(m, device, call.site, "moved to {}", before.placement, call)
     dtype = dtype_argument(m, name, call, before.dtype)
     unknown_tensors.converted(m, symbol, before, name, call)
+    if device is not NONE:
+        for field, value in list(symbol.cells.items()):  # a graph, or a batch object, moves what it holds
+            if isinstance(field, str) and facts(m, value, Tensor):
+                m.write(symbol, field, Symbol())
     if State.PLACEMENT in symbol.cells and device is not NONE:
         m.write(symbol, State.PLACEMENT, UNKNOWN)  # some batch objects move in place
     result = Converted()

@@ -43,7 +43,7 @@ def method_called(m: Machine, owner: str | None, name: str, call: Call) -> None:
     match call.site.node:
         case tree.Call(tree.Attribute(_, written)) if written == name and call.site.source is m.source:
             for event in _objections(m, f"{owner or _TENSOR}.{name}", call) if call.is_written else ():
-                if owner or _is_a_slip(event):
+                if owner or (_is_a_slip(event) and "torch" in m.source.mentions()):  # Paddle has such methods too
                     m.emit(event)
 
 

@@ -24,7 +24,7 @@ def check(event: DeviceCompared, context: Context) -> Iterator[Report]:
     if scene.logic.implies(scene.conditions[0], scene.logic.any_of(*(each.scene.path for each in everywhere))):
         other = "a string" if event.text else "one with no index, since a tensor's GPU always has one"
         yield Report(
-            "error",
+            "warning",
             f"{quoted(event.device, 'this')} is a `torch.device`, which never equals {other}",
             label="has the same result on every device",
             help="compare its `.type`",

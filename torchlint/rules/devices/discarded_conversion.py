@@ -23,7 +23,7 @@ def check(event: ConversionDropped, context: Context) -> Iterator[Report]:
     is_harmless = scene.error_is_expected or event.is_shown or event.is_a_farewell
     if tensor and event.is_of_a_tensor and scene.plausible() and not is_harmless:
         yield Report(
-            "error",
+            "warning",
             f"`.{event.method}()` gives a new tensor, and leaves {tensor} as it was",
             label="the result is thrown away",
             help="assign the result",

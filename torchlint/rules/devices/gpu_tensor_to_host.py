@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from torchlint.fixes.patch import suffix_fix
+from torchlint.library.callers import WORDS_OF_A_MOVE
 from torchlint.library.host_apis import ReadOnHost
 from torchlint.rules.rule import Context, Report, rule
 from torchlint.rules.wording import is_on, quoted, severity_at
@@ -19,6 +20,7 @@ def check(event: ReadOnHost, context: Context) -> Iterator[Report]:
         is_evident = place.is_device and place.is_with_the_model and not place.is_borrowed
         # A branch may be just the one for CPU data.
         is_doubtful = place.is_assumed and (event.may_be_on_the_cpu or not scene.leads_here(guard))
+        is_doubtful |= place.kind == "caller" and not scene.site.source.mentions() & WORDS_OF_A_MOVE
         if is_evident and scene.surely(guard) and not is_doubtful:
             yield Report(
                 severity_at(place),
