@@ -44,4 +44,4 @@ def can_be_fixed(finding: Finding, mode: FixMode | None) -> bool:
 def internal_error(error: Exception) -> str:
     where = traceback.extract_tb(error.__traceback__)[-1]
     place = f"{Path(where.filename).name}:{where.lineno}"
-    return f"internal error, please report it: {type(error).__name__}: {error} ({place})"
+    return f"internal error, please report it: {type(error).__name__}: {error!s:.200} ({place})"

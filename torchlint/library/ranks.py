@@ -53,7 +53,8 @@ def _rank(m: Machine, name: str, origin: Note) -> Symbol:
     rank = m.external_symbol(f"<{name}>")
     rank.excluded = (None, "")
     rank.hints.update({"type": "builtins.int", "at least": 0})
-    is_only_compared = isinstance(origin.site.parent.node, tree.Compare) and "global rank" in rank.hints
+    source, node = origin.site
+    is_only_compared = isinstance(source.parents.get(node), tree.Compare) and "global rank" in rank.hints
     if name == "RANK" and not is_only_compared:
         rank.hints["global rank"] = origin
     return rank
