@@ -3,7 +3,7 @@
     python benchmarks/corpus.py tuning             # the findings that are new or gone
     python benchmarks/corpus.py tuning --record    # ... and keep them; a new one gets the verdict "unread"
     python benchmarks/corpus.py tuning --fixes     # apply every fix to a copy, twice
-    python benchmarks/corpus.py held-out --sample  # draw the sample, and count its verdicts
+    python benchmarks/corpus.py held-out --sample  # draw the sample of the recorded run, and count its verdicts
 
 benchmarks/corpus/ has only pointers and verdicts. The code is downloaded into --work.
 """
@@ -169,7 +169,7 @@ def main():
         others = {pointer: verdict for pointer, verdict in recorded.items() if pointer[0] not in sources}
         write_verdicts(file, others | {pointer: recorded.get(pointer, "unread") for pointer in found})
     if options.sample:
-        show_precision(sample(found), recorded)
+        show_precision(sample(found if options.record else recorded), recorded)
     return 0 if fixes_hold else 1
 
 

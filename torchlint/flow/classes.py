@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from torchlint.flow.machine import Machine
 
 _MAX_REENTRIES = 1
+_READ_THE_FRAME = {"locals", "store_attr"}  # these keep the arguments without naming them
 _EMPTY_BASES = frozenset(["builtins.object", "abc.ABC", "typing.Generic", "typing.Protocol"])
 
 
@@ -104,6 +105,8 @@ class Class(Definite):
         initializer = self.find(m, "__init__")
         if isinstance(initializer, Function) and initializer.can_follow(m):
             BoundMethod(initializer, instance).call(m, call)
+            if initializer.scope.source.mentions(initializer.syntax) & _READ_THE_FRAME:
+                m.escape(*call.values())
             instance.initialized(m, initializer)
         elif initializer:
             m.escape(*call.values())

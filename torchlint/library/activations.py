@@ -45,7 +45,7 @@ def take_scores(m: Machine, scores: Value, consumer: str, site: Site) -> None:
 
 
 def activated(m: Machine, tensor: Tensor, step: Step, options: Call) -> Tensor:
-    dimension = options.argument(0, "dim")
+    dimension = options.keywords.get("axis") or options.argument(0, "dim")
     take_scores(m, tensor, step.name, step.site)
     if step.name.endswith("softmax") and (dimension is ABSENT or is_none(dimension)) and tensor.shape.rank == 3:
         m.emit(SoftmaxOverTheBatch(m.scene(step.site)))

@@ -87,6 +87,9 @@ class Parallel(Wrapper):
         return not name.startswith(("_", "register_")) and name not in own and name not in tables.MODULE_ATTRIBUTES
 
     def _read(self, m: Machine, name: str, site: Site | None) -> None:
+        entry = (*m.callers, m.frame)[:2][-1].function
+        if entry and entry.owner and entry.syntax.name in world(m).builders - {"__init__"}:
+            return  # `__init__` calls this method, perhaps before it wraps the model
         match site:
             case Site(_, tree.Attribute(receiver) | tree.Call(tree.Attribute(receiver))) if self._lacks(name):
                 m.emit(WrapperLacksAttribute(m.scene(site), name, self, site.at(receiver)))

@@ -116,7 +116,9 @@ def _cleared_before_step(timeline: Timeline) -> Iterator[Event]:
             continue
         backward, cleared = mine[-2:]
         is_together = backward.passes == cleared.passes == step.passes and cleared.unseen_calls == step.unseen_calls
-        if is_together and timeline.logic.implies(step.path, cleared.path) and timeline.goes_with(backward, step):
+        # Clearing on only some paths is a way to skip an update.
+        is_always_cleared = all(timeline.logic.implies(each.path, cleared.path) for each in (backward, step))
+        if is_together and is_always_cleared and timeline.goes_with(backward, step):
             trace = (backward.note("the gradients are computed here"), step.note("and this step finds none"))
             yield GradientsClearedBeforeStep(cleared.scene, trace, step.site)
 

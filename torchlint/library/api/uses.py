@@ -9,6 +9,8 @@ from torchlint.library.api.compatibility import has_a_fallback, is_behind_a_vers
 from torchlint.library.api.events import ChangedApiUsed
 from torchlint.library.versions import Versions
 from torchlint.source import tree
+from torchlint.source.parsing import Source
+from torchlint.source.uses import bindings
 
 
 def stands_as(standing: Standing, event: ChangedApiUsed, analysis: Analysis, versions: Versions) -> bool:
@@ -38,10 +40,18 @@ def is_called_by_name(call: Site, function: str) -> bool:
     """A variable may hold one of several functions, each with its own keywords."""
     assert isinstance(call.node, tree.Call)
     name, func = function.rpartition(".")[2], call.node.func
+    if isinstance(func, tree.Name) and _has_several_meanings(call.source, func.id):
+        return False
     if isinstance(func, tree.Name) and func.id != name:
         aliases = (each for each in call.source.module.walk() if isinstance(each, tree.Alias))
         return any(each.asname == func.id and each.name == name for each in aliases)
     return isinstance(func, tree.Name) or (isinstance(func, tree.Attribute) and func.name == name)
+
+
+def _has_several_meanings(source: Source, name: str) -> bool:
+    """As with a class that comes from apex where that is installed, and else from torch."""
+    statements = (source.statement(node) for bound, node in bindings(source.module) if bound == name)
+    return len({each.module if isinstance(each, tree.ImportFrom) else each for each in statements}) > 1
 
 
 def _is_the_place(standing: Standing, event: ChangedApiUsed, analysis: Analysis, versions: Versions) -> bool:
