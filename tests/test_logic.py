@@ -15,6 +15,7 @@ def test_guards_agree_with_truth_tables():
             [(logic.both(a, b), tables[a] & tables[b]), (logic.either(a, -b), tables[a] | (tables[ALWAYS] - tables[b]))]
         )
         assert tables.setdefault(guard, table) == table
+        assert logic.overlap(a, b) == bool(tables[a] & tables[b])
     assert len(set(tables.values())) == len(tables) > 100
 
 

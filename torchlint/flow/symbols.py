@@ -149,9 +149,9 @@ def _relate(logic: Logic, symbol: Symbol, question: str, subject: object) -> Gua
 
 
 def _samples(symbol: Symbol, subjects: list[object]) -> list[object]:
-    numbers = [subject for subject in (*subjects, 0, 1) if isinstance(subject, int | float)]
-    samples = [*subjects, *(number + step for number in numbers for step in (-2, -1, 0, 1, 2)), None, "", _OTHER]
     least = symbol.hints.get("at least")
+    numbers = [subject for subject in (*subjects, 0, 1, least) if isinstance(subject, int | float)]
+    samples = [*subjects, *(number + step for number in numbers for step in (-2, -1, 0, 1, 2)), None, "", _OTHER]
     if isinstance(least, int):
         return [sample for sample in samples if isinstance(sample, int) and sample >= least]
     return [sample for sample in samples if sample not in symbol.excluded]
