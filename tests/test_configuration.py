@@ -81,6 +81,13 @@ def test_pins(project, tmp_path, name, text, share):
     assert versions_for(Workspace(), tmp_path / "src/a.py", {}).share(Before("torch", "2.1")) is share
 
 
+@pytest.mark.parametrize("folder", ["transformers", "src/transformers"])
+def test_a_copy_of_a_library_beats_its_pin(project, tmp_path, folder):
+    project("requirements.txt", "transformers==4.40.0\n")
+    project(f"{folder}/__init__.py", '__version__ = "3.2.0.dev0"\n')
+    assert versions_for(Workspace(), tmp_path / "job/a.py", {}).allowed == {"transformers": "==3.2.0"}
+
+
 def test_nearest_pin_wins_for_each_library(project, tmp_path):
     project("requirements.txt", "torch==1.13\npeft==0.4.0\n")
     project("job/requirements.txt", "torch==2.2\n")

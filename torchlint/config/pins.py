@@ -27,6 +27,8 @@ _PIN_FILES = (
     "environment.y*ml",
 )
 _INCLUDE = re.compile(rb"^(?:-r|-c|--requirement|--constraint)[ =]*(\S+)", re.MULTILINE)
+_COPIED = ("transformers", "peft")
+_VERSION = re.compile(rb"^__version__ = .(\d+(?:\.\d+)+)", re.MULTILINE)
 _MAX_INCLUDES = 3
 _CONDA_PIN = re.compile(r"\s*-\s*(?:\S+::)?([\w-]+)\s*=\s*(\d[\w.*]*)(?:=\S*)?\s*")
 _POETRY_RANGE = re.compile(r"([\^~])\s*(\d+)(?:\.(\d+))?[\w.]*")
@@ -35,10 +37,18 @@ _POETRY_RANGE = re.compile(r"([\^~])\s*(\d+)(?:\.(\d+))?[\w.]*")
 def versions_for(workspace: Workspace, file: Path, configured: Mapping[str, str]) -> Versions:
     allowed = dict(configured)
     for folder in workspace.project_folders(file):
+        allowed = {**_own_copies(workspace, folder), **allowed}
         names = workspace.matching(folder, _PIN_FILES)
         for name in sorted(names, key=lambda name: [fnmatch(name, each) for each in _PIN_FILES].index(True)):
             allowed = {**_pins(name, _with_includes(workspace, folder / name, _MAX_INCLUDES)), **allowed}
     return Versions(allowed)
+
+
+def _own_copies(workspace: Workspace, folder: Path) -> dict[str, str]:
+    """Research code often brings an edited copy of a library, which is then the one that it runs on."""
+    packages = (root / name for root in (folder, folder / "src") for name in workspace.matching(root, _COPIED))
+    found = {each.name: _VERSION.search(workspace.read(each / "__init__.py") or b"") for each in packages}
+    return {library: f"=={version[1].decode()}" for library, version in found.items() if version}
 
 
 def _with_includes(workspace: Workspace, file: Path, depth: int) -> bytes:

@@ -24,10 +24,28 @@ _READ_THE_FRAME = {"locals", "store_attr"}  # these keep the arguments without n
 _EMPTY_BASES = frozenset(["builtins.object", "abc.ABC", "typing.Generic", "typing.Protocol"])
 
 
+class _EnumMember(Symbol):
+    __slots__ = ()
+
+    def compare(self, m: Machine, operator: str, other: Value) -> Guard | None:
+        if is_none(other) or (isinstance(other, _EnumMember) and operator in ("is", "==")):
+            return certainty(other is self)
+        return None
+
+
 class Class(Definite):
     """Its bases are evaluated on first use, so that defining a class reads no other file."""
 
-    __slots__ = ("_ancestry", "_is_dataclass", "external_bases", "has_unknown_base", "outer", "scope", "syntax")
+    __slots__ = (
+        "_ancestry",
+        "_enum",
+        "_is_dataclass",
+        "external_bases",
+        "has_unknown_base",
+        "outer",
+        "scope",
+        "syntax",
+    )
 
     def __init__(self, syntax: tree.ClassDef, outer: Scope, scope: Scope) -> None:
         self.syntax = syntax
@@ -36,6 +54,7 @@ class Class(Definite):
         self.external_bases: list[str] = []
         self.has_unknown_base = False
         self._ancestry: list[Class] | None = None
+        self._enum: dict[Value, _EnumMember] = {}
         self._is_dataclass: bool | None = None
 
     def ancestry(self, m: Machine) -> list[Class]:
@@ -82,7 +101,10 @@ class Class(Definite):
         return BoundMethod(found, instance)
 
     def attribute(self, m: Machine, name: str) -> Value:
-        return self.member(m, name, None) or UNKNOWN
+        member = self.member(m, name, None)
+        if isinstance(member, Obj) and "enum.Enum" in self.external_bases:  # a constant stands for itself
+            return self._enum.setdefault(member, _EnumMember())
+        return member or UNKNOWN
 
     def set_attribute(self, m: Machine, name: str, value: Value) -> None:
         m.write(self.scope, name, value)

@@ -143,7 +143,8 @@ class _Explorer:
         mark, state = len(m.journal), (m.path, m.excluded)
         instance = self._construct(cls)
         methods = [each for each in cls.scope.cells.values() if isinstance(each, Function) and each.owner is cls]
-        lazy = lazily_set_attributes(m, instance)
+        may_be_a_mixin = not cls.find(m, "__init__") and not cls.inherits_unseen_code(m)
+        lazy = {} if may_be_a_mixin else lazily_set_attributes(m, instance)
         forget_unsettled_attributes(m, instance)
         m.library.release(m, instance)
         methods.sort(key=lambda method: method.syntax not in lazy)
@@ -191,6 +192,8 @@ class _Explorer:
         m.path = _narrowed(m, function.path)
         m.library.begin_entry(m, function, instance)
         self.assumed_until = len(m.journal)
+        if m.path == NEVER:  # the library knows that Python never runs it
+            return
         scope = function.new_scope(m, unknown_arguments(m, function, instance))
         result = function.run(m, scope, None, ENTRY_STEPS)
         if instance and function.syntax.name == "__init__":

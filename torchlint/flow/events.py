@@ -57,6 +57,12 @@ class Scene:
     conditions: tuple[Guard, ...]  # the path in parts, which may be correlated with each other
     paths_of_calls: tuple[tuple[Site, Guard], ...] = ()
 
+    @property
+    def entry(self) -> tree.Node:
+        """The function, or the module, from which the analysis got here."""
+        source, node = (*self.callers, self.site)[0]
+        return source.scope(node)
+
     def _reaching(self, *facts: Guard) -> Guard:
         """The path, less what ended before it got here."""
         return self.logic.both(self.path, self.logic.avoiding(self.excluded, (self.path, *facts)))

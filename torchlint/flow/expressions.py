@@ -17,7 +17,7 @@ from torchlint.flow.logic import ALWAYS, NEVER, Guard
 from torchlint.flow.scopes import Scope
 from torchlint.flow.targets import assign, iterate
 from torchlint.flow.text import Prefixed, fill, join, text_method
-from torchlint.flow.values import UNKNOWN, Choice, Const, Elements, Value
+from torchlint.flow.values import UNKNOWN, Choice, Const, Elements, Value, is_none
 from torchlint.source import tree
 
 if TYPE_CHECKING:
@@ -55,13 +55,14 @@ def _call(m: Machine, node: tree.Call) -> Value:
     if isinstance(node.func, tree.Attribute):
         receiver = m.evaluate(node.func.value)
         name, call = node.func.name, _arguments(m, node)
-        return m.each(
-            receiver,
-            lambda each: (
-                text_method(m, each, name, call) if isinstance(each, Const) else each.call_method(m, name, call)
-            ),
-        )
+        return m.each(receiver, lambda each: _call_method(m, each, name, call))
     return m.call(m.evaluate(node.func), _arguments(m, node))
+
+
+def _call_method(m: Machine, receiver: Value, name: str, call: Call) -> Value:
+    if is_none(receiver):  # a run that gets past this has something else here
+        return UNKNOWN.call_method(m, name, call)
+    return text_method(m, receiver, name, call) if isinstance(receiver, Const) else receiver.call_method(m, name, call)
 
 
 def _arguments(m: Machine, node: tree.Call) -> Call:

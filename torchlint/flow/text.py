@@ -10,7 +10,7 @@ from torchlint.flow.arguments import Call
 from torchlint.flow.events import Site
 from torchlint.flow.logic import NEVER, Guard
 from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import UNKNOWN, Const, Value, certainty
+from torchlint.flow.values import UNKNOWN, Const, Value, certainty, options
 
 if TYPE_CHECKING:
     from torchlint.flow.machine import Machine
@@ -48,6 +48,8 @@ def join(m: Machine, pieces: Sequence[Piece], site: Site) -> Value:
     """The pieces as text, one after the other. Each comes with the expression that gave it, if there is one."""
     if len(pieces) > _MAX_PIECES:
         return UNKNOWN
+    if len(pieces) == 1 and not any(isinstance(each, Const | Prefixed) for each in options(pieces[0][0])):
+        return m.replace(pieces[0][0], lambda each: each.as_text())
     text: Value = Const("", site)
     for piece, where in pieces:
         text = m.choose(

@@ -45,6 +45,9 @@ class Value:
     def type_of(self, m: Machine) -> Value:
         return UNKNOWN
 
+    def as_text(self) -> Value:
+        return UNKNOWN
+
     def has_attribute(self, m: Machine, name: str) -> Guard:
         return m.logic.atom()
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from torchlint.flow.classes import Instance
 from torchlint.flow.events import Note
 from torchlint.flow.functions import Function
+from torchlint.flow.logic import NEVER
 from torchlint.flow.machine import Machine
 from torchlint.flow.symbols import Symbol
 from torchlint.flow.values import ABSENT, FALSE, UNKNOWN, Value
@@ -25,6 +26,8 @@ _TENSOR_TYPES = ("torch.Tensor", "torch.FloatTensor", "torch.LongTensor", "torch
 
 
 def begin(m: Machine, function: Function, instance: Instance | None) -> None:
+    if any(name and name.startswith("triton.") for name in function.decorators(m)):
+        m.path = NEVER  # a kernel's values look like tensors, and have other methods
     state, words = world(m), m.source.mentions()
     if {"set_default_device", "set_default_tensor_type"} & words:
         m.overwrite(state, State.DEFAULT_DEVICE, UNKNOWN)

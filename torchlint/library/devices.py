@@ -135,9 +135,23 @@ class Device(Definite):
     def is_instance(self, m: Machine, name: str) -> Guard:
         return certainty(name == "torch.device")
 
+    def as_text(self) -> Value:
+        return _DeviceName(self)
+
     def enter(self, m: Machine, site: Site) -> AbstractContextManager[Value]:
         note = Note(site, f"what is made in this block is on {self.place}")
         return world(m).setting(m, State.DEFAULT_DEVICE, Placement(self.place, (note,), chosen=True))
+
+
+class _DeviceName(Symbol):
+    __slots__ = ("device",)
+
+    def __init__(self, device: Device) -> None:
+        super().__init__()
+        self.device = device
+
+    def identity(self) -> Hashable:
+        return _DeviceName, self.device.identity()
 
 
 def as_device(m: Machine, value: Value, api: str, call: Call, is_certain: bool = True) -> Value:
@@ -146,6 +160,8 @@ def as_device(m: Machine, value: Value, api: str, call: Call, is_certain: bool =
     def convert(option: Value) -> Value:
         if isinstance(option, Device):
             return option
+        if isinstance(option, _DeviceName):
+            return option.device
         if option is ABSENT or is_none(option):
             return NONE
         if isinstance(option, Const):

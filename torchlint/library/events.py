@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from torchlint.flow.events import Event, Remark, Site, Trace
+from torchlint.flow.events import Analysis, Event, Remark, Site, Trace
 from torchlint.flow.logic import NEVER, Guard
 from torchlint.flow.symbols import Symbol
 from torchlint.flow.values import Const
@@ -46,6 +46,14 @@ class DevicesMet(Event):
         source, node = self.on_cpu.placement.trace[0].site
         tests = (each for each in source.ancestors(node) if isinstance(each, tree.If | tree.IfExp))
         return any({"cuda", "is_cuda"} & source.mentions(each) for each in tests)
+
+    def is_beside_a_choice_of_the_cpu(self, analysis: Analysis) -> bool:
+        """Whether the same function puts another operand on the CPU on purpose, and so expects everything there."""
+        chosen = (each for each in analysis.events_of(DevicesMet) if each.on_cpu.placement.chosen)
+        return any(
+            each.elsewhere.placement.place == self.elsewhere.placement.place and each.scene.entry is self.scene.entry
+            for each in chosen
+        )
 
 
 class Conversion(NamedTuple):

@@ -163,9 +163,24 @@ def _repetition(m: Machine, dataset: Instance) -> tuple[Note, bool] | None:
     for name, value in dataset.cells.items():
         stores = method.scope.source.module.attribute_stores.get(str(name), ())
         is_a_generator = isinstance(value, Symbol) and value.hints.get("made by") in _GENERATORS
-        if is_a_generator and name in used and len(stores) == 1 and "seed" not in used and stores[0].value:
+        if (
+            is_a_generator
+            and _draws(dataset, method, name)
+            and len(stores) == 1
+            and "seed" not in used
+            and stores[0].value
+        ):
             return Note(method.site.at(stores[0].value), "every worker gets a copy of this generator"), True
     return None
+
+
+def _draws(dataset: Instance, method: Function, generator: object) -> bool:
+    """Whether the method uses the generator, other than under a setting that this dataset has off."""
+    source = method.scope.source
+    off = {name for name, value in dataset.cells.items() if isinstance(value, Const) and not value.value}
+    uses = (each for each in method.syntax.walk() if isinstance(each, tree.Attribute) and each.name == generator)
+    branches = ([each for each in source.ancestors(use) if isinstance(each, tree.If | tree.IfExp)] for use in uses)
+    return any(not any(off & source.mentions(each.test) for each in around) for around in branches)
 
 
 def _tensors_in(m: Machine, value: Value, depth: int) -> Iterator[tuple[Guard, Tensor]]:

@@ -12,6 +12,7 @@ from torchlint.flow.events import Event, Note, Scene, Site
 from torchlint.flow.functions import Function
 from torchlint.flow.logic import ALWAYS, NEVER, Guard
 from torchlint.flow.machine import Machine
+from torchlint.flow.symbols import Symbol
 from torchlint.flow.values import ABSENT, TRUE, UNKNOWN, Value
 from torchlint.library.autograd import is_suspended
 from torchlint.library.layers import Layer
@@ -19,7 +20,7 @@ from torchlint.library.modules import ON_RUN, Module, module_method
 from torchlint.library.moves import Unfilled
 from torchlint.library.places import facts
 from torchlint.library.tensors import Tensor
-from torchlint.library.timeline import Act, Action, Timeline, identity, record, reviews
+from torchlint.library.timeline import Act, Action, Timeline, identity, may_be_for_the_last_pass, record, reviews
 from torchlint.library.vision_models import ReadyMade
 from torchlint.library.world import State
 from torchlint.source import tree
@@ -62,6 +63,9 @@ def switch(m: Machine, model: Value, name: str, call: Call) -> Guard:
     """Returns when the model is switched to training."""
     trains = m.truth(call.argument(0, "mode", TRUE)) if name == "train" else NEVER
     record(m, Act.EVAL if trains == NEVER else Act.TRAIN, call.site, model)
+    for asked in (model.unseen, model.stands_for) if isinstance(model, Module) else (model,):
+        if isinstance(asked, Symbol) and "training" in asked.cells:
+            m.write(asked, "training", Symbol())
     return trains
 
 
@@ -135,7 +139,7 @@ def _may_be_related(m: Machine, first: Value, second: Value) -> bool:
 def _eval_not_left(timeline: Timeline) -> Iterator[Event]:
     """Only a model that runs in one mode on the first pass and in the other on the next is taken for a mistake."""
     m = timeline.m
-    for switched in (each for each in timeline.of(Act.EVAL) if not _may_be_for_the_last_pass(each.scene)):
+    for switched in (each for each in timeline.of(Act.EVAL) if not may_be_for_the_last_pass(each.scene)):
         model = identity(switched.subject)
         runs = [each for each in timeline.of(Act.RUN) if identity(each.subject) is model and each.guard == NEVER]
         before = [each for each in timeline.between(None, switched, Act.RUN) if each in runs]
@@ -148,19 +152,6 @@ def _eval_not_left(timeline: Timeline) -> Iterator[Event]:
             if not ways_back or timeline.avoidable([switched, run], ways_back):
                 yield TrainedInEvalMode(switched.scene, run.scene, *_sensitivity(m, model))
                 break
-
-
-def _may_be_for_the_last_pass(scene: Scene) -> bool:
-    """Whether it stands under a test such as `epoch == epochs - 1`."""
-    for source, node in (scene.site, *scene.callers):
-        for test in (each.test for each in source.ancestors(node) if isinstance(each, tree.If)):
-            is_periodic = any(isinstance(each, tree.Binary) and each.operator == "%" for each in test.walk())
-            is_counted = isinstance(test, tree.Compare) and not any(
-                isinstance(getattr(each, "value", 0), str) for each in test.operands
-            )
-            if is_counted and not is_periodic:
-                return True
-    return False
 
 
 def _may_switch(m: Machine, action: Action, model: Value) -> bool:

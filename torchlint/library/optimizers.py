@@ -20,7 +20,7 @@ from torchlint.library.modules import Module, owner_of
 from torchlint.library.parameter_lists import take_parameters
 from torchlint.library.places import Moved, Placement, apart, facts, off_the_cpu
 from torchlint.library.tensors import Tensor
-from torchlint.library.timeline import Act, record, record_escape
+from torchlint.library.timeline import Act, may_be_for_the_last_pass, record, record_escape
 from torchlint.library.traits import Gradient, Typed
 from torchlint.library.world import MODELS, State, world
 
@@ -192,6 +192,7 @@ class Optimizer(Instance):
                     if (
                         now.scene
                         and self._moved_as_a_whole(now)
+                        and not (kept.by_step and may_be_for_the_last_pass(now.scene))
                         and m.logic.all_of(m.path, state_guard, apart_guard) != NEVER
                     ):
                         places = kept.placement.place, now.place

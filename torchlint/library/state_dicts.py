@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from torchlint.flow.arguments import Call
 from torchlint.flow.events import Event, Note, Site
+from torchlint.flow.logic import NEVER, Guard
 from torchlint.flow.machine import Machine
 from torchlint.flow.symbols import Symbol
 from torchlint.flow.values import UNKNOWN, Value
@@ -35,6 +36,9 @@ class Snapshot(Symbol):
         if name in A_DICT_LACKS and self.content.note:
             m.emit(UsedAsModel(m.scene(call.site), name, self.content.note))
         return self if name == "copy" else super().call_method(m, name, call)
+
+    def is_instance(self, m: Machine, name: str) -> Guard:
+        return NEVER if name.startswith("torch.") else super().is_instance(m, name)
 
     def set_item(self, m: Machine, key: Value, value: Value) -> None:
         self.forget(m)

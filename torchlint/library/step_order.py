@@ -14,6 +14,8 @@ from torchlint.library.training_calls import Scheduler
 from torchlint.source import tree
 from torchlint.source.uses import is_discarded
 
+_CLOCKS = {"time", "perf_counter", "default_timer", "elapsed_time", "profiler"}
+
 
 @dataclass(frozen=True)
 class Misordered(Event):
@@ -87,13 +89,25 @@ def _never_cleared(timeline: Timeline) -> Iterator[Event]:
             each for each in timeline.between(earlier, step, Act.ZERO_GRAD, Act.UNSEEN) if _may_clear(each, optimizer)
         ]
         for backward in timeline.between(earlier, step, Act.BACKWARD):
-            if timeline.goes_with(step, backward) and timeline.avoidable([earlier, backward, step], clearing):
+            is_left = timeline.goes_with(step, backward) and timeline.avoidable([earlier, backward, step], clearing)
+            if is_left and not _is_only_timed(backward):
                 trace = (
                     Note(optimizer.site, "the optimizer is made here"),
                     backward.note("this adds to the last pass's gradients"),
                 )
                 yield GradientsNeverCleared(step.scene, trace, _optimizer_expression(step))
                 break
+
+
+def _is_only_timed(backward: Action) -> bool:
+    """A counted loop, beside a clock, that never looks at its loss."""
+    source, loop = backward.passes[-1].loop.site
+    match loop, backward.site.node:
+        case tree.For(_, tree.Call(tree.Name("range"))), tree.Call(tree.Attribute(tree.Name(loss))):
+            scope = source.scope(loop)
+            reads = [each for each in loop.walk() if isinstance(each, tree.Name) and each.id == loss]
+            return len(reads) == 2 and bool(_CLOCKS & source.mentions(scope))
+    return False
 
 
 def _optimizer_expression(step: Action) -> Site | None:

@@ -25,6 +25,7 @@ from torchlint.source import tree
 from torchlint.source.uses import is_discarded
 
 _REGISTER = {"add_module", "setattr", "register_parameter", "parameters"}
+_UNREGISTER = {"_parameters", "delattr", "parametrize", "parametrizations", "prune", "weight_norm", "spectral_norm"}
 _EXPECTED_ELSEWHERE = ("device", "module")
 
 
@@ -99,8 +100,12 @@ def _assigned(m: Machine, module: Module, name: str, value: Value) -> None:
     for guard, tensor in facts(m, value, Tensor):
         if tensor.step and tensor.step.name == "parameter copy" and name not in module.buffers:
             m.emit(ParameterCopyAssigned(m.scene(m.statement), guard, name, tensor.step.site))
-        elif isinstance(before, Tensor) and before.is_parameter and _is_computed(tensor) and is_fully_seen(m, module):
+        elif _is_a_parameter(m, before) and _is_computed(tensor) and is_fully_seen(m, module):
             m.emit(TensorAssignedOverParameter(m.scene(m.statement), guard, name))
+
+
+def _is_a_parameter(m: Machine, value: Value) -> bool:
+    return isinstance(value, Tensor) and value.is_parameter and not _UNREGISTER & m.statement.source.mentions()
 
 
 def _is_computed(tensor: Tensor) -> bool:

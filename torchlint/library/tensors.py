@@ -227,7 +227,8 @@ class Tensor(Obj):
         return as_mask(result) if operator in _COMPARISONS else result
 
     def call_method(self, m: Machine, name: str, call: Call) -> Value:
-        api.method_called(m, None if self.is_unproven else "torch.Tensor", name, call)
+        may_be_an_array = "axis" in call.keywords and self.dtype is UNKNOWN and self.gradient is UNKNOWN
+        api.method_called(m, None if self.is_unproven or may_be_an_array else "torch.Tensor", name, call)
         return self.apply(m, name, call)
 
     def apply(self, m: Machine, name: str, call: Call) -> Value:

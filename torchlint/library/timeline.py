@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
-from torchlint.flow.events import Event, Note, Remark, Site
+from torchlint.flow.events import Event, Note, Remark, Scene, Site
 from torchlint.flow.logic import ALWAYS, NEVER, Atom, Guard
 from torchlint.flow.machine import Machine
 from torchlint.flow.scopes import Pass
@@ -15,6 +15,7 @@ from torchlint.flow.symbols import Symbol
 from torchlint.flow.values import UNKNOWN, Value
 from torchlint.library.traits import Graph, Step
 from torchlint.library.world import State, world
+from torchlint.source import tree
 
 _MAX_ACTIONS = 600
 
@@ -92,6 +93,19 @@ def identity(subject: Value) -> Value:
         return subject.cells.get(State.AS_MODULE, subject)
     wrapped = getattr(subject, "wrapped", None)
     return identity(wrapped) if isinstance(wrapped, Value) else subject
+
+
+def may_be_for_the_last_pass(scene: Scene) -> bool:
+    """Whether it stands under a test such as `epoch == epochs - 1`."""
+    for source, node in (scene.site, *scene.callers):
+        for test in (each.test for each in source.ancestors(node) if isinstance(each, tree.If)):
+            is_periodic = any(isinstance(each, tree.Binary) and each.operator == "%" for each in test.walk())
+            is_counted = isinstance(test, tree.Compare) and not any(
+                isinstance(getattr(each, "value", 0), str) for each in test.operands
+            )
+            if is_counted and not is_periodic:
+                return True
+    return False
 
 
 class Timeline:

@@ -22,6 +22,8 @@ def check(event: DevicesMet, context: Context) -> Iterator[Report]:
     is_a_moved_model = elsewhere.is_model and isinstance(elsewhere.placement, Moved)
     if (place.is_borrowed and not is_a_moved_model) or not _is_sure(event):
         return
+    if place.kind == "caller" and event.is_beside_a_choice_of_the_cpu(context.analysis):
+        return
     if on_cpu.is_model and not (scene.by_default if place.is_assumed else scene.surely)(elsewhere.guard):
         return  # whoever changes the setting may move the model too
     if place.kind == "dispatched":
