@@ -202,6 +202,15 @@ def _number(kind: str) -> Callable[[Machine, Call], Value]:
     return make
 
 
+def _len(m: Machine, call: Call) -> Value:
+    def count(value: Value) -> Value:
+        if isinstance(value, Seq) and (elements := value.elements(m)).exact:
+            return Const(len(elements.items), call.site)
+        return _number("builtins.int")(m, call)
+
+    return m.replace(call.argument(0), count)
+
+
 def _path(m: Machine, call: Call) -> Value:
     path = Symbol()
     path.hints["made by"] = "pathlib.Path"
@@ -253,7 +262,7 @@ MODELS: dict[str, Callable[[Machine, Call], Value]] = {
     "builtins.zip": _zip,
     "builtins.next": _next,
     "builtins.dict": _dict,
-    "builtins.len": _number("builtins.int"),
+    "builtins.len": _len,
     "builtins.float": _number("builtins.float"),
     "pathlib.Path": _path,
     "builtins.str": _str,

@@ -185,6 +185,8 @@ class _Explorer:
         for name, value in provided.items():
             assert instance is not None
             m.overwrite(instance, name, m.replace(value, lambda each: each if isinstance(each, Instance) else Symbol()))
+        if provided and instance:  # its holder has the chance to move what was just made
+            m.library.release(m, instance)
         return run
 
     def _enter(self, function: Function, instance: Instance | None) -> None:

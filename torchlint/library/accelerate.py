@@ -91,9 +91,10 @@ def _load_and_dispatch(m: Machine, call: Call) -> Value:
 
 @models("accelerate.hooks.remove_hook_from_module", "accelerate.hooks.remove_hook_from_submodules")
 def _remove_hooks(m: Machine, call: Call) -> Value:
-    for guard, module in facts(m, call.argument(0, "module"), Module):
+    for guard, option in m.alternatives(call.argument(0, "module")):
+        module = option.cells.get(State.AS_MODULE) if isinstance(option, Symbol) else option
         with m.assuming(guard):
-            for _, member, _ in module.members(m):
+            for _, member, _ in module.members(m) if isinstance(module, Module) else ():
                 m.write(member, State.DISPATCH, ABSENT)
     return UNKNOWN.call(m, call)
 

@@ -59,7 +59,7 @@ def release(m: Machine, instance: Instance) -> None:
     state = world(m)
     state.held_by_the_caller = UNKNOWN
     if isinstance(instance, Module):
-        state.builders = _builders(m, instance)
+        state.builders = builders(m, instance)
         is_a_script = state.trains_at_top_level or any(words <= m.source.mentions() for words in _WORDS_OF_A_SCRIPT)
         if not is_a_script or m.source.mentions() & WORDS_OF_A_MOVE:  # else it is for the CPU alone
             note = Note(instance.site, "whoever holds this module decides where its parameters and inputs are")
@@ -68,7 +68,7 @@ def release(m: Machine, instance: Instance) -> None:
         _hand_over(m, instance, state.held_by_the_caller)
 
 
-def _builders(m: Machine, module: Module) -> set[str]:
+def builders(m: Machine, module: Module) -> set[str]:
     """The methods that `__init__` reaches, which run before anybody can move the module."""
     assert module.cls is not None
     reached, pending = set(), ["__init__"]

@@ -34,6 +34,8 @@ def _notice(
     module = m.frame.scope.cell(name)
     if not isinstance(module, Module) or not _is_plain(call.site, written):
         return
+    if function.owner and "prenet" in function.owner.syntax.name.lower():
+        return  # Tacotron's pre-net keeps its dropout at inference, by design
     drops = m.when(rate, lambda each: each.truth(m) if isinstance(each, Const) else m.path)
     with m.assuming(m.logic.both(drops, -m.truth(module.attribute(m, "training")))):
         m.emit(DropoutAlwaysOn(m.scene(call.site), how, name, written))

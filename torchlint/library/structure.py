@@ -14,6 +14,7 @@ from torchlint.flow.logic import NEVER, Guard
 from torchlint.flow.machine import Machine
 from torchlint.flow.values import UNKNOWN, Const, Value, options
 from torchlint.library import assignments, tables
+from torchlint.library.callers import builders
 from torchlint.library.layers import Layer
 from torchlint.library.module_containers import ModuleContainer
 from torchlint.library.modules import ON_ASSIGNMENT, ON_DIRECT_CALL, ON_INITIALIZED, ON_MISSING, Module, module_method
@@ -151,6 +152,8 @@ def _initialized(m: Machine, module: Module, initializer: Function) -> None:
             loose = [each for each in loose if isinstance(each, Module)]
         if isinstance(container, Dict) and "values" in words and words & {"ModuleList", "Sequential"}:
             continue  # its values are registered together
+        if isinstance(container, Dict) and _is_a_menu(m, module, initializer, name):
+            continue
         unkeyed = _layer_under_an_unknown_key(m, initializer, name) if isinstance(container, Dict) else None
         if unkeyed and not loose and not _REGISTER & words and "ModuleDict" not in words:
             m.emit(LayersUnregistered(m.scene(module.assigned_at[name]), name, container.kind, unkeyed, True))
@@ -160,6 +163,16 @@ def _initialized(m: Machine, module: Module, initializer: Function) -> None:
             only_layers = all(isinstance(each, Module) for item in items for each in options(item))
             m.emit(LayersUnregistered(m.scene(module.assigned_at[name]), name, container.kind, first, only_layers))
             m.escape(*loose)  # this is the fault; what follows from it isn't reported again
+
+
+def _is_a_menu(m: Machine, module: Module, initializer: Function, name: str) -> bool:
+    """Whether it is only there for `__init__` to pick from, through a method of its own."""
+    source = initializer.scope.source
+    methods = initializer.owner.scope.cells.values() if initializer.owner else ()
+    users = {
+        each.syntax.name for each in methods if isinstance(each, Function) and name in source.mentions(each.syntax)
+    }
+    return {"__init__"} < users <= builders(m, module)
 
 
 def _layer_under_an_unknown_key(m: Machine, initializer: Function, name: str) -> Site | None:

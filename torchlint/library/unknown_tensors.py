@@ -12,7 +12,7 @@ from torchlint.library import saved, tables
 from torchlint.library.conversions import CASTS, MOVES, ConversionDropped
 from torchlint.library.host_data import is_number
 from torchlint.library.modules import owner_of
-from torchlint.library.places import Placement, note_device_use, with_the_caller
+from torchlint.library.places import Placement, note_device_use, note_move, with_the_caller
 from torchlint.library.tensors import METHODS, Tensor, as_tensors, holding, tensor_view
 from torchlint.library.traits import NOT_SCALAR
 from torchlint.library.world import State, world
@@ -136,6 +136,8 @@ def method(m: Machine, symbol: Symbol, name: str, call: Call) -> Value | None:
 def converted(m: Machine, symbol: Symbol, before: Tensor, method: str, call: Call) -> None:
     if method == "cpu":
         note_device_use(m, before.placement)
+    elif method in MOVES:
+        note_move(m, before.placement)
     if call.is_written and is_discarded(call.site.source, call.site.node):
         m.emit(ConversionDropped(m.scene(call.site), method, symbol, can_be_rebound=True))
         if State.AS_TENSOR in symbol.cells:

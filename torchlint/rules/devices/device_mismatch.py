@@ -56,8 +56,10 @@ def _is_sure(event: DevicesMet) -> bool:
     is_left_behind = not (
         (on_cpu.placement.was_left and not is_always_here) or on_cpu.placement.chosen or event.may_be_the_cpu_branch
     )
+    is_not_there_yet = elsewhere.placement.was_left and not elsewhere.placement.place.is_with_the_model
     return (
         is_left_behind
+        and not is_not_there_yet
         and elsewhere.placement.place.may_be_a_gpu
         and event.scene.plausible(on_cpu.guard, elsewhere.guard)
         and event.scene.surely(on_cpu.guard)  # a condition that isn't understood may agree with the caller

@@ -23,7 +23,7 @@ def check(event: WrapperLacksAttribute, context: Context) -> Iterator[Report]:
     is_chosen = any(scene.logic.both(scene.path, path) == NEVER for path in event.wrapper.unwrapped_when)
     if not scene.handlers and not is_chosen and scene.plausible() and not event.may_be_assigned:
         yield Report(
-            "error",
+            "error" if scene.surely() else "warning",
             f"{quoted(event.receiver, 'this')} is a parallel wrapper, which has no `{event.name}`",
             label="raises AttributeError",
             help="the model is in `.module`",
