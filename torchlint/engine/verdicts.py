@@ -14,6 +14,7 @@ from torchlint.flow.resolution import Resolver
 from torchlint.library.pytorch import PyTorch
 from torchlint.rules.registry import rules_for
 from torchlint.rules.rule import Context, Report, Rule
+from torchlint.source.neighbours import Neighbours
 from torchlint.source.parsing import Source
 from torchlint.source.workspace import Workspace
 
@@ -66,7 +67,8 @@ def _rank(verdict: Verdict) -> tuple[bool, int]:
 
 def _verdicts(source: Source, workspace: Workspace, settings: Settings) -> Iterator[Verdict]:
     analysis = explore(source, PyTorch(), resolver_for(source, workspace, settings))
-    context = Context(analysis, versions_for(workspace, source.path, dict(settings.versions)))
+    versions = versions_for(workspace, source.path, dict(settings.versions))
+    context = Context(analysis, versions, Neighbours(workspace, source.path))
     for event in analysis.events:
         for rule in rules_for(type(event).__name__):
             scene = event.scene

@@ -17,7 +17,7 @@ from torchlint.flow.logic import ALWAYS, NEVER, Guard
 from torchlint.flow.scopes import Scope
 from torchlint.flow.targets import assign, iterate
 from torchlint.flow.text import Prefixed, fill, join, text_method
-from torchlint.flow.values import UNKNOWN, Choice, Const, Elements, Value, is_none
+from torchlint.flow.values import UNKNOWN, Choice, Const, Elements, Value, certainty, is_none
 from torchlint.source import tree
 
 if TYPE_CHECKING:
@@ -175,6 +175,9 @@ def condition(m: Machine, node: tree.Expr) -> Guard:
 
 def _compare(m: Machine, node: tree.Compare) -> Value:
     operands = [m.evaluate(operand) for operand in node.operands]
+    if node.operators[0][0] in "<>":  # None has no order, so nothing after this sees it
+        with m.assuming(m.when(operands[0], lambda each: certainty(is_none(each)))):
+            m.abort()
     if len(operands) == 2 and node.operators[0][0] in "=!<>":
         result = operate(m, operands[0], node.operators[0], operands[1], m.site(node))
         if result is not UNKNOWN:

@@ -46,7 +46,8 @@ def begin(m: Machine, function: Function, instance: Instance | None) -> None:
     held = state.held_by_the_caller
     if held is UNKNOWN or function.kind(m) == "static":
         return
-    if function.syntax.name in state.builders:
+    is_an_export = function.syntax.name == "trace" or "onnx" in m.source.mentions(function.syntax)
+    if function.syntax.name in state.builders or (is_an_export and function.syntax.name not in _TAKE_A_BATCH):
         _hand_over(m, instance, UNKNOWN)
         return
     state.model_entry = held
@@ -98,7 +99,8 @@ def argument(m: Machine, function: Function, parameter: tree.Parameter, types: S
         symbol.hints["is device"] = True
     if symbol.hints.get("type") == "torch.Tensor":
         symbol.hints["is tensor"] = True
-    if function.syntax.name == "__init__":  # what a constructor gets needn't follow the module
+    # What a constructor gets needn't follow the module, and an exporter's helper runs on the CPU.
+    if function.syntax.name == "__init__" or "onnx" in function.syntax.name:
         return symbol
     placement = world(m).model_entry
     takes_a_batch = placement is not None and function.syntax.name in _TAKE_A_BATCH

@@ -36,8 +36,11 @@ def _notice(
         return
     if function.owner and "prenet" in function.owner.syntax.name.lower():
         return  # Tacotron's pre-net keeps its dropout at inference, by design
+    trains = m.truth(module.attribute(m, "training"))
+    if not m.logic.overlap(m.path, trains):
+        return  # it is written for evaluation, as in Monte Carlo dropout
     drops = m.when(rate, lambda each: each.truth(m) if isinstance(each, Const) else m.path)
-    with m.assuming(m.logic.both(drops, -m.truth(module.attribute(m, "training")))):
+    with m.assuming(m.logic.both(drops, -trains)):
         m.emit(DropoutAlwaysOn(m.scene(call.site), how, name, written))
 
 

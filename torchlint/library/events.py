@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -12,6 +13,9 @@ from torchlint.flow.symbols import Symbol
 from torchlint.flow.values import Const
 from torchlint.library.places import Dispatch, Place, Placement, Quantization
 from torchlint.source import tree
+from torchlint.source.neighbours import Neighbours
+
+_SETS_THE_DEFAULT_DEVICE = re.compile(rb"^[ \t]*torch\.set_default_(device\(|tensor_type\(.*cuda)", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,12 @@ class DevicesMet(Event):
         source, node = self.on_cpu.placement.trace[0].site
         tests = (each for each in source.ancestors(node) if isinstance(each, tree.If | tree.IfExp))
         return any({"cuda", "is_cuda"} & source.mentions(each) for each in tests)
+
+    def may_be_cured_by_an_importer(self, neighbours: Neighbours | None) -> bool:
+        """Whether a script that calls this function may have made the GPU the default device first."""
+        is_called_from_outside = not isinstance(self.scene.entry, tree.Module)
+        is_open = self.on_cpu.placement.is_by_default and is_called_from_outside
+        return is_open and neighbours is not None and neighbours.contain(_SETS_THE_DEFAULT_DEVICE)
 
     def is_beside_a_choice_of_the_cpu(self, analysis: Analysis) -> bool:
         """Whether the same function puts another operand on the CPU on purpose, and so expects everything there."""

@@ -78,6 +78,7 @@ class Placement(Value):
     chosen: bool = False
     hard_coded: Scene | None = None  # the operation, if it names CUDA itself and whatever the machine has
     was_left: bool = False  # on some path, even a later one, the code moves this data elsewhere
+    is_by_default: bool = False  # it would follow a change of torch's default device
 
     def identity(self) -> Hashable:
         return self.place, self.chosen, self.trace[-1:]
@@ -167,7 +168,7 @@ def apart(m: Machine, first: Place, second: Place) -> Guard:
 
 def default_placement(m: Machine, site: Site, message: str) -> Value:
     """Where something that is made without a device ends up."""
-    on_cpu = Placement(CPU, (Note(site, message),))
+    on_cpu = Placement(CPU, (Note(site, message),), is_by_default=True)
     return m.replace(world(m).cell(State.DEFAULT_DEVICE), lambda each: on_cpu if each is ABSENT else each)
 
 

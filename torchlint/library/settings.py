@@ -201,6 +201,8 @@ def supplies_local_rank(source: Source) -> bool:
                 assignment = source.parents[subscript]
                 if not (isinstance(assignment, tree.Assign) and subscript in assignment.targets):
                     return True
+            case tree.Alias("get_local_rank") | tree.Attribute(_, "get_local_rank"):
+                return True
             case tree.Call(tree.Attribute(_, "set_defaults"), arguments):
                 if any(argument.keyword == "local_rank" for argument in arguments):
                     return True

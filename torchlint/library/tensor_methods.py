@@ -10,7 +10,7 @@ from torchlint.flow.containers import Seq
 from torchlint.flow.events import Note
 from torchlint.flow.logic import NEVER, Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.values import FALSE, NONE, TRUE, UNKNOWN, Const, Value, options
+from torchlint.flow.values import FALSE, NONE, TRUE, UNKNOWN, Const, Value, certainty, options
 from torchlint.library import autograd, precision, tables
 from torchlint.library.activations import activated
 from torchlint.library.assignments import copy_of_new_parameter
@@ -68,11 +68,16 @@ def _convert(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
     before = m.narrow(tensor.gradient)
     copied = m.replace(derived(m, call.site, before), lambda each: _noting(each, before, call))
     gradient = m.either(copies, copied, _if_copied_or_not(m, before))
+    gradient = m.either(m.when(dtype, _is_integral), UNTRACKED, gradient)
     step = tensor.step and tensor.step.copied
     copy = copy_of_new_parameter(tensor.step, call.site.receiver, call.site) if tensor.is_parameter else None
     if copy and copies == NEVER:  # `nn.Parameter(...).float()` is still that parameter
         return Tensor(m, placement, tensor.shape, dtype, gradient, tensor.step, is_parameter=True)
     return Tensor(m, placement, tensor.shape, dtype, gradient, copy or step)
+
+
+def _is_integral(dtype: Value) -> Guard:
+    return certainty(isinstance(dtype, Typed) and dtype.name.startswith(("int", "uint", "bool")))
 
 
 def _is_there_already(m: Machine, tensor: Tensor, target: Value) -> bool:

@@ -11,6 +11,7 @@ if TYPE_CHECKING:  # a run that the cache answers imports none of the analysis
     from torchlint.fixes.patch import Patch
     from torchlint.flow.events import Analysis, Event, Site, Trace
     from torchlint.library.versions import Versions
+    from torchlint.source.neighbours import Neighbours
 
 E = TypeVar("E", bound="Event")
 
@@ -19,6 +20,7 @@ E = TypeVar("E", bound="Event")
 class Context:
     analysis: Analysis
     versions: Versions
+    neighbours: Neighbours | None = None
 
 
 @dataclass(frozen=True)

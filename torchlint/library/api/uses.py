@@ -18,10 +18,16 @@ def stands_as(standing: Standing, event: ChangedApiUsed, analysis: Analysis, ver
     return (
         event.change.standing(versions) is standing
         and _is_the_place(standing, event, analysis, versions)
+        and not _is_its_own_module(event)
         and not is_patched(event.scene.site, event.name)
         and not has_a_fallback(event)
         and not is_behind_a_version_check(event, analysis)
     )
+
+
+def _is_its_own_module(event: ChangedApiUsed) -> bool:
+    """A project's copy of a library uses that copy's names."""
+    return event.name.partition(".")[0] in event.scene.site.source.path.parts[-5:-1] and event.change.library != "torch"
 
 
 def subject(event: ChangedApiUsed) -> str:

@@ -26,6 +26,8 @@ def check(event: DevicesMet, context: Context) -> Iterator[Report]:
         return
     if on_cpu.is_model and not (scene.by_default if place.is_assumed else scene.surely)(elsewhere.guard):
         return  # whoever changes the setting may move the model too
+    if event.may_be_cured_by_an_importer(context.neighbours):
+        return
     if place.kind == "dispatched":
         where, label = "is placed by a device map", "fails when the whole model fits on one GPU"
     elif place.kind == "caller":

@@ -16,6 +16,7 @@ from torchlint.source.uses import is_read_later
     "The result of a tensor's `.to()` or `.cuda()` is thrown away",
     on=ConversionDropped,
     is_local=True,
+    is_default=False,
 )
 def check(event: ConversionDropped, context: Context) -> Iterator[Report]:
     scene = event.scene

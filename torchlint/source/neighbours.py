@@ -1,0 +1,23 @@
+"""The files beside and above one that is checked, among which its importers most likely are."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from torchlint.source.workspace import Workspace
+
+_LEVELS = 3
+
+
+@dataclass(frozen=True)
+class Neighbours:
+    workspace: Workspace
+    file: Path
+
+    def contain(self, pattern: re.Pattern[bytes]) -> bool:
+        """A result that asks this depends on all of them, so ask only when a finding is otherwise certain."""
+        folders = self.workspace.project_folders(self.file)[:_LEVELS]
+        files = (folder / name for folder in folders for name in self.workspace.matching(folder, ["*.py"]))
+        return any(pattern.search(self.workspace.read(file) or b"") for file in files if file != self.file)
