@@ -96,6 +96,15 @@ class Module(Instance):
         members = self.members(m)
         return [each for each in members if _holds_parameters(each.value)] or members[:1]
 
+    def first_placement(self, m: Machine) -> Value:
+        """Where the first parameter is. Which member holds it may differ between paths."""
+        found, open_paths = [], ALWAYS
+        for guard, holder, _ in self.holders(m):
+            found.append((m.logic.both(open_paths, guard), holder.placement))
+            if (open_paths := m.logic.both(open_paths, -guard)) == NEVER:
+                break
+        return m.narrow(m.choose([*found, (open_paths, UNKNOWN)]))
+
     def children(self, m: Machine) -> Iterable[tuple[Guard, Module | Tensor]]:
         for name, stored in self.cells.items():
             if name is State.CHILDREN or isinstance(name, str):

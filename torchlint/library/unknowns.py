@@ -96,7 +96,7 @@ def attribute(m: Machine, symbol: Symbol, name: str) -> Value:
     if name == "dtype":
         return DType()
     if name in ("device", "is_cuda") and symbol.hints.get("is parameter") and (owner := owner_of(symbol)):
-        placement = m.narrow(owner.holders(m)[0].value.placement)
+        placement = owner.first_placement(m)
         return device_of(m, placement, owner) if name == "device" else Tensor(m, placement).attribute(m, name)
     value = symbol.cell(name)
     if isinstance(value, Symbol) and value.parent is symbol:
