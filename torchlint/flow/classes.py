@@ -100,6 +100,9 @@ class Class(Definite):
             return found.call(m, Call(found.site, [instance])) if found.can_follow(m) else UNKNOWN
         return BoundMethod(found, instance)
 
+    def compare(self, m: Machine, operator: str, other: Value) -> Guard | None:
+        return NEVER if isinstance(other, External) else super().compare(m, operator, other)
+
     def attribute(self, m: Machine, name: str) -> Value:
         member = self.member(m, name, None)
         if isinstance(member, Obj) and "enum.Enum" in self.external_bases:  # a constant stands for itself

@@ -14,7 +14,7 @@ from torchlint.flow.logic import NEVER, Guard
 from torchlint.flow.machine import Machine
 from torchlint.flow.symbols import Symbol
 from torchlint.flow.text import Prefixed
-from torchlint.flow.values import ABSENT, NONE, UNKNOWN, Const, Definite, Obj, Value, certainty, is_none
+from torchlint.flow.values import ABSENT, NONE, UNKNOWN, Const, Definite, Obj, Supply, Value, certainty, is_none
 from torchlint.library.events import NoneUsedAsDevice
 from torchlint.library.gpu_use import AVAILABILITY, follows_a_tensor, hard_coded, note_offer
 from torchlint.library.places import ACCELERATORS, Place, Placement
@@ -41,6 +41,12 @@ class DeviceRefused(Event):
     given: Const | Literal["text", "autocast"]
     written: Site | None
     trace: Trace = ()
+
+    @property
+    def is_a_rank_left_to_the_launcher(self) -> bool:
+        """A local rank defaults to -1 in a run with one process, and code that moves to it isn't for that run."""
+        is_a_default = isinstance(self.given, Const) and self.given.supply is not Supply.LITERAL
+        return is_a_default and self.written is not None and self.written.text.endswith("local_rank")
 
 
 @dataclass(frozen=True)

@@ -83,7 +83,8 @@ def _sized(name: str, m: Machine, call: Call) -> Value:
     if not call.values():
         return UNKNOWN
     shape = shape_from(m, call.positional or [call.argument(None, "size")], bool(call.unseen_positional))
-    is_a_placeholder = any(m.constant(size) == 0 for size in call.positional)  # it is empty, and will be replaced
+    sizes = (size for each in call.positional for size in (each.elements(m).items if isinstance(each, Seq) else [each]))
+    is_a_placeholder = any(m.constant(size) == 0 for size in sizes)  # it is empty, and will be replaced
     placement = UNKNOWN if is_a_placeholder or _is_a_probe(m, call) else None
     return _made(m, call, name, shape, default_dtype(m, call.site), placement)
 

@@ -61,6 +61,12 @@ class Layer(Module):
         self.made_with: Call | None = None
 
     @property
+    def is_a_plain_loss(self) -> bool:
+        call = self.made_with
+        is_weighted = call is None or call.positional or {"weight", "pos_weight"} & call.keywords.keys()
+        return self.kind in tables.LOSS_LAYERS and self.cls is None and not is_weighted
+
+    @property
     def minds_the_mode(self) -> bool:
         call = self.made_with
         if call is None or self.kind not in tables.MODE_SENSITIVE_LAYERS or "track_running_stats" in call.keywords:

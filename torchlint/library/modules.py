@@ -10,6 +10,7 @@ from torchlint.flow.classes import Class, Instance
 from torchlint.flow.containers import Seq
 from torchlint.flow.events import Note, Site, Trace
 from torchlint.flow.functions import Function
+from torchlint.flow.library import External
 from torchlint.flow.logic import ALWAYS, NEVER, Guard
 from torchlint.flow.machine import Machine
 from torchlint.flow.symbols import Symbol
@@ -39,6 +40,16 @@ class Member(NamedTuple):
     guard: Guard
     value: Module | Tensor
     through: tuple[Module, ...]  # the modules on the way to it, outermost first
+
+
+class _ModuleClass(Symbol):
+    """The type of a library's module. It isn't known which, but it is no tensor's."""
+
+    __slots__ = ()
+
+    def compare(self, m: Machine, operator: str, other: Value) -> Guard | None:
+        is_of_tensors = isinstance(other, External) and other.name.endswith((".Parameter", ".Tensor"))
+        return NEVER if is_of_tensors else super().compare(m, operator, other)
 
 
 class Module(Instance):
@@ -95,6 +106,9 @@ class Module(Instance):
         """The members that hold parameters, or the module itself where none is known."""
         members = self.members(m)
         return [each for each in members if _holds_parameters(each.value)] or members[:1]
+
+    def type_of(self, m: Machine) -> Value:
+        return self.cls or (UNKNOWN if self.stands_for else _ModuleClass())
 
     def first_placement(self, m: Machine) -> Value:
         """Where the first parameter is. Which member holds it may differ between paths."""

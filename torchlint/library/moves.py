@@ -15,6 +15,7 @@ from torchlint.library.conversions import CASTS, MOVES, dtype_argument, read_con
 from torchlint.library.devices import as_device, placed
 from torchlint.library.events import Conversion, FirstPlacement, Mapped, ModelConverted
 from torchlint.library.gpu_use import ModelPinned
+from torchlint.library.layers import Layer
 from torchlint.library.modules import Member, Module, module_method
 from torchlint.library.optimizers import Optimizer
 from torchlint.library.places import Dispatch, Moved, Placement, Quantization, facts, off_the_cpu
@@ -50,7 +51,9 @@ def convert(m: Machine, module: Module, method: str, call: Call) -> Value:
     _cast(m, members, dtype_argument(m, method, call, ABSENT))
     if device is NONE:
         return device
-    target = placed(m, device, call.site, "the model moves to {}", NONE, call)
+    # A loss with no weights has nothing to move, so `.cuda()` works on it without a GPU.
+    is_empty = method == "cuda" and isinstance(module, Layer) and module.is_a_plain_loss
+    target = placed(m, device, call.site, "the model moves to {}", NONE, None if is_empty else call)
     if isinstance(target, Placement) and target.hard_coded:
         m.emit(ModelPinned(scene, module.stands_for))
     for _, member, _ in members[:1]:

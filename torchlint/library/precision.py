@@ -44,6 +44,12 @@ class DoubleSentToMps(Event):
     mps_guard: Guard
     placement: Placement
 
+    @property
+    def is_distributed(self) -> bool:
+        """A function that talks to other processes isn't run on a Mac's GPU."""
+        source, node = self.scene.site
+        return bool({"distributed", "dist"} & source.mentions(source.scope(node)))
+
 
 def require_same_dtype(
     m: Machine,

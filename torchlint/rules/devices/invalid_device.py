@@ -13,6 +13,8 @@ def check(event: DeviceRefused, context: Context) -> Iterator[Report]:
     scene, given = event.scene, event.given
     if scene.error_is_expected or not scene.plausible(event.guard) or not scene.surely(event.guard):
         return
+    if event.is_a_rank_left_to_the_launcher:
+        return
     if isinstance(given, Const):
         message, advice = (
             f"{given.value!r} names no device",
