@@ -7,6 +7,7 @@ import pytest
 
 import torchlint
 from torchlint.engine import workers
+from torchlint.flow.machine import Machine
 
 HEAD = "import torch\ndevice = 'cuda' if torch.cuda.is_available() else 'cpu'\n"
 SETUP = "def main(a):\n    net = torch.nn.Linear(2, 2).to(device)\n    x = torch.ones(2, device=device)\n"
@@ -57,3 +58,14 @@ def test_three_times_the_code_is_about_three_times_the_work(calls, shape):
     calls(SHAPES[shape](4))  # imports, and tables that are built once
     small, large = calls(SHAPES[shape](80)), calls(SHAPES[shape](240))
     assert large / small < 4.5  # halfway to quadratic would be 5.2
+
+
+def test_an_imported_table_costs_next_to_nothing_until_it_is_used(tmp_path, monkeypatch):
+    (tmp_path / "zoo.py").write_text("NAME = 'a'\nTABLE = [" + repeated("('m{i}', {i}), ", 2_000) + "]\n")
+    steps = []
+    evaluate = Machine.evaluate
+    monkeypatch.setattr(Machine, "evaluate", lambda m, node: steps.append(node) or evaluate(m, node))
+    torchlint.check_source("import zoo\nprint(zoo.NAME)\n", tmp_path / "main.py")
+    assert len(steps) < 100
+    torchlint.check_source("import zoo\nprint(zoo.TABLE)\n", tmp_path / "main.py")
+    assert len(steps) > 2_000

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from torchlint.flow.classes import Instance
 from torchlint.flow.functions import Function
-from torchlint.flow.imports import is_placeholder
 from torchlint.flow.machine import Machine
 from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import Const, Supply, Value, is_none, options
+from torchlint.flow.values import Const, Supply, Value, is_none, is_placeholder, options
 from torchlint.source import tree
 
 
@@ -75,10 +74,9 @@ def _stores(m: Machine, instance: Instance, name: str) -> list[tree.Store]:
     """Those in the class's own methods, and those on any name but another class's `self`."""
     assert instance.cls is not None
     ancestry = instance.cls.ancestry(m)
+    sources = dict.fromkeys(cls.scope.source for cls in ancestry)
+    stores = [store for source in sources for store in source.module.attribute_stores.get(name, ())]
+    if not stores:
+        return []
     methods = {each.syntax for cls in ancestry for each in cls.scope.cells.values() if isinstance(each, Function)}
-    return [
-        store
-        for source in dict.fromkeys(cls.scope.source for cls in ancestry)
-        for store in source.module.attribute_stores.get(name, ())
-        if store.function in methods or not store.is_on_self
-    ]
+    return [store for store in stores if store.function in methods or not store.is_on_self]

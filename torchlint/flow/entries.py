@@ -140,9 +140,11 @@ class _Explorer:
 
     def _class(self, cls: Class) -> None:
         m = self.m
+        methods = [each for each in cls.scope.cells.values() if isinstance(each, Function) and each.owner is cls]
+        if not methods:
+            return
         mark, state = len(m.journal), (m.path, m.excluded)
         instance = self._construct(cls)
-        methods = [each for each in cls.scope.cells.values() if isinstance(each, Function) and each.owner is cls]
         may_be_a_mixin = not cls.find(m, "__init__") and not cls.inherits_unseen_code(m)
         lazy = {} if may_be_a_mixin else lazily_set_attributes(m, instance)
         forget_unsettled_attributes(m, instance)

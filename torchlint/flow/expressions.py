@@ -164,6 +164,8 @@ def condition(m: Machine, node: tree.Expr) -> Guard:
     """When the expression is true. Unlike its value, that is exact for any number of `and` and `or`."""
     if isinstance(node, tree.Unary) and node.operator == "not":
         return -condition(m, node.operand)
+    if isinstance(node, tree.Name) and node.id == "TYPE_CHECKING" and m.frame.scope.source is not m.source:
+        return ALWAYS  # a package that imports lazily says there what it offers
     if not isinstance(node, tree.BoolOp):
         return m.truth(m.evaluate(node))
     sign = 1 if node.operator == "and" else -1

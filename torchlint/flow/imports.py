@@ -13,7 +13,7 @@ from torchlint.flow.logic import ALWAYS, Guard
 from torchlint.flow.resolution import Resolver
 from torchlint.flow.scopes import Deferred, Scope
 from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import UNKNOWN, Const, Definite, Supply, Value, is_none, options
+from torchlint.flow.values import UNKNOWN, Const, Definite, Value, is_placeholder, options
 from torchlint.source.parsing import Source
 
 if TYPE_CHECKING:
@@ -142,11 +142,6 @@ def forget_data(m: Machine, scope: Scope, names: Iterable[Hashable] | None = Non
     for name in [each for each in scope.cells if each != "__name__"] if names is None else names:
         if not is_code(scope.cell(name)):
             m.overwrite(scope, name, Symbol())
-
-
-def is_placeholder(value: Value) -> bool:
-    """A literal None, which stands where other code will put something."""
-    return any(is_none(each) and isinstance(each, Const) and each.supply is Supply.LITERAL for each in options(value))
 
 
 def forget_rebound_globals(m: Machine, scope: Scope) -> None:

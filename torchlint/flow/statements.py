@@ -12,6 +12,7 @@ from torchlint.flow.expressions import define_function, operate
 from torchlint.flow.functions import Function
 from torchlint.flow.imports import Imported, forget_data
 from torchlint.flow.parameters import starts_outside_the_project
+from torchlint.flow.postponing import postpone
 from torchlint.flow.scopes import Scope
 from torchlint.flow.symbols import Symbol
 from torchlint.flow.targets import assign
@@ -27,7 +28,7 @@ def _expression(m: Machine, node: tree.ExprStmt) -> None:
 
 
 def _assign(m: Machine, node: tree.Assign) -> None:
-    if node.value is not None:
+    if node.value is not None and not postpone(m, node):
         value = m.identified(m.evaluate(node.value))
         for target in node.targets:
             assign(m, target, value)

@@ -249,3 +249,8 @@ def holds(left: object, operator: str, right: object) -> bool:
     if not (isinstance(left, int | float) and isinstance(right, int | float)):
         return isinstance(left, str) and isinstance(right, str) and (left < right if operator == "<" else left > right)
     return left < right if operator == "<" else left > right
+
+
+def is_placeholder(value: Value) -> bool:
+    """A literal None, which stands where other code will put something."""
+    return any(is_none(each) and isinstance(each, Const) and each.supply is Supply.LITERAL for each in options(value))
