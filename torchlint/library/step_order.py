@@ -184,11 +184,12 @@ def _is_rarer(step: Action, backward: Action) -> bool:
         node.right for test in tests for node in test.walk() if isinstance(node, tree.Binary) and node.operator == "%"
     ]
     is_one = any(isinstance(each, tree.Constant) and each.value == 1 for each in divisors)
+    if not divisors or is_one or step.passes != backward.passes:
+        return False
     source = backward.site.source
     quotients = (each for each in source.scope(backward.site.node).walk() if getattr(each, "operator", None) == "/")
     counts = [words for each in divisors if (words := step.site.source.mentions(each))]
-    is_divided = any(count <= source.mentions(each) for each in quotients for count in counts)  # on some other path
-    return bool(divisors) and not is_one and not is_divided and step.passes == backward.passes
+    return not any(count <= source.mentions(each) for each in quotients for count in counts)  # on some other path
 
 
 @reviews
