@@ -6,7 +6,8 @@ from markdown_cases import MARKER, read_cases
 import torchlint
 from torchlint.rules.registry import all_rules
 
-SELECTED = [rule.code for rule in all_rules() if rule.is_default or rule.name == "discarded-conversion"]
+OPT_IN = ("discarded-conversion", "device-compared-with-string", "eval-not-entered")
+SELECTED = [rule.code for rule in all_rules() if rule.is_default or rule.name in OPT_IN]
 CASES = [
     pytest.param(case, id=f"{file.stem}: {case.title}")
     for file in sorted((Path(__file__).parent / "cases").glob("*.md"))

@@ -61,7 +61,7 @@ def explore(source: Source, library: Library, resolver: Resolver, watcher: Watch
     evaluators = dict.fromkeys(EVALUATORS, watched) if watcher else EVALUATORS
     m = Machine(source, library, Importer(resolver), evaluators, EXECUTORS)
     _Explorer(m).explore()
-    return Analysis(m.events, m.project_calls, m.external_calls)
+    return Analysis(m.events, m.project_calls, m.external_calls, [each.source for each in m.importer.scopes])
 
 
 class _Explorer:

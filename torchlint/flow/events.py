@@ -161,6 +161,7 @@ class Analysis:
     events: list[Event]
     project_calls: set[tree.Node]  # the calls that reached one of the project's own functions
     external_calls: dict[tree.Node, str]  # the dotted name that each call of a library reached
+    imported: list[Source]  # the files whose names were used
 
     @cached_property
     def _by_node(self) -> dict[tree.Node, list[Event]]:

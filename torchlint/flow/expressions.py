@@ -9,7 +9,7 @@ from torchlint.flow import builtins
 from torchlint.flow.arguments import Call
 from torchlint.flow.conditions import compare
 from torchlint.flow.containers import Seq, Slice, elements_of
-from torchlint.flow.dicts import Dict
+from torchlint.flow.dicts import Dict, or_else
 from torchlint.flow.events import Site
 from torchlint.flow.functions import Function
 from torchlint.flow.library import External
@@ -17,7 +17,7 @@ from torchlint.flow.logic import ALWAYS, NEVER, Guard
 from torchlint.flow.scopes import Scope
 from torchlint.flow.targets import assign, iterate
 from torchlint.flow.text import Prefixed, fill, join, text_method
-from torchlint.flow.values import UNKNOWN, Choice, Const, Elements, Value, certainty, is_none
+from torchlint.flow.values import ABSENT, UNKNOWN, Choice, Const, Elements, Value, certainty, is_none
 from torchlint.source import tree
 
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ def _spread_keywords(m: Machine, call: Call, mapping: Value, site: Site) -> None
     dicts = [option.entries for _, option in alternatives if isinstance(option, Dict)]
     for key in dict.fromkeys(key for entries in dicts for key in entries if isinstance(key, str)):
         entries = [(guard, _entry(m, option, key)) for guard, option in alternatives]
-        call.keywords.setdefault(key, m.narrow(m.choose(entries)))
+        call.keywords[key] = or_else(m, call.keywords.get(key, ABSENT), m.narrow(m.choose(entries)))
         call.spread_from[key] = mapping, site
     unseen = [(guard, each) for guard, each in alternatives if not isinstance(each, Dict)]
     if unseen:

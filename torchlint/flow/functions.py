@@ -13,7 +13,7 @@ from torchlint.flow.events import Site
 from torchlint.flow.library import External
 from torchlint.flow.logic import NEVER
 from torchlint.flow.scopes import Frame, Scope
-from torchlint.flow.values import UNKNOWN, Const, Definite, Supply, Value
+from torchlint.flow.values import ABSENT, UNKNOWN, Const, Definite, Supply, Value
 from torchlint.source import tree
 
 if TYPE_CHECKING:
@@ -137,7 +137,7 @@ class Function(Definite):
             else:
                 is_positional = parameter.kind == "positional"
                 given = call.argument(position if is_positional else None, name)
-                bound[name] = or_else(m, given, defaults.get(name, UNKNOWN))
+                bound[name] = or_else(m, given, UNKNOWN if call.unseen_keywords else defaults.get(name, UNKNOWN))
                 position += is_positional
         m.escape(*call.unseen_positional, *call.unseen_keywords)
         return bound
@@ -169,10 +169,11 @@ class Partial(Definite):
 
     def call(self, m: Machine, call: Call) -> Value:
         earlier = self.earlier
+        later = {name: or_else(m, each, earlier.keywords.get(name, ABSENT)) for name, each in call.keywords.items()}
         merged = Call(
             call.site,
             earlier.positional + call.positional,
-            earlier.keywords | call.keywords,
+            earlier.keywords | later,
             earlier.unseen_positional + call.unseen_positional,
             earlier.unseen_keywords + call.unseen_keywords,
         )

@@ -32,10 +32,20 @@ def unknown_arguments(m: Machine, function: Function, instance: Instance | None)
             value = symbol = m.library.argument(
                 m, function, parameter, annotated_types(m, function.scope, parameter.annotation)
             )
-            if default := defaults.get(parameter.name) or m.library.supplied_default(m, function, parameter.name):
+            default = defaults.get(parameter.name) or m.library.supplied_default(m, function, parameter.name)
+            if default and not _stands_for_none(function, parameter):
                 value = overridable(m, default, symbol, symbol)
         arguments[parameter.name] = value
     return arguments
+
+
+def _stands_for_none(function: Function, parameter: tree.Parameter) -> bool:
+    """A default such as `torch.zeros(1)`, which the function tells apart by calling something on it."""
+    if not isinstance(parameter.default, tree.Call):
+        return False
+    tests = (each.test for each in function.syntax.walk() if isinstance(each, tree.If))
+    calls = (node for test in tests for node in test.walk() if isinstance(node, tree.Call))
+    return any(parameter.name in function.scope.source.mentions(call) for call in calls)
 
 
 def overridable(m: Machine, default: Value, symbol: Symbol, override: Value) -> Value:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from torchlint.flow.arguments import Call
 from torchlint.flow.containers import Seq
 from torchlint.flow.events import Site
@@ -188,6 +190,11 @@ class Environment(Definite):
 @models("os.getenv")
 def _getenv(m: Machine, call: Call) -> Value:
     return Environment().call_method(m, "get", call)
+
+
+def ignores_local_rank(source: Source, imported: Sequence[Source]) -> bool:
+    """Whether the file is a program, and neither it nor a file that it uses ever reads the option."""
+    return "__main__" in source.mentions() and not any("local_rank" in each.mentions() for each in (source, *imported))
 
 
 def supplies_local_rank(source: Source) -> bool:

@@ -125,6 +125,14 @@ def _ignores(m: Machine, module: Module, name: str, value: Value) -> bool:
     return not is_read and (module.cls is None or is_fully_seen(m, module)) and isinstance(value, Const)
 
 
+def _is_mixed_in(initializer: Function) -> bool:
+    """A class of this file has it as one of several bases, and another of them may initialize `nn.Module`."""
+    source = initializer.scope.source
+    name = initializer.owner and initializer.owner.syntax.name
+    derived = (each for each in source.module.walk() if isinstance(each, tree.ClassDef) and len(each.arguments) > 1)
+    return any(name in source.mentions(base) for each in derived for base in each.arguments)
+
+
 def _initialized(m: Machine, module: Module, initializer: Function) -> None:
     source = initializer.scope.source
     words = source.mentions(initializer.syntax)
@@ -138,6 +146,7 @@ def _initialized(m: Machine, module: Module, initializer: Function) -> None:
         and is_needed
         and module.is_as_made
         and is_fully_seen(m, module)
+        and not _is_mixed_in(initializer)
     ):
         m.emit(BaseNotInitialized(m.scene(initializer.site), needs_arguments=type(module) is not Module))
     held = [(name, each) for name, value in module.cells.items() if isinstance(name, str) for each in options(value)]

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from torchlint.flow.arguments import Call
 from torchlint.flow.events import Site
 from torchlint.flow.machine import Machine
-from torchlint.flow.values import ABSENT
+from torchlint.flow.values import ABSENT, is_none
 from torchlint.library.api.changed_arguments import argument_changes
 from torchlint.library.api.changed_names import CHANGED_NAMES
 from torchlint.library.api.events import ChangedApiUsed, KeywordRejected
@@ -65,7 +65,8 @@ def _objections(m: Machine, name: str, call: Call) -> Iterator[ChangedApiUsed | 
             unused = [each for each in current_keywords(name) if each not in call.keywords]
             yield KeywordRejected(m.scene(site), name, keyword, unused)
         elif listed := next((each for each in changes if each.keyword == keyword and not each.is_omitted), None):
-            yield ChangedApiUsed(m.scene(site), listed, name)
+            if not (listed.is_quiet_for_none and is_none(m.narrow(call.keywords[keyword]))):
+                yield ChangedApiUsed(m.scene(site), listed, name)
         elif accepted and any(accepted[keyword]):
             yield ChangedApiUsed(m.scene(site), keyword_change(name, keyword, accepted[keyword]), name)
 

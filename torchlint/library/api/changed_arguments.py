@@ -39,7 +39,10 @@ CHANGED_ARGUMENTS = (
         keyword="verbose",
         advice="drop it, and print `get_last_lr()` where you want to see the rate",
     ),
-    *(Change(_LOSS, deprecated="1.0", keyword=name, successor="reduction") for name in ("size_average", "reduce")),
+    *(
+        Change(_LOSS, deprecated="1.0", keyword=name, successor="reduction", is_quiet_for_none=True)
+        for name in ("size_average", "reduce")
+    ),
     Change(
         r"torch\.autograd\.Variable",
         deprecated="1.0",

@@ -30,6 +30,7 @@ class Change:
     is_module: bool = False  # it is the import that warns
     keyword: str | None = None
     is_omitted: bool = False  # what is deprecated is leaving `keyword` out
+    is_quiet_for_none: bool = False  # None is the keyword's default, and draws no warning
     successor: str | None = None  # a dotted name, or a keyword
     successor_added: str | None = None
     is_renamed: bool = False  # the successor takes the same arguments, and does the same

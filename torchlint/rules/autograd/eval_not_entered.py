@@ -7,7 +7,9 @@ from torchlint.library.modes import EvaluatedInTrainingMode
 from torchlint.rules.rule import Context, Report, rule
 
 
-@rule("TL511", "eval-not-entered", "A model is evaluated in training mode", on=EvaluatedInTrainingMode)
+@rule(
+    "TL511", "eval-not-entered", "A model is evaluated in training mode", on=EvaluatedInTrainingMode, is_default=False
+)
 def check(event: EvaluatedInTrainingMode, context: Context) -> Iterator[Report]:
     if event.scene.possible():
         yield Report(

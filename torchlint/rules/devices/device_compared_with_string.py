@@ -14,6 +14,7 @@ from torchlint.rules.wording import quoted
     "device-compared-with-string",
     "A `torch.device` is compared with something that it never equals",
     on=DeviceCompared,
+    is_default=False,
 )
 def check(event: DeviceCompared, context: Context) -> Iterator[Report]:
     scene = event.scene

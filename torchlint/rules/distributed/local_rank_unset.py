@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from torchlint.fixes.imports import module_name
 from torchlint.fixes.patch import Patch, Splice, add_argument, replace
 from torchlint.library.events import OptionDeclared
-from torchlint.library.settings import LOCAL_RANK_FLAGS, supplies_local_rank
+from torchlint.library.settings import LOCAL_RANK_FLAGS, ignores_local_rank, supplies_local_rank
 from torchlint.rules.rule import Context, Report, rule
 from torchlint.source import tree
 
@@ -15,7 +15,10 @@ from torchlint.source import tree
 )
 def check(event: OptionDeclared, context: Context) -> Iterator[Report]:
     flag = next((flag for flag in event.flags if flag in LOCAL_RANK_FLAGS), None)
-    if flag and event.may_stay_none and not supplies_local_rank(event.scene.site.source):
+    source = event.scene.site.source
+    if not flag or not event.may_stay_none or supplies_local_rank(source):
+        return
+    if not ignores_local_rank(source, context.analysis.imported):
         yield Report(
             "warning",
             f"`{flag}` stays None under `torchrun`, which passes the rank only in `LOCAL_RANK`",
