@@ -85,7 +85,7 @@ async def measure(file: Path) -> float:
     times = []
     for version in range(1, EDITS + 1):
         await asyncio.sleep(DEBOUNCE_SECONDS)  # typing leaves at least this between two analyses
-        change = types.TextDocumentContentChangeWholeDocument(f"{text}edit = {version}\n")
+        change = types.TextDocumentContentChangeWholeDocument(f"{text}\nedit = {version}\n")
         document = types.VersionedTextDocumentIdentifier(uri=uri, version=version)
         started = time.perf_counter()
         client.text_document_did_change(types.DidChangeTextDocumentParams(document, [change]))
