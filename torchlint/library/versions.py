@@ -11,6 +11,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 LIBRARIES = ("torch", "torchvision", "transformers", "accelerate", "peft", "bitsandbytes")
+OR = " || "
 
 
 class Share(IntEnum):
@@ -47,14 +48,28 @@ LACKS_WEIGHTS_ONLY = Before("torch", "1.13")
 
 @dataclass(frozen=True)
 class Versions:
-    allowed: Mapping[str, str] = field(default_factory=dict)  # library -> version specifier
+    allowed: Mapping[str, str] = field(default_factory=dict)  # library -> version specifiers, with OR between them
 
     def share(self, releases: Before) -> Share:
-        allowed, limit = SpecifierSet(self.allowed.get(releases.library, "")), Version(releases.version)
-        bounds = [releases.version, "0", *(specifier.version.removesuffix(".*") for specifier in allowed)]
-        probes = [probe for bound in bounds for probe in _around(bound) if allowed.contains(probe, prereleases=True)]
-        answers = {Version(probe.base_version) < limit for probe in probes}
-        return Share.SOME if len(answers) != 1 else Share.ALL if True in answers else Share.NONE
+        return _share(self.allowed.get(releases.library, ""), releases.version)
+
+
+@cache
+def _share(allowed: str, limit: str) -> Share:
+    probes = (probe for specifier in allowed.split(OR) for probe in _probes(specifier, limit))
+    answers = {Version(probe.base_version) < Version(limit) for probe in probes}
+    return Share.SOME if len(answers) != 1 else Share.ALL if True in answers else Share.NONE
+
+
+def is_satisfiable(specifier: str) -> bool:
+    return bool(_probes(specifier))
+
+
+def _probes(specifier: str, *limits: str) -> list[Version]:
+    """The allowed versions among those at and just after each bound, since nothing changes between two bounds."""
+    allowed = SpecifierSet(specifier)
+    bounds = [*limits, "0", *(each.version.removesuffix(".*") for each in allowed)]
+    return [probe for bound in bounds for probe in _around(bound) if allowed.contains(probe, prereleases=True)]
 
 
 def _around(bound: str) -> list[Version]:
@@ -62,12 +77,13 @@ def _around(bound: str) -> list[Version]:
         version = Version(bound)
     except InvalidVersion:
         return []
-    release = (*version.release, 0, 0)[:3]
-    return [version, Version(".".join(map(str, (*release, 1))))]
+    major, minor, patch = (*version.release, 0, 0)[:3]
+    later = (f"{major}.{minor}.{patch}.1", f"{major}.{minor}.{patch + 1}", f"{major}.{minor + 1}", f"{major + 1}")
+    return [version, Version(version.base_version), *map(Version, later)]
 
 
 def with_companions(versions: Versions) -> Versions:
-    """Each series of torchvision requires one series of torch, so a pin of one of them pins the other."""
+    """A pin of one pins the other: a series of torchvision requires one of torch, or from 0.29 on a later one too."""
     for pinned, other, side in (("torch", "torchvision", 0), ("torchvision", "torch", 1)):
         if versions.allowed.get(pinned) and not versions.allowed.get(other):
             return Versions({**versions.allowed, other: _companion_range(pinned, versions.allowed[pinned], side)})
@@ -76,6 +92,8 @@ def with_companions(versions: Versions) -> Versions:
 
 @cache
 def _companion_range(library: str, allowed: str, side: int) -> str:
+    if OR in allowed:
+        return OR.join(dict.fromkeys(_companion_range(library, each, side) for each in allowed.split(OR)))
     shares = [(pair[1 - side], Versions({library: allowed}).share(Before(library, pair[side]))) for pair in _COMPANIONS]
     lower = [f">={series}" for series, share in shares if share is Share.NONE]
     upper = [f"<{series}" for series, share in shares if share is Share.ALL]
