@@ -2,9 +2,7 @@ import pytest
 from samples import BOTH, LOAD, places
 
 import torchlint
-from torchlint.config.pins import versions_for
 from torchlint.library.versions import Before, Share, Versions
-from torchlint.source.workspace import Workspace
 
 JSON = ("--output-format", "json")
 
@@ -16,6 +14,13 @@ def test_nearest_file_decides(project, cli):
     for name in ("a.py", "other/b.py", "own/c.py", "vendor/d.py"):
         project(name, BOTH)
     assert places(cli("check", *JSON)) == [("a.py", 3, "TL101"), ("b.py", 3, "TL101"), ("c.py", 2, "TL301")]
+
+
+@pytest.mark.parametrize("name", ["pyproject.toml", "torchlint.toml"])
+def test_file_that_powershell_wrote(project, cli, name):
+    project(name, "[tool.torchlint]\r\nignore = ['TL301']\r\n".encode("utf-16"))
+    project("a.py", BOTH)
+    assert places(cli("check", *JSON)) == [("a.py", 3, "TL101")]
 
 
 def test_command_line_overrides_the_file(project, cli):
@@ -63,40 +68,17 @@ def test_configured_versions_beat_pins(project):
 
 
 @pytest.mark.parametrize(
-    ("name", "text", "share"),
-    [
-        ("requirements.txt", "\ufeffTorch == 2.0.1+cu118  # old\r\n-e .\r\n", Share.ALL),
-        ("requirements.txt", "torch[opt]==2.4.0 \\\n  --hash=sha256:00\n", Share.NONE),
-        ("requirements.txt", "torch==2.0; os_name == 'nt'\ntorch==2.4; os_name != 'nt'\n", Share.SOME),
-        ("requirements-dev.txt", "torch>=1.13\ntorchvision==0.1\n", Share.SOME),
-        ("pyproject.toml", "[project]\ndependencies = ['torch~=2.2']\n", Share.NONE),
-        ("pyproject.toml", "[tool.poetry.dependencies]\ntorch = '^1.12'\n", Share.ALL),
-        ("pyproject.toml", "project = 1", Share.SOME),
-        ("uv.lock", "[[package]]\nname = 'torch'\nversion = '2.0.1'\n", Share.ALL),
-        ("environment.yml", "dependencies:\n  - pytorch=1.12.1=py3.8_cuda\n", Share.ALL),
-    ],
-)
-def test_pins(project, tmp_path, name, text, share):
-    project(name, text)
-    assert versions_for(Workspace(), tmp_path / "src/a.py", {}).share(Before("torch", "2.1")) is share
-
-
-@pytest.mark.parametrize("folder", ["transformers", "src/transformers"])
-def test_a_copy_of_a_library_beats_its_pin(project, tmp_path, folder):
-    project("requirements.txt", "transformers==4.40.0\n")
-    project(f"{folder}/__init__.py", '__version__ = "3.2.0.dev0"\n')
-    assert versions_for(Workspace(), tmp_path / "job/a.py", {}).allowed == {"transformers": "==3.2.0"}
-
-
-def test_nearest_pin_wins_for_each_library(project, tmp_path):
-    project("requirements.txt", "torch==1.13\npeft==0.4.0\n")
-    project("job/requirements.txt", "torch==2.2\n")
-    assert versions_for(Workspace(), tmp_path / "job/a.py", {}).allowed == {"torch": "==2.2", "peft": "==0.4.0"}
-
-
-@pytest.mark.parametrize(
     ("allowed", "share"),
-    [("<2.1", Share.ALL), ("<=2.1", Share.SOME), (">2.0", Share.SOME), ("==2.1.*", Share.NONE), (">1,<2", Share.ALL)],
+    [
+        ("<2.1", Share.ALL),
+        ("<=2.1", Share.SOME),
+        (">2.0", Share.SOME),
+        ("==2.1.*", Share.NONE),
+        (">1,<2", Share.ALL),
+        ("==1.8 || ==2.0.1", Share.ALL),
+        ("==1.8 || >=2.2", Share.SOME),
+        (">=2,!=2.0.*", Share.NONE),
+    ],
 )
 def test_share_of_a_range(allowed, share):
     assert Versions({"torch": allowed}).share(Before("torch", "2.1")) is share

@@ -212,6 +212,22 @@ async def test_configuration_file_is_picked_up(code, opened, tmp_path):
     assert await document.codes() == []
 
 
+async def test_pins_are_picked_up(code, opened, tmp_path):
+    def pin(text):
+        (tmp_path / "Pipfile").write_text(f"[packages]\ntorch = '{text}'\n")
+        event = types.FileEvent((tmp_path / "Pipfile").as_uri(), types.FileChangeType.Changed)
+        code.workspace_did_change_watched_files(types.DidChangeWatchedFilesParams([event]))
+
+    document = opened(code, "a.py", "import torch\nfast = torch.compile(print)\n")
+    assert await document.codes() == []
+    assert "**/Pipfile" in str(code.watchers[0].register_options)
+    pin("==1.13.1")
+    assert await document.codes() == ["TL803"]
+    pin("==newest")
+    assert await document.codes() == []
+    await until(lambda: any("can't tell which versions `torch ==newest`" in each.message for each in code.messages))
+
+
 async def test_disk_is_polled_for_an_editor_that_does_not_watch(neovim, opened, tmp_path):
     document = opened(neovim, "a.py", LOAD)
     assert await document.codes() == ["TL301"]

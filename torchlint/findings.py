@@ -48,3 +48,21 @@ class Finding:
     help: str = ""
     trace: tuple[Step, ...] = ()
     fix: Fix | None = None
+
+
+@dataclass(frozen=True)
+class Notice:
+    """A fault in a file that pins versions. It is told once, however many checked files rest on it."""
+
+    filename: Path
+    row: int | None
+    message: str
+
+
+@dataclass(frozen=True)
+class VersionOrigin:
+    """The versions of a library that a file was checked for, and the files and rows that say so."""
+
+    library: str
+    allowed: str
+    places: tuple[tuple[Path, int | None], ...]  # none for the `versions` setting

@@ -101,7 +101,18 @@ def test_every_format_says_how_sure_it_is_and_keeps_the_paste_inert(project, cli
     assert "shown: " in cli("diagnose", "-", "--output-format", output_format, input=written(NO_CUDA, LOADING)).stdout
 
 
-@pytest.mark.parametrize("data", [b"", b"it doesn't work", written(NO_CUDA, LOADING).encode("utf-16")])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_text_with_a_byte_order_mark(project, cli, encoding):
+    project("a.py", LOAD)
+    text = written(NO_CUDA, LOADING)
+    data = ("\ufeff" + text.replace("\n", "\r\n")).encode(encoding)
+    project("error.txt", data)
+    expected = cli("diagnose", input=text).stdout
+    assert "shown: " in expected
+    assert cli("diagnose", "error.txt").stdout == cli("diagnose", input=data).stdout == expected
+
+
+@pytest.mark.parametrize("data", [b"", b"it doesn't work", written(NO_CUDA, LOADING).encode("utf-16-le")])
 def test_input_with_no_traceback(project, cli, data):
     result = cli("diagnose", input=data)
     assert (result.exit_code, "found no traceback" in result.stderr) == (2, True)

@@ -16,7 +16,7 @@ from torchlint.config.options import UsageError
 from torchlint.engine.runs import Run, absolute
 from torchlint.engine.shelf import default_folder
 from torchlint.engine.tasks import FileResult, FixMode
-from torchlint.reports import concise, diff, summary
+from torchlint.reports import concise, diff, pins, summary
 from torchlint.reports.baseline import Baseline
 from torchlint.reports.text import Texts, plural, printable, shown_path
 from torchlint.rules.registry import all_rules
@@ -48,7 +48,12 @@ _FILES_IN_A_LONG_RUN = 20
 @click.option(
     "-j", "--jobs", type=click.IntRange(min=1), help="How many processes to use (default: one for each core)."
 )
-@click.option("-v", "--verbose", is_flag=True, help="Also list the imports that weren't found in the project.")
+@click.option(
+    "-v",
+    "--verbose",
+    is_flag=True,
+    help="Also say where each library's version came from, and which imports weren't found.",
+)
 @click.option("-q", "--quiet", is_flag=True, help="Print the findings only.")
 def check(
     paths: Sequence[str],
@@ -167,6 +172,10 @@ def _apply_baseline(baseline: Baseline, results: Sequence[FileResult], texts: Te
 
 
 def _print_remarks(results: Sequence[FileResult], verbose: bool) -> None:
+    for notice in dict.fromkeys(notice for result in results for notice in result.pin_notices):
+        click.echo(f"warning: {pins.notice_text(notice)}", err=True)
+    for line in pins.origin_lines(results) if verbose else ():
+        click.echo(line, err=True)
     for result in results:
         path = shown_path(result.path)
         remarks = [f"warning: {path}:{notice}" for notice in result.notices]

@@ -19,6 +19,7 @@ from torchlint.diagnosis.pasted import Traceback, read_tracebacks
 from torchlint.engine.runs import Run, absolute
 from torchlint.engine.workers import Worker, WorkerError
 from torchlint.reports.text import Texts, plural, printable, shown_path
+from torchlint.source.decoding import decode_text
 from torchlint.source.discovery import repository_root
 
 
@@ -38,7 +39,7 @@ def diagnose(
     """Find the cause of a traceback in this project. FILE holds the pasted text; the default is standard input."""
     if file.isatty():
         click.echo("Paste the traceback, then press Ctrl-D (on Windows, Ctrl-Z and Enter).", err=True)
-    tracebacks = _tracebacks(file.read().decode("utf-8-sig", "replace"))
+    tracebacks = _tracebacks(decode_text(file.read()))
     name = getattr(file, "name", "<stdin>")
     try:
         configuration = build_configuration(config, isolated)
@@ -61,7 +62,9 @@ def _tracebacks(text: str) -> list[Traceback]:
     bare_message = Traceback((), "", text.strip())
     if found := read_tracebacks(text) or [bare_message] * bool(recognize(bare_message)):
         return found
-    raise Failure("found no traceback and no error in the input, which must be UTF-8 text")
+    raise Failure(
+        "found no traceback and no error in the input, which must be text in UTF-8, or in UTF-16 with a byte-order mark"
+    )
 
 
 def _remarks(diagnosis: diagnosing.Diagnosis, inspection: Inspection | None) -> list[str]:

@@ -16,6 +16,7 @@ from pathspec import GitIgnoreSpec
 from torchlint.config.options import Options, UsageError, read_options
 from torchlint.rules.registry import all_rules, matching_rules
 from torchlint.rules.unreadable import UNREADABLE
+from torchlint.source.decoding import decode_text
 
 _FILE_NAMES = (".torchlint.toml", "torchlint.toml", "pyproject.toml")
 
@@ -96,9 +97,9 @@ def _is_file(path: Path) -> bool:
 def _load(file: Path) -> Options | None:
     try:
         data = file.read_bytes()
-        if file.name == "pyproject.toml" and b"torchlint" not in data:
+        if file.name == "pyproject.toml" and "torchlint" not in decode_text(data):
             return None  # its faults are another tool's business
-        table: Mapping[str, Any] = tomli.loads(data.decode("utf-8-sig"))
+        table: Mapping[str, Any] = tomli.loads(decode_text(data, "strict"))
     except OSError as error:
         raise UsageError(f"{file}: {error.strerror}") from error
     except UnicodeDecodeError as error:

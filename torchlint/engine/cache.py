@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, astuple
 from pathlib import Path
 from typing import Any
 
 from torchlint.config.settings import Configuration
 from torchlint.engine.shelf import Shelf
 from torchlint.engine.tasks import FileResult
-from torchlint.findings import Finding, Fix, Step
+from torchlint.findings import Finding, Fix, Notice, Step, VersionOrigin
 from torchlint.source.document import Edit, Location
 from torchlint.source.workspace import Workspace
 
@@ -29,7 +29,13 @@ class Cache:
         if not self._workspace.agrees_with(stored["depends_on"]):
             return None
         findings = [_finding(each) for each in stored["findings"]]
-        return FileResult(path, findings, stored["notices"], stored["unresolved"], stored["depends_on"])
+        result = FileResult(path, findings, stored["notices"], stored["unresolved"], stored["depends_on"])
+        result.pin_notices = [Notice(Path(file), row, message) for file, row, message in stored["pin_notices"]]
+        result.versions = [
+            VersionOrigin(library, allowed, tuple((Path(file), row) for file, row in places))
+            for library, allowed, places in stored["versions"]
+        ]
+        return result
 
     def store(self, result: FileResult) -> None:
         if result.error or result.fixed or not result.is_repeatable:
@@ -39,6 +45,8 @@ class Cache:
             "findings": [asdict(finding) for finding in result.findings],
             "notices": result.notices,
             "unresolved": result.unresolved_imports,
+            "versions": [astuple(each) for each in result.versions],
+            "pin_notices": [astuple(each) for each in result.pin_notices],
         }
         body = json.dumps(stored, default=str).encode()
         self._shelf.put(result.path, self._configuration.fingerprint(result.path), body)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from torchlint.config.pins import pins_for
 from torchlint.engine.ignoring import can_be_ignored, with_ignore_comments
 from torchlint.engine.presenting import problem_finding, verdict_finding
 from torchlint.engine.suppressions import Suppressions
@@ -76,7 +77,9 @@ def _check(task: Task, data: bytes, workspace: Workspace) -> FileResult:
         for path in workspace.crashers_met()
         if path != task.path
     ]
-    return FileResult(task.path, findings, suppressions.notices + crashers, unresolved)
+    pins = pins_for(workspace, task.path, dict(task.settings.versions), source.document)
+    notices, versions = suppressions.notices + crashers, list(pins.origins.values())
+    return FileResult(task.path, findings, notices, unresolved, versions=versions, pin_notices=pins.notices)
 
 
 def is_fixable(finding: Finding, mode: FixMode | None) -> bool:

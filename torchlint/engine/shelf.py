@@ -16,7 +16,7 @@ from pathlib import Path
 
 from torchlint.source.workspace import digest
 
-_SHAPE_RESULTS = ("libcst", "packaging", "pathspec", "tomli")
+_SHAPE_RESULTS = ("libcst", "packaging", "pathspec", "poetry-core", "pyyaml", "tomli")
 
 
 def default_folder() -> Path:

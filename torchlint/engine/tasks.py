@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from torchlint.config.settings import Settings
-from torchlint.findings import Finding
+from torchlint.findings import Finding, Notice, VersionOrigin
 
 FixMode = Literal["safe", "unsafe", "ignore"]  # "ignore" adds comments that silence the findings
 
@@ -30,6 +30,8 @@ class FileResult:
     notices: list[str] = field(default_factory=list)
     unresolved_imports: list[str] = field(default_factory=list)
     depends_on: dict[str, str] = field(default_factory=dict)
+    versions: list[VersionOrigin] = field(default_factory=list)
+    pin_notices: list[Notice] = field(default_factory=list)
     fixed: list[Finding] = field(default_factory=list)
     original_data: bytes | None = None
     fixed_data: bytes | None = None

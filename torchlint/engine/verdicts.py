@@ -67,7 +67,7 @@ def _rank(verdict: Verdict) -> tuple[bool, int]:
 
 def _verdicts(source: Source, workspace: Workspace, settings: Settings) -> Iterator[Verdict]:
     analysis = explore(source, PyTorch(), resolver_for(source, workspace, settings))
-    versions = versions_for(workspace, source.path, dict(settings.versions))
+    versions = versions_for(workspace, source.path, dict(settings.versions), source.document)
     context = Context(analysis, versions, Neighbours(workspace, source.path))
     for event in analysis.events:
         for rule in rules_for(type(event).__name__):

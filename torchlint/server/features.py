@@ -15,7 +15,7 @@ from torchlint.server.hover import hover_text
 from torchlint.server.session import DEBOUNCE_SECONDS, Session
 
 _POLL_SECONDS = 2
-_WATCHED = "**/*.{py,toml,txt,lock,yml,yaml}"  # sources, configuration and pins
+_WATCHED = ("**/*.{py,toml,txt,in,cfg,lock,yml,yaml}", "**/Pipfile")  # sources, configuration and pins
 _DELAYS = {
     types.TEXT_DOCUMENT_DID_OPEN: 0,
     types.TEXT_DOCUMENT_DID_CHANGE: DEBOUNCE_SECONDS,
@@ -51,7 +51,7 @@ def _initialize(ls: Session, params: types.InitializeParams) -> None:
 
 def _watch_files(ls: Session, _: types.InitializedParams) -> None:
     if get_capability(ls.client_capabilities, "workspace.did_change_watched_files.dynamic_registration"):
-        options = types.DidChangeWatchedFilesRegistrationOptions([types.FileSystemWatcher(_WATCHED)])
+        options = types.DidChangeWatchedFilesRegistrationOptions([types.FileSystemWatcher(each) for each in _WATCHED])
         registration = types.Registration("torchlint-files", types.WORKSPACE_DID_CHANGE_WATCHED_FILES, options)
         ls.client_register_capability(types.RegistrationParams([registration]))
     else:

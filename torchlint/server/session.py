@@ -14,6 +14,7 @@ from lsprotocol import types
 from pygls.lsp.server import LanguageServer
 
 from torchlint.config.options import UsageError, read_options
+from torchlint.reports.pins import notice_text
 from torchlint.reports.text import unlinked
 from torchlint.server.actions import diagnostic
 from torchlint.server.buffers import adopt_documents
@@ -86,16 +87,20 @@ class Session(LanguageServer):
         for uri in [uri for uri in self._published if snapshot.find(uri) is None]:
             del self._published[uri]
             self.text_document_publish_diagnostics(types.PublishDiagnosticsParams(uri, []))
-        complaints = set()
+        complaints: set[str] = set()
+        notices: set[str] = set()
         for file in sorted(snapshot.files.values(), key=self._is_as_published):  # what is being edited comes first
             checked = await self.in_turn(partial(self.checker.check, snapshot, file))
             if changes != self._changes:
                 return  # these ranges may no longer fit the text, and another round is on its way
             self._publish(snapshot, file, checked)
             complaints |= {checked.complaint, f"{file.path.name}: {checked.result.error}" * bool(checked.result.error)}
+            notices.update(map(notice_text, checked.result.pin_notices))
         for complaint in sorted(complaints - self._complaints - {""}):
             self._tell(complaint)
-        self._complaints = complaints
+        for notice in sorted(notices - self._complaints):
+            self._tell(notice, types.MessageType.Warning)
+        self._complaints = complaints | notices
 
     def _is_as_published(self, file: OpenFile) -> bool:
         parts = file.parts.values()
@@ -111,5 +116,5 @@ class Session(LanguageServer):
                 own = [diagnostic(snapshot, each) for each in checked.result.findings if each.cell in cells]
                 self.text_document_publish_diagnostics(types.PublishDiagnosticsParams(part.uri, own, part.version))
 
-    def _tell(self, message: str) -> None:
-        self.window_show_message(types.ShowMessageParams(types.MessageType.Error, f"torchlint: {unlinked(message)}"))
+    def _tell(self, message: str, kind: types.MessageType = types.MessageType.Error) -> None:
+        self.window_show_message(types.ShowMessageParams(kind, f"torchlint: {unlinked(message)}"))

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Mapping, Sequence
-from fnmatch import fnmatch
+from fnmatch import translate
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -73,6 +75,7 @@ class Workspace:
         return self.answer(f"kind {path}") == "folder"
 
     def matching(self, folder: Path, patterns: Sequence[str]) -> list[str]:
+        """Names match in any case, as they do for the authors who work on Windows or macOS."""
         return [name for name in self.answer(f"{'|'.join(patterns)} {folder}").split("/") if name]
 
     def read(self, path: Path) -> bytes | None:
@@ -161,4 +164,9 @@ class Workspace:
             names = sorted(child.name for child in Path(path).iterdir())
         except OSError:
             return ""
-        return "/".join(name for name in names if any(fnmatch(name, pattern) for pattern in word.split("|")))
+        return "/".join(filter(_compiled(word).match, names))
+
+
+@cache
+def _compiled(patterns: str) -> re.Pattern[str]:
+    return re.compile("|".join(map(translate, patterns.split("|"))), re.IGNORECASE)

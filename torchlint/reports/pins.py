@@ -1,0 +1,30 @@
+"""Where library versions came from, and what is wrong with the files that pin them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from torchlint.engine.tasks import FileResult
+from torchlint.findings import Notice, VersionOrigin
+from torchlint.reports.text import plural, printable, shown_path
+
+
+def notice_text(notice: Notice) -> str:
+    return f"{_place(notice.filename, notice.row)}: {printable(notice.message)}"
+
+
+def origin_lines(results: Sequence[FileResult]) -> Iterator[str]:
+    """One for each pin, however many files it holds for."""
+    files: dict[VersionOrigin, list[Path]] = {}
+    for result in results:
+        for origin in result.versions:
+            files.setdefault(origin, []).append(result.path)
+    for origin, paths in files.items():
+        checked = shown_path(paths[0]) if len(paths) == 1 else plural(len(paths), "file")
+        places = ", ".join(_place(*each) for each in origin.places) or "the `versions` setting"
+        yield f"{checked}: {origin.library} {origin.allowed or 'in any version'}, from {places}"
+
+
+def _place(path: Path, row: int | None) -> str:
+    return shown_path(path) + f":{row}" * bool(row)
