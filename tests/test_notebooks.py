@@ -1,4 +1,5 @@
 import json
+import textwrap
 
 import pytest
 from samples import LOAD, LOAD_FIXED, notebook
@@ -34,6 +35,9 @@ def test_values_flow_between_cells_which_count_from_one():
         "%%time",
         "await start()",
         'text = """\n%d\n!"""',
+        "# @title Set up\n%%capture",
+        "pip install a\npip install b",
+        " import os",
         "x = (1\n% 2\n!= 3)",
     ],
 )
@@ -42,7 +46,7 @@ def test_ipython_syntax(lines):
 
 
 def test_cell_in_another_language_is_skipped():
-    assert found("%%bash\nfor f in *; do echo $f; done", "%%writefile a.py\n" + LOAD) == []
+    assert found("%%bash\nfor f in *; do echo $f; done", "%%writefile a.py\n" + LOAD, "%sql\nSELECT * FROM a") == []
 
 
 def test_timed_statement_runs():
@@ -64,6 +68,24 @@ def test_broken_cell_costs_only_what_it_might_have_changed():
 
 def test_run_magic_may_change_anything():
     assert found(MODEL, "%run -i setup.py", RUN) == []
+
+
+def test_unseen_code_runs_where_it_stands():
+    assert found(f"{MODEL}\nrun -i move.py", RUN) == []
+    assert found(MODEL, "%%memit\nmodel.cuda()", RUN) == []
+    assert [code for code, *_ in found(f"%run setup.py\n{MODEL}", "%%bash\nls", RUN)] == [found(MODEL, RUN)[0][0]]
+
+
+@pytest.mark.parametrize(("language", "codes"), [("sql", []), ("python", ["TL001"])])
+def test_cell_whose_language_vs_code_names(language, codes):
+    data = json.loads(notebook("SELECT * FROM runs"))
+    data["cells"][0]["metadata"] = {"vscode": {"languageId": language}}
+    assert [finding.code for finding in torchlint.check_source(json.dumps(data), "a.ipynb")] == codes
+
+
+def test_fix_in_a_cell_that_is_indented_as_a_whole():
+    before, after = (notebook("%%time\n" + textwrap.indent(code, "  ")) for code in (LOAD, LOAD_FIXED))
+    assert torchlint.fix_source(before, "a.ipynb") == after
 
 
 def test_another_kernel_is_passed_over():

@@ -68,6 +68,8 @@ def _python_sources(notebook: Any) -> dict[int, str]:
     sources = {}
     for number, cell in enumerate(notebook["cells"], start=1):
         match cell:
+            case {"cell_type": "code", "metadata": {"vscode": {"languageId": str(language)}}} if language != "python":
+                pass
             case {"cell_type": "code", "source": str(source)}:
                 sources[number] = source
             case {"cell_type": "code", "source": list(lines)} if all(isinstance(line, str) for line in lines):

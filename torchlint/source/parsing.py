@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import re
 import warnings
+from bisect import insort
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from torchlint.source import tree
 from torchlint.source.document import Cell, Document, Location, Problem, SourceError
-from torchlint.source.magics import mask_magics, runs_unseen_code
+from torchlint.source.magics import MaskedCell, mask_cell, mask_magics
 from torchlint.source.notebook import Notebook
 from torchlint.source.respelling import respelled
 from torchlint.source.script import Script
@@ -28,7 +29,6 @@ TOO_DEEP = Problem("too-complex", "the code is nested too deeply to analyze")
 _MAX_SCRIPT_BYTES = 4 * MAX_SOURCE_CHARACTERS + 3  # in UTF-8, after a BOM
 _TOO_LONG = Problem("too-complex", f"the file has over {MAX_SOURCE_CHARACTERS:,} characters of source")
 _WORDS = {tree.Name: "id", tree.Attribute: "name", tree.Constant: "value", tree.Alias: "name", tree.Argument: "keyword"}
-_INDENTED = re.compile(r"(?:[ \t]*(?:#[^\n]*)?\n)*[ \t]+[^\s#]")
 _PYTHON_2 = re.compile(r"\s*(?:.*:\s*)?(print|exec)\s+[^\s(=]|.*(`[^`]+`|<>|\bur['\"]|\b\d+L\b)|\s*raise \w+\s*,")
 
 
@@ -109,16 +109,19 @@ def parse(document: Document) -> Source:
 
     if len(document.text) > MAX_SOURCE_CHARACTERS:
         raise SourceError(_TOO_LONG)
-    lowering = Lowering(_python_code(document))
+    texts = (document.text[cell.start : cell.end] for cell in document.cells)
+    masked = [mask_cell(text) if document.is_notebook else MaskedCell(text, []) for text in texts]
+    lowering = Lowering("".join(each.code + "\n" * document.is_notebook for each in masked))
     problems = []
-    for cell in document.cells:
-        if runs_unseen_code(document.text[cell.start : cell.end]) and document.is_notebook:
-            lowering.module.body.append(_unreadable(cell))
+    for cell, (_, unseen) in zip(document.cells, masked, strict=True):
         try:
-            lowering.module.body += _lower_cell(lowering, document, cell)
+            statements = _lower_cell(lowering, document, cell)
         except SourceError as error:
             problems.append(error.problem)
-            lowering.module.body.append(_unreadable(cell))
+            statements, unseen = [], [0]
+        for offset in unseen:
+            insort(statements, _unreadable(cell.start + offset), key=lambda statement: statement.start)
+        lowering.module.body += statements
     return Source(document, lowering.module, problems)
 
 
@@ -126,7 +129,7 @@ def compiles(document: Document, number: int | None) -> bool:
     """Whether this interpreter accepts the cell or script. libcst accepts more than Python does."""
     code = document.source(number)
     if document.is_notebook:
-        code = _wrapper(mask_magics(code)) + mask_magics(code)
+        code = mask_magics(code)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -136,20 +139,9 @@ def compiles(document: Document, number: int | None) -> bool:
     return True
 
 
-def _python_code(document: Document) -> str:
-    if not document.is_notebook:
-        return document.text
-    return "".join(mask_magics(document.text[cell.start : cell.end]) + "\n" for cell in document.cells)
-
-
-def _wrapper(cell: str) -> str:
-    """IPython accepts a cell that is indented as a whole."""
-    return "if 1:\n" if _INDENTED.match(cell) else ""
-
-
-def _unreadable(cell: Cell) -> tree.Stmt:
+def _unreadable(offset: int) -> tree.Stmt:
     statement = tree.Unreadable()
-    statement.start = statement.end = cell.start
+    statement.start = statement.end = offset
     return statement
 
 
@@ -165,15 +157,14 @@ def _lower_cell(lowering: Lowering, document: Document, cell: Cell) -> list[tree
     code = scanner.code[cell.start : cell.end]
     if "\0" in code:
         raise syntax_error("the source holds a NUL byte", document.locate(cell.start + code.index("\0")))
-    wrapper = _wrapper(code) if document.is_notebook else ""
     try:
-        body = _parse_module(wrapper + code)
+        body = _parse_module(code)
     except cst.ParserSyntaxError as error:
         if compiles(document, cell.number):
             reason = f"this is valid Python, but the parser can't read it: {_explain(error.message, '')}"
             raise SourceError(Problem("too-complex", reason, cell=cell.number)) from error
         lines = code.split("\n")
-        row = min(max(error.raw_line - bool(wrapper), 1), len(lines))
+        row = min(max(error.raw_line, 1), len(lines))
         location = Location(row, min(error.raw_column, len(lines[row - 1])) + 1)
         raise syntax_error(_explain(error.message, lines[row - 1]), location) from error
     except cst.CSTValidationError as error:
@@ -182,8 +173,6 @@ def _lower_cell(lowering: Lowering, document: Document, cell: Cell) -> list[tree
         if type(error).__name__ == "PanicException":  # it can't be imported; the parser had no memory for its stack
             raise SourceError(TOO_DEEP) from error
         raise
-    if wrapper and isinstance(body[0], cst.If):
-        body[:1] = body[0].body.body
     scanner.position = max(scanner.position, cell.start)
     lowering.leave_all_scopes()
     try:
