@@ -69,6 +69,9 @@ def main(folder: Path) -> int:
         history = releases(folder, library)
         for change in (each for each in CHANGED_NAMES.values() if each.library == library):
             problems += [f"{change.name}: {text} in {r.series}" for r in history for text in disagreements(change, r)]
+            having = [each for each in history if not change.removed and works(each, change.name)]
+            if having and having[-1] is not history[-1]:
+                problems.append(f"{change.name}: is removed after {having[-1].series}")
             before = [each for each in history if change.removed and Version(each.series) < Version(change.removed)]
             if before and not works(before[-1], change.name):
                 problems.append(f"{change.name}: is gone already in {before[-1].series}")

@@ -20,7 +20,7 @@ from typing import NamedTuple
 from packaging.version import Version
 
 # torch's argument parser is built from strings such as "softmax(Tensor input, int64_t dim)".
-_PARSER_SIGNATURE = re.compile(rb"(?<=\0)(\w+)\(((?:[A-Za-z*][ -~]*)?)\)(?:\|\w+)?(?=\0)")
+_PARSER_SIGNATURE = re.compile(rb"(?<=\0)(\w\w+|[a-z])\(((?:[A-Za-z*][ -~]*)?)\)(?:\|\w+)?(?=\0)")
 _PARSER_PARAMETER = re.compile(r"(?:^|, ?)[A-Za-z:][\w:<>\[\]?*]* +(\w+)(?==|,|$)")
 _NUMPY_ALIASES = {"dim": ["axis"], "keepdim": ["keepdims"], "input": ["x", "a", "x1"], "other": ["x2"]}
 _KEEPS_THE_SIGNATURE = re.compile(

@@ -17,7 +17,7 @@ from packaging.version import Version
 from torchlint.library.api.changed_arguments import CHANGED_ARGUMENTS
 from torchlint.library.api.changed_names import CHANGED_NAMES
 from torchlint.library.api.changes import Standing
-from torchlint.library.api.signatures import keywords_of, known_functions
+from torchlint.library.api.signatures import is_near_miss, keywords_of, known_functions
 from torchlint.library.versions import Before, Share, Versions, with_companions
 
 LIBRARIES = ("torch", "transformers", "peft")
@@ -147,6 +147,18 @@ def test_signatures_of_python_functions():
                 compared[name] = (named - {"self"}) ^ installed_keywords(name)
     assert len(compared) > 500
     assert {name: difference for name, difference in compared.items() if difference} == {}
+
+
+def test_no_release_has_added_a_near_miss_of_an_older_keyword():
+    pairs = [
+        (new, old)
+        for keywords in map(keywords_of, known_functions())
+        for new, (added, _) in keywords.items()
+        for old, (since, _) in keywords.items()
+        if added and Version(since or "0") < Version(added)
+    ]
+    assert len(pairs) > 4_000
+    assert [pair for pair in pairs if is_near_miss(*pair)] == []
 
 
 def test_signatures_take_what_the_operator_samples_pass():

@@ -69,6 +69,11 @@ def test_verbose_says_where_each_version_came_from(project, cli):
         ]
 
 
+def test_verbose_says_when_a_pin_is_beyond_the_signatures(project, cli):
+    project("a.py", block("torch>=9"))
+    assert cli("check", "--verbose").stderr.endswith("so unknown-keyword reports typos only)\n")
+
+
 def test_cache_follows_every_file_that_counts(project, codes, tmp_path):
     project("src/a.py", COMPILES)
     (tmp_path / "requirements").mkdir()

@@ -224,7 +224,9 @@ _TORCHVISION = (
 
 _HUGGING_FACE = (
     _advised(
-        _replaced("transformers.AdamW", None, "4.50", "torch.optim.AdamW"),
+        replace(
+            _replaced("transformers.AdamW", "4.16", "4.50", "torch.optim.AdamW"), silenced_by="no_deprecation_warning"
+        ),
         "use `torch.optim.AdamW`, with `eps=1e-6, weight_decay=0.0` to keep the defaults",
     ),
     _renamed("peft.prepare_model_for_int8_training", "0.4", "0.10", "peft.prepare_model_for_kbit_training", "0.4"),

@@ -31,6 +31,7 @@ class Change:
     keyword: str | None = None
     is_omitted: bool = False  # what is deprecated is leaving `keyword` out
     is_quiet_for_none: bool = False  # None is the keyword's default, and draws no warning
+    silenced_by: str | None = None  # a keyword that turns the warning off
     successor: str | None = None  # a dotted name, or a keyword
     successor_added: str | None = None
     is_renamed: bool = False  # the successor takes the same arguments, and does the same

@@ -45,9 +45,13 @@ def known_functions() -> list[str]:
     return list(_table().keywords)
 
 
-def covers(function: str, versions: Versions) -> bool:
+def covered_series() -> Mapping[str, tuple[str, str]]:
+    return _table().series
+
+
+def covers(library: str, versions: Versions) -> bool:
     """Whether the project allows any of the releases that the table was made from."""
-    library, allowed = function.partition(".")[0], with_companions(versions)
+    allowed = with_companions(versions)
     first, last = _table().series[library]
     major, minor = last.split(".")
     is_older = allowed.share(Before(library, first)) is Share.ALL
@@ -86,3 +90,13 @@ def nearest_keyword(wrong: str, candidates: list[str]) -> str | None:
 def is_slip_of(wrong: str, right: str) -> bool:
     """Letters are swapped, or one is missing. A longer word, such as `devices`, may be meant."""
     return sorted(wrong) == sorted(right) or any(right[:at] + right[at + 1 :] == wrong for at in range(1, len(right)))
+
+
+def is_near_miss(wrong: str, right: str) -> bool:
+    """One slip of the hand apart, and unlike what releases add beside a keyword: `scales`, `rtol`, `mat2`, `from_`."""
+    extra = [at for at in range(len(wrong)) if wrong[:at] + wrong[at + 1 :] == right]
+    is_doubled = len(extra) > 1
+    is_inside = len(right) > 3 and any(0 < at < len(right) for at in extra)
+    changed = [a + b for a, b in zip(wrong, right, strict=True) if a != b] if len(wrong) == len(right) > 4 else []
+    is_mistyped = len(changed) == 1 and changed[0].isalpha() and wrong[-2:] == right[-2:]
+    return is_slip_of(wrong, right) or is_doubled or is_inside or is_mistyped

@@ -18,11 +18,18 @@ def stands_as(standing: Standing, event: ChangedApiUsed, analysis: Analysis, ver
     return (
         event.change.standing(versions) is standing
         and _is_the_place(standing, event, analysis, versions)
+        and not (standing is not Standing.REMOVED and _is_silenced(event))
         and not _is_its_own_module(event)
         and not is_patched(event.scene.site, event.name)
         and not has_a_fallback(event)
         and not is_behind_a_version_check(event, analysis)
     )
+
+
+def _is_silenced(event: ChangedApiUsed) -> bool:
+    call, keyword = event.scene.site.node, event.change.silenced_by
+    passed = (each.value for each in call.arguments if each.keyword == keyword) if isinstance(call, tree.Call) else ()
+    return keyword is not None and any(not isinstance(each, tree.Constant) or each.value for each in passed)
 
 
 def _is_its_own_module(event: ChangedApiUsed) -> bool:

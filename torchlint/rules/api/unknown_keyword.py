@@ -6,7 +6,7 @@ from torchlint.fixes.arguments import rename_keyword
 from torchlint.fixes.patch import Patch
 from torchlint.library.api.compatibility import is_behind_a_version_check, is_patched
 from torchlint.library.api.events import KeywordRejected
-from torchlint.library.api.signatures import covers, nearest_keyword
+from torchlint.library.api.signatures import covers, is_near_miss, nearest_keyword
 from torchlint.library.api.uses import is_called_by_name, short_name
 from torchlint.rules.rule import Context, Report, rule
 
@@ -16,8 +16,10 @@ _MOST_LISTED = 8
 @rule("TL804", "unknown-keyword", "No release of the function takes this keyword", on=KeywordRejected, is_local=True)
 def check(event: KeywordRejected, context: Context) -> Iterator[Report]:
     site, nearest = event.scene.site, nearest_keyword(event.keyword, event.unused)
+    # A release that the table lacks may have new keywords, but none that is a typo of an old one.
+    is_typo = any(is_near_miss(event.keyword, each) for each in event.unused)
     if (
-        covers(event.function, context.versions)
+        (is_typo or covers(event.function.partition(".")[0], context.versions))
         and is_called_by_name(site.parent, event.function)
         and not (event.scene.error_is_expected or is_patched(site, event.function))
         and not is_behind_a_version_check(event, context.analysis)
