@@ -9,7 +9,7 @@ from pathlib import Path
 
 from torchlint.config.settings import Configuration
 from torchlint.diagnosis.locating import OwnFrame
-from torchlint.engine.places import node_at, offset_of, own_lines
+from torchlint.engine.places import node_at, own_lines
 from torchlint.engine.verdicts import Verdict, judge, resolver_for
 from torchlint.flow.events import Site
 from torchlint.source import tree
@@ -72,7 +72,7 @@ def statement_of(frame: OwnFrame, workspace: Workspace) -> Site | None:
     if source is None:
         return None
     line = frame.line
-    start = offset_of(source.document, frame.cell, Location(frame.row, 1))
+    start = source.document.offset(frame.cell, Location(frame.row, 1))
     # A line may start with what is no code of its own: `%time`, `else:` or a bracket.
     nodes = (node_at(source, start + column) for column in (len(line) - len(line.lstrip()), len(line.rstrip()) - 1))
     node = next(filter(None, nodes), None)

@@ -87,11 +87,13 @@ class Locator:
 
 
 def _rows_with_the_code(frame: Frame, lines: list[str], codes: list[str], shared: int) -> Iterator[tuple[_Fit, int]]:
+    definitions: list[tuple[str, ...]] = []
     for row, code in enumerate(codes, start=1):
         is_telling = len(code) >= _SHORTEST_TELLING_LINE or (code and row == frame.row)
         if not is_telling or (start := frame.quoted.find(code)) < 0:
             continue
-        has_the_function = _is_in(frame.function, definitions_around(lines, row))
+        definitions = definitions or definitions_around(lines)
+        has_the_function = _is_in(frame.function, definitions[row - 1])
         is_all_of_the_quote = not frame.quoted[start + len(code) :].strip("^~")
         if has_the_function or is_all_of_the_quote:
             neighbours = sum(len(each) > 1 and each in frame.excerpt for each in codes[max(row - 4, 0) : row + 3])
@@ -103,7 +105,8 @@ def _nearest_row_of_the_function(
 ) -> list[tuple[_Fit, int]]:
     """For a frame that quotes no code, or code that has been edited since."""
     rows = sorted((row for row, code in enumerate(codes, start=1) if code), key=lambda row: -_nearness(frame, row))
-    row = next((row for row in rows if _is_in(frame.function, definitions_around(lines, row))), None)
+    definitions = definitions_around(lines)
+    row = next((row for row in rows if _is_in(frame.function, definitions[row - 1])), None)
     return [(_Fit(False, shared, True, 0, 0, 0, _nearness(frame, row)), row)] if row else []
 
 

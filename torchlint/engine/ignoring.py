@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from torchlint.engine.places import node_at, offset_of, own_lines
+from torchlint.engine.places import node_at, own_lines
 from torchlint.engine.suppressions import Suppressions
 from torchlint.findings import Finding, Fix
 from torchlint.source import tree
 from torchlint.source.document import Edit
-from torchlint.source.parsing import Source
+from torchlint.source.parsing import Source, per_source
 
 
 def can_be_ignored(finding: Finding) -> bool:
@@ -31,13 +31,13 @@ def with_ignore_comments(source: Source, findings: Sequence[Finding]) -> Iterato
 
 def _insertion(source: Source, suppressions: Suppressions, finding: Finding) -> tuple[int, str] | None:
     document = source.document
-    offset = offset_of(document, finding.cell, finding.location)
+    offset = document.offset(finding.cell, finding.location)
     if (node := node_at(source, offset)) is None:
         return None
     statement = source.statement(node)
     lines = own_lines(source, statement)
-    for directive in suppressions.directives:
-        if directive.line in lines and directive.has_list and directive.entries and not directive.is_noqa:
+    for directive in suppressions.on_lines(lines):
+        if directive.has_list and directive.entries and not directive.is_noqa:
             return directive.entries[-1].end, f", {finding.name}"
     ends = [document.line_end(statement.start)]
     while len(ends) < len(lines):
@@ -49,9 +49,14 @@ def _insertion(source: Source, suppressions: Suppressions, finding: Finding) -> 
 
 def _has_room(source: Source, line_end: int) -> bool:
     """Whether a comment there would be neither inside a string nor after a backslash."""
-    if any(offset + len(comment) == line_end for offset, comment in source.module.comments):
+    if line_end in _comment_ends(source):
         return True
     node = node_at(source, line_end)
     strings = tree.Constant | tree.FString | tree.Opaque
     is_in_a_string = node is not None and any(isinstance(each, strings) for each in source.ancestors(node))
     return not is_in_a_string and source.document.text[line_end - 1] != "\\"
+
+
+@per_source
+def _comment_ends(source: Source) -> set[int]:
+    return {offset + len(comment) for offset, comment in source.module.comments}

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from torchlint.config.settings import Settings
-from torchlint.engine.places import node_at, offset_of
+from torchlint.engine.places import node_at
 from torchlint.engine.presenting import step_at
 from torchlint.engine.verdicts import resolver_for
 from torchlint.findings import Step
@@ -47,7 +47,7 @@ def facts_of(
 
 def known_at(path: Path, cell: int | None, location: Location, settings: Settings, workspace: Workspace) -> list[Known]:
     source = workspace.source(path, partial=True)
-    node = _evaluated_for(source, offset_of(source.document, cell, location)) if source else None
+    node = _evaluated_for(source, source.document.offset(cell, location)) if source else None
     if source is None or node is None:
         return []
     facts = facts_of([node], source, workspace, settings)[node]

@@ -3,26 +3,28 @@
 from __future__ import annotations
 
 import re
+from bisect import bisect_right
 from collections.abc import Sequence
 
 from torchlint.source import tree
-from torchlint.source.document import Document, Location
-from torchlint.source.parsing import Source
+from torchlint.source.parsing import Source, per_source
 
 _DEFINITION = re.compile(r"\s*(?:async\s+def|def|class)\s+(\w+)")
 
 
-def offset_of(document: Document, cell: int | None, location: Location) -> int:
-    """A place past the end of a line, or of the cell, stands for that end."""
-    start = next((each.start for each in document.cells if each.number == cell), 0)
-    lines = document.source(cell).split("\n")[: location.row]
-    return start + sum(len(line) + 1 for line in lines[:-1]) + min(location.column - 1, len(lines[-1]))
-
-
 def node_at(source: Source, offset: int) -> tree.Node | None:
     """The innermost node that holds the character at `offset`."""
-    around = [node for node in source.module.walk() if node.start <= offset < node.end and node is not source.module]
-    return max(around, key=lambda node: len(source.ancestors(node)), default=None)
+    nodes = _in_order(source)
+    index = bisect_right(nodes, offset, key=lambda node: node.start)
+    around = source.ancestors(nodes[index - 1])[:-1] if index else []
+    return next((node for node in around if node.start <= offset < node.end), None)
+
+
+@per_source
+def _in_order(source: Source) -> list[tree.Node]:
+    """Of those that start together, the outermost comes first."""
+    nodes = (node for node in source.module.walk() if node.start < node.end and node is not source.module)
+    return sorted(nodes, key=lambda node: node.start)
 
 
 def own_lines(source: Source, statement: tree.Stmt) -> range:
@@ -35,17 +37,18 @@ def own_lines(source: Source, statement: tree.Stmt) -> range:
     return range(line(statement.start), max(line(min(blocks)) - 1, line(max(header, default=statement.start))) + 1)
 
 
-def definitions_around(lines: Sequence[str], row: int) -> list[str]:
-    """The names of the classes and functions around a row, outermost first. It goes by indentation, with no parser."""
-    names: list[str] = []
-    depth = None
-    for line in reversed(lines[:row]):
+def definitions_around(lines: Sequence[str]) -> list[tuple[str, ...]]:
+    """For each line, the classes and functions around it, outermost first. It goes by indentation, with no parser."""
+    found = []
+    around: list[tuple[int, tuple[str, ...]]] = [(-1, ())]
+    for line in lines:
         code = line.lstrip()
-        indent = len(line) - len(code)
         # A closing bracket may end a signature, at the indentation of its `def`.
-        if code and code[0] not in "#)]}" and (depth is None or indent < depth):
-            depth = indent
-            names[:0] = [found[1]] if (found := _DEFINITION.match(line)) else []
-        if depth == 0:
-            break
-    return names
+        if code and code[0] not in "#)]}":
+            indent = len(line) - len(code)
+            while around[-1][0] >= indent:
+                around.pop()
+            defined = _DEFINITION.match(line)
+            around.append((indent, (*around[-1][1], defined[1]) if defined else around[-1][1]))
+        found.append(around[-1][1])
+    return found

@@ -87,7 +87,7 @@ class Run:
         stale = [
             path
             for path, result in results.items()
-            if (changed - {f"bytes {path}"}) & result.depends_on.keys() or (result.fixed_data and result.error)
+            if (result.depends_on.keys() - {f"bytes {path}"}) & changed or (result.fixed_data and result.error)
         ]
         for again in self.check(stale):
             results[again.path] = replace(results[again.path], findings=again.findings)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from torchlint.engine.places import own_lines
@@ -44,6 +45,12 @@ class Suppressions:
         self.notices: list[str] = []
         for offset, comment in source.module.comments:
             self.directives += [self._read(found, offset) for each in (_OWN, _NOQA) for found in each.finditer(comment)]
+        self._by_line: dict[int | None, list[Directive]] = {}
+        for directive in self.directives:
+            self._by_line.setdefault(directive.line, []).append(directive)
+
+    def on_lines(self, lines: Iterable[int | None]) -> list[Directive]:
+        return [directive for line in lines for directive in self._by_line.get(line, ())]
 
     def silences_file(self, code: str) -> bool:
         return self._silences(code, range(0))
@@ -53,8 +60,9 @@ class Suppressions:
         return self._silences(code, own_lines(self._source, self._source.statement(site.node)))
 
     def _silences(self, code: str, lines: range) -> bool:
-        near = [each for each in self.directives if each.line is None or each.line in lines]
-        entries = [entry for directive in near for entry in directive.entries if code in entry.codes]
+        entries = [
+            entry for directive in self.on_lines([None, *lines]) for entry in directive.entries if code in entry.codes
+        ]
         for entry in entries:
             entry.was_used = True
         return bool(entries)

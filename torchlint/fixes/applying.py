@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 import shutil
 import tempfile
+from bisect import bisect_left, insort
 from collections.abc import Sequence
 from pathlib import Path
 
 from torchlint.findings import Finding
-from torchlint.source.document import Document, Edit, SourceError
+from torchlint.source.document import Document, Edit, Location, SourceError
 from torchlint.source.parsing import compiles, open_document, parse
 
 _Placed = tuple[int | None, Edit]
@@ -18,9 +19,13 @@ _Placed = tuple[int | None, Edit]
 def apply_fixes(document: Document, findings: Sequence[Finding]) -> tuple[bytes, list[Finding]]:
     """The new bytes, and the findings whose fix is in them. A fix that overlaps another waits for the next pass."""
     chosen: list[Finding] = []
+    taken: list[_Placed] = []  # in order, and apart from each other
     for finding in findings:
-        if not any(_overlap(new, old) for new in distinct_edits([finding]) for old in distinct_edits(chosen)):
+        edits = distinct_edits([finding])
+        if not any(_overlap(new, old) for new in edits for old in _neighbours(taken, new)):
             chosen.append(finding)
+            for new in (each for each in edits if each not in _neighbours(taken, each)):
+                insort(taken, new, key=_position)
     data = _valid_result(document, chosen)
     if data is None:
         chosen = next(([each] for each in findings if _valid_result(document, [each]) is not None), [])
@@ -31,6 +36,16 @@ def apply_fixes(document: Document, findings: Sequence[Finding]) -> tuple[bytes,
 def distinct_edits(findings: Sequence[Finding]) -> list[_Placed]:
     """Two fixes that need the same import add it once."""
     return list(dict.fromkeys((each.cell, edit) for each in findings if each.fix for edit in each.fix.edits))
+
+
+def _position(placed: _Placed) -> tuple[int, Location]:
+    return placed[0] or 0, placed[1].location
+
+
+def _neighbours(taken: list[_Placed], placed: _Placed) -> list[_Placed]:
+    """The last edit that starts before this one, and the first two that don't: one may be this very edit."""
+    index = bisect_left(taken, _position(placed), key=_position)
+    return taken[max(index - 1, 0) : index + 2]
 
 
 def _overlap(first: _Placed, second: _Placed) -> bool:

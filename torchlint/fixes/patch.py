@@ -10,8 +10,8 @@ from typing import NamedTuple
 from torchlint.findings import Applicability
 from torchlint.flow.events import Site
 from torchlint.source import tree
-from torchlint.source.parsing import Source
-from torchlint.source.uses import bindings
+from torchlint.source.parsing import Source, per_source
+from torchlint.source.uses import bindings_of
 
 
 class Splice(NamedTuple):
@@ -111,8 +111,13 @@ def only_if(statement: Site, condition: str) -> list[Splice]:
     indent = indentation(statement)
     if indent is None or "\n" in statement.text:
         return []
-    step = "\t" if "\t" in indent or "\n\t" in statement.source.document.text else "    "
+    step = "\t" if "\t" in indent or _has_tabs(statement.source) else "    "
     return [Splice(statement.source, statement.node.start, statement.node.start, f"if {condition}:\n{indent}{step}")]
+
+
+@per_source
+def _has_tabs(source: Source) -> bool:
+    return "\n\t" in source.document.text
 
 
 def remove_keyword(site: Site, name: str) -> list[Splice]:
@@ -129,7 +134,7 @@ def is_own_variable(site: Site) -> bool:
     """Whether assigning to an expression changes it, and doesn't make a local variable that hides it."""
     if not isinstance(site.node, tree.Name):
         return isinstance(site.node, tree.Attribute | tree.Subscript) and is_repeatable(site.node)
-    return any(name == site.node.id for name, _ in bindings(site.source.scope(site.node)))
+    return bool(bindings_of(site.source, site.source.scope(site.node), site.node.id))
 
 
 def suffix_fix(site: Site | None, suffix: str, applicability: Applicability = "unsafe") -> Patch | None:

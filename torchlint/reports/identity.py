@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from torchlint.engine.places import definitions_around
 from torchlint.findings import Finding
 from torchlint.reports.text import Texts
 from torchlint.source.workspace import digest
@@ -35,7 +34,7 @@ def identify(finding: Finding, texts: Texts, path: str) -> Identity:
     if own and start != end:
         own[-1] = own[-1][: end.column - 1]
     code = " ".join(" ".join(own).split())[:_MAX_CODE]
-    return Identity(path, finding.name, ".".join(definitions_around(lines, start.row)), code)
+    return Identity(path, finding.name, texts.scope(finding.filename, finding.cell, start.row), code)
 
 
 def fingerprints(findings: Sequence[Finding], texts: Texts, paths: Sequence[Path]) -> list[str]:

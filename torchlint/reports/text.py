@@ -8,6 +8,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from torchlint.engine.places import definitions_around
 from torchlint.findings import Finding
 from torchlint.source.document import NEWLINE, Document, Location, SourceError
 from torchlint.source.parsing import open_document, read_source
@@ -23,6 +24,8 @@ class Texts:
     def __init__(self, unsaved: Mapping[Path, bytes] | None = None) -> None:
         self._unsaved = unsaved or {}
         self._lines: dict[tuple[Path, int | None], list[str]] = {}
+        self._scopes: dict[tuple[Path, int | None], list[tuple[str, ...]]] = {}
+        self._newlines: dict[Path, str] = {}
         self._documents: dict[Path, Document | None] = {}
 
     def lines(self, path: Path, cell: int | None) -> list[str]:
@@ -35,9 +38,19 @@ class Texts:
         lines = self.lines(path, cell)
         return lines[row - 1] if row <= len(lines) else None
 
+    def scope(self, path: Path, cell: int | None, row: int) -> str:
+        """The dotted names of the classes and functions around a row."""
+        if (path, cell) not in self._scopes:
+            self._scopes[path, cell] = definitions_around(self.lines(path, cell)) or [()]
+        scopes = self._scopes[path, cell]
+        return ".".join(scopes[min(row, len(scopes)) - 1])
+
     def newline(self, path: Path) -> str:
-        document = self._document(path)
-        return newline_of(document.data.decode("latin-1")) if document and not document.is_notebook else "\n"
+        if path not in self._newlines:
+            document = self._document(path)
+            script = document.data.decode("latin-1") if document and not document.is_notebook else ""
+            self._newlines[path] = newline_of(script)
+        return self._newlines[path]
 
     def _document(self, path: Path) -> Document | None:
         if path not in self._documents:

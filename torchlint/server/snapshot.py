@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
 from lsprotocol import types
 from pygls.uris import to_fs_path
@@ -23,15 +23,20 @@ from torchlint.source.workspace import digest
 BOM = "\ufeff"
 
 
-class Part(NamedTuple):
+@dataclass(frozen=True)
+class Part:
     """A script, or one cell of a notebook: to the editor each is a document."""
 
     uri: str
     text: str
     version: int | None
 
+    @cached_property
+    def _lines(self) -> list[str]:
+        return NEWLINE.split(self.text)
+
     def line(self, index: int) -> str:
-        return next(iter(NEWLINE.split(self.text)[index:]), "")
+        return self._lines[index] if index < len(self._lines) else ""
 
 
 @dataclass(frozen=True)

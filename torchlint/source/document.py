@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -91,7 +91,19 @@ class Document(ABC):
 
     def source(self, number: int | None) -> str:
         """The text of one cell, or of the whole script."""
-        return next((self.text[cell.start : cell.end] for cell in self.cells if cell.number == number), "")
+        cell = self._numbered.get(number)
+        return self.text[cell.start : cell.end] if cell else ""
+
+    def offset(self, number: int | None, location: Location) -> int:
+        """A place past the end of a line, or of the cell, stands for that end."""
+        if (cell := self._numbered.get(number)) is None:
+            return 0
+        start = self._line_starts[min(self.line_index(cell.start) + location.row - 1, self.line_index(cell.end))]
+        return min(start + location.column - 1, self.line_end(start))
+
+    @cached_property
+    def _numbered(self) -> dict[int | None, Cell]:
+        return {cell.number: cell for cell in self.cells}
 
     @abstractmethod
     def edited(self, edits: Sequence[tuple[int | None, Edit]]) -> bytes:
@@ -104,7 +116,7 @@ def split_lines(text: str) -> list[str]:
 
 
 def splices(text: str, edits: Sequence[Edit]) -> list[tuple[int, int, str]]:
-    """The edits as offsets and content for a `text` that has its own line ends, last edit first."""
+    """The edits as offsets and content for a `text` that has its own line ends, in order."""
     breaks = list(NEWLINE.finditer(text))
     starts = [0, *(found.end() for found in breaks)]
 
@@ -117,5 +129,14 @@ def splices(text: str, edits: Sequence[Edit]) -> list[tuple[int, int, str]]:
     ordered = sorted(edits, key=lambda edit: (edit.location, edit.end_location))
     return [
         (offset(edit.location), offset(edit.end_location), edit.content.replace("\n", newline(edit.location.row)))
-        for edit in reversed(ordered)
+        for edit in ordered
     ]
+
+
+def spliced(text: str, replacements: Iterable[tuple[int, int, str]]) -> str:
+    """The replacements are in order, and don't overlap."""
+    pieces, at = [], 0
+    for start, end, content in replacements:
+        pieces += [text[at:start], content]
+        at = end
+    return "".join([*pieces, text[at:]])

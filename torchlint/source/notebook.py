@@ -16,6 +16,7 @@ from torchlint.source.document import (
     Location,
     Problem,
     SourceError,
+    spliced,
     splices,
     split_lines,
 )
@@ -42,17 +43,17 @@ class Notebook(Document):
         super().__init__(path, data, text, cells)
 
     def edited(self, edits: Sequence[tuple[int | None, Edit]]) -> bytes:
-        raw = self._json
+        raw, replacements = self._json, []
+        by_cell: dict[int | None, list[Edit]] = {}
+        for edited_cell, edit in edits:
+            by_cell.setdefault(edited_cell, []).append(edit)
         cells = _member(raw, raw.index("{"), "cells")
-        for number, (cell, _) in reversed(list(enumerate(_elements(raw, cells[0]), start=1))):
-            own = [edit for edited_cell, edit in edits if edited_cell == number]
-            if own:
-                source = self._sources[number]
-                for start, end, content in splices(source, own):
-                    source = source[:start] + content + source[end:]
+        for number, (cell, _) in enumerate(_elements(raw, cells[0]), start=1):
+            if number in by_cell:
+                source = spliced(self._sources[number], splices(self._sources[number], by_cell[number]))
                 start, end = _member(raw, cell, "source")
-                raw = raw[:start] + _respelled(raw[start:end], source, ascii_only=raw.isascii()) + raw[end:]
-        return raw.encode()
+                replacements.append((start, end, _respelled(raw[start:end], source, ascii_only=raw.isascii())))
+        return spliced(raw, replacements).encode()
 
 
 def _invalid(reason: str, location: Location | None = None) -> SourceError:

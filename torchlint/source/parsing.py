@@ -6,10 +6,11 @@ import ast
 import re
 import warnings
 from bisect import insort
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, wraps
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, cast
 
 from torchlint.source import tree
 from torchlint.source.document import Cell, Document, Location, Problem, SourceError
@@ -22,6 +23,9 @@ if TYPE_CHECKING:
     import libcst as cst
 
     from torchlint.source.lower_statements import Lowering
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 MAX_SOURCE_CHARACTERS = 2_000_000
 TOO_DEEP = Problem("too-complex", "the code is nested too deeply to analyze")
@@ -55,6 +59,11 @@ class Source:
     def _mentions(self) -> dict[tree.Node, frozenset[str]]:
         return {}
 
+    @cached_property
+    def answers(self) -> dict[object, Any]:
+        """What the functions under `per_source` have returned."""
+        return {}
+
     def mentions(self, node: tree.Node | None = None) -> frozenset[str]:
         """The names, attributes and strings in a piece of code, or in all of it. What isn't there, it doesn't do."""
         node = node or self.module
@@ -79,11 +88,27 @@ class Source:
     def block(self, statement: tree.Stmt) -> list[tree.Stmt]:
         parent = self.parents[statement]
         blocks = (getattr(parent, name, []) for name in ("body", "orelse", "finalbody"))
-        return next(block for block in blocks if statement in block)
+        return next(block for block in blocks if block and block[0].start <= statement.start <= block[-1].start)
 
     def scope(self, node: tree.Node) -> tree.Node:
         enclosing = self.ancestors(node)[1:]
         return next(each for each in enclosing if isinstance(each, tree.FunctionDef | tree.ClassDef | tree.Module))
+
+
+def per_source(function: Callable[Concatenate[Source, P], T]) -> Callable[Concatenate[Source, P], T]:
+    """Answers a question about a file's syntax once. If each finding searched the file, the work would be quadratic.
+
+    The arguments must be hashable, and callers must not change the answer.
+    """
+
+    @wraps(function)
+    def remembering(source: Source, /, *arguments: P.args, **keywords: P.kwargs) -> T:
+        key = function, arguments, *keywords.items()
+        if key not in source.answers:
+            source.answers[key] = function(source, *arguments, **keywords)
+        return cast(T, source.answers[key])
+
+    return remembering
 
 
 def is_notebook(path: Path) -> bool:

@@ -26,11 +26,12 @@ class Script(Document):
 
     def edited(self, edits: Sequence[tuple[int | None, Edit]]) -> bytes:
         # Splicing bytes, not text, keeps the characters that an encoding can spell in two ways.
-        body = self._body
+        pieces, offset, byte = [self.data[: len(self.data) - len(self._body)]], 0, 0
         for start, end, content in splices(self._decoded, [edit for _, edit in edits]):
-            before, after = (len(self._decoded[:offset].encode(self._encoding)) for offset in (start, end))
-            body = body[:before] + content.encode(self._encoding) + body[after:]
-        return self.data[: len(self.data) - len(self._body)] + body
+            kept, dropped = (len(self._decoded[a:b].encode(self._encoding)) for a, b in ((offset, start), (start, end)))
+            pieces += [self._body[byte : byte + kept], content.encode(self._encoding)]
+            offset, byte = end, byte + kept + dropped
+        return b"".join([*pieces, self._body[byte:]])
 
 
 def _declared_encoding(data: bytes) -> str:

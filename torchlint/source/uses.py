@@ -2,48 +2,111 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
+from typing import NamedTuple, TypeVar, cast
 
 from torchlint.source import tree
-from torchlint.source.parsing import Source
+from torchlint.source.parsing import Source, per_source
+
+N = TypeVar("N", bound=tree.Node)
+
+
+def names_in(source: Source, within: tree.Node, name: str) -> Sequence[tree.Name]:
+    """Wherever a variable is written, to read it or to bind it, in the order of the source."""
+    return _names(source, within).get(name, ())
+
+
+@per_source
+def _names(source: Source, within: tree.Node) -> dict[str, list[tree.Name]]:
+    found: dict[str, list[tree.Name]] = {}
+    for node in sorted((each for each in within.walk() if isinstance(each, tree.Name)), key=_start):
+        found.setdefault(node.id, []).append(node)
+    return found
+
+
+def attributes_named(source: Source, name: str) -> Sequence[tree.Attribute]:
+    return _attributes(source).get(name, ())
+
+
+@per_source
+def _attributes(source: Source) -> dict[str, list[tree.Attribute]]:
+    found: dict[str, list[tree.Attribute]] = {}
+    for node in nodes_of(source, tree.Attribute):
+        found.setdefault(node.name, []).append(node)
+    return found
+
+
+def nodes_of(source: Source, kind: type[N]) -> Sequence[N]:
+    return cast(Sequence[N], _nodes(source, kind))
+
+
+@per_source
+def _nodes(source: Source, kind: type) -> list[tree.Node]:
+    return [node for node in source.module.walk() if isinstance(node, kind)]
 
 
 def later_reads(source: Source, assignment: tree.Assign, name: str) -> list[tree.Name] | None:
     """Every read that may see the value which `assignment` binds to `name`. None if code elsewhere may read it."""
     scope = source.scope(assignment)
-    if isinstance(scope, tree.ClassDef) or any(isinstance(n, tree.Global) and name in n.names for n in scope.walk()):
+    if isinstance(scope, tree.ClassDef) or name in _declared_global(source, scope):
         return None
-    block = source.block(assignment)
-    rebinding = next((each for each in block[block.index(assignment) + 1 :] if _binds(each, name)), None)
+    uses = _uses(source, scope, name)
+    assignments = uses.assignments.get(source.block(assignment)[0], [])
+    index = bisect_right(assignments, assignment.start, key=_start)
+    rebinding = assignments[index] if index < len(assignments) else None
     loops = [each for each in source.ancestors(assignment) if isinstance(each, tree.For | tree.While)]
     start = assignment.end if rebinding or not loops else loops[-1].start
     end = rebinding.end if rebinding else scope.end
-    return [
-        node
-        for node in scope.walk()
-        if isinstance(node, tree.Name)
-        and node.id == name
-        and not _is_target(source, node)
-        and (start <= node.start < end if source.scope(node) is scope else not _is_shadowed(source, node))
-    ]
+    own = uses.reads[bisect_left(uses.reads, start, key=_start) : bisect_left(uses.reads, end, key=_start)]
+    return sorted([*own, *uses.enclosed_reads], key=_start, reverse=True)
+
+
+class _Uses(NamedTuple):
+    reads: list[tree.Name]
+    enclosed_reads: list[tree.Name]  # in the functions and classes within the scope
+    assignments: dict[tree.Stmt, list[tree.Stmt]]  # by the first statement of their block
+
+
+@per_source
+def _uses(source: Source, scope: tree.Node, name: str) -> _Uses:
+    uses = _Uses([], [], {})
+    for node in names_in(source, scope, name):
+        if _is_target(source, node):
+            assignment = cast(tree.Assign, source.parents[node])
+            uses.assignments.setdefault(source.block(assignment)[0], []).append(assignment)
+        elif source.scope(node) is scope:
+            uses.reads.append(node)
+        elif not _is_shadowed(source, node):
+            uses.enclosed_reads.append(node)
+    return uses
+
+
+@per_source
+def _declared_global(source: Source, scope: tree.Node) -> set[str]:
+    return {name for node in scope.walk() if isinstance(node, tree.Global) for name in node.names}
 
 
 def is_read_later(source: Source, statement: tree.Node, name: str) -> bool:
     """Whether the name comes up again before its innermost loop, or else its scope, ends."""
     loop = next((each for each in source.ancestors(statement) if isinstance(each, tree.For)), None)
     within = loop if loop and name in _target_names(loop.target) else source.scope(statement)
-    return any(isinstance(n, tree.Name) and n.id == name and n.start >= statement.end for n in within.walk())
+    return any(last.start >= statement.end for last in names_in(source, within, name)[-1:])
 
 
 def next_statement(source: Source, statement: tree.Node) -> tree.Node | None:
-    following = (each for each in source.parents[statement].children() if each.start >= statement.end)
-    return min(following, key=lambda each: each.start, default=None)
+    siblings = _children(source, source.parents[statement])
+    index = bisect_left(siblings, statement.end, key=_start)
+    return siblings[index] if index < len(siblings) else None
 
 
-def _binds(statement: tree.Node, name: str) -> bool:
-    return isinstance(statement, tree.Assign) and any(
-        isinstance(t, tree.Name) and t.id == name for t in statement.targets
-    )
+@per_source
+def _children(source: Source, parent: tree.Node) -> list[tree.Node]:
+    return sorted(parent.children(), key=_start)
+
+
+def _start(node: tree.Node) -> int:
+    return node.start
 
 
 def _is_target(source: Source, node: tree.Name) -> bool:
@@ -53,7 +116,19 @@ def _is_target(source: Source, node: tree.Name) -> bool:
 
 def _is_shadowed(source: Source, node: tree.Name) -> bool:
     function = source.scope(node)
-    return isinstance(function, tree.FunctionDef) and any(name == node.id for name, _ in bindings(function))
+    return isinstance(function, tree.FunctionDef) and bool(bindings_of(source, function, node.id))
+
+
+def bindings_of(source: Source, scope: tree.Node, name: str) -> Sequence[tree.Node]:
+    return bindings_by_name(source, scope).get(name, ())
+
+
+@per_source
+def bindings_by_name(source: Source, scope: tree.Node) -> dict[str, list[tree.Node]]:
+    found: dict[str, list[tree.Node]] = {}
+    for name, node in bindings(scope):
+        found.setdefault(name, []).append(node)
+    return found
 
 
 def bindings(scope: tree.Node) -> list[tuple[str, tree.Node]]:
@@ -95,11 +170,11 @@ def is_discarded(source: Source, node: tree.Node) -> bool:
     statement = source.parents[node]
     if not isinstance(statement, tree.ExprStmt):
         return False
-    document, body = source.document, source.module.body
-    if not document.is_notebook or statement not in body:
+    document = source.document
+    if not document.is_notebook or source.parents[statement] is not source.module:
         return True
-    following = body[body.index(statement) + 1 :][:1]
-    return any(document.cell_at(each.start) == document.cell_at(statement.start) for each in following)
+    following = next_statement(source, statement)
+    return following is not None and document.cell_at(following.start) == document.cell_at(statement.start)
 
 
 def is_only_tested(source: Source, node: tree.Node, aliases: int = 2) -> bool:
@@ -115,9 +190,7 @@ def is_only_tested(source: Source, node: tree.Node, aliases: int = 2) -> bool:
         case tree.Assign([tree.Name(name) | tree.Attribute(_, name) as target], _, value) if value is node and aliases:
             reads: Sequence[tree.Node] = later_reads(source, parent, name) or []
             if isinstance(target, tree.Attribute):
-                reads = [
-                    each for each in source.module.walk() if isinstance(each, tree.Attribute) and each.name == name
-                ]
+                reads = attributes_named(source, name)
             is_called = any(isinstance(source.parents[read], tree.Call) for read in reads)
             return not is_called and any(is_only_tested(source, read, aliases - 1) for read in reads)
     return False

@@ -5,13 +5,14 @@ Here a name's spelling counts, since all that it can cause is silence.
 
 from __future__ import annotations
 
+import math
 import re
-from collections.abc import Iterator
-from itertools import pairwise
+from itertools import islice, pairwise
 
 from torchlint.flow.events import Analysis, Event, Site
 from torchlint.source import tree
-from torchlint.source.uses import bindings
+from torchlint.source.parsing import Source, per_source
+from torchlint.source.uses import bindings_of
 
 _ABOUT_RELEASES = re.compile(
     r"version|hasattr|\bdir\(|signature|find_spec|TYPE_CHECKING|legacy|getattr\((torch|F|nn)\b"
@@ -41,18 +42,25 @@ def is_patched(site: Site, function: str) -> bool:
 
 
 def _imports(site: Site) -> list[Site]:
-    """Those that bind the name with which the expression starts."""
+    """Those that bind the name with which the expression starts, and provide for several releases."""
     node = site.parent.node if isinstance(site.node, tree.Argument) else site.node
     while isinstance(node, tree.Call | tree.Attribute):
         node = node.func if isinstance(node, tree.Call) else node.value
     if not isinstance(node, tree.Name) or node.id in ("torch", "torchvision", "transformers"):
         return []  # a `try` around these asks whether the library is there at all
-    return [site.at(each) for each in _bindings_of(site, node.id) if isinstance(each, tree.Alias)]
+    found = (_imports_in(site.source, scope, node.id) for scope in _scopes(site.source, site.node))
+    return [each for imports in found for each in imports]
 
 
-def _bindings_of(site: Site, name: str) -> list[tree.Node]:
-    scopes = (each for each in site.source.ancestors(site.node) if isinstance(each, tree.FunctionDef | tree.Module))
-    return [node for scope in scopes for bound, node in bindings(scope) if bound == name]
+@per_source
+def _imports_in(source: Source, scope: tree.Node, name: str) -> list[Site]:
+    """One that is in a `try` and one that is behind a check, where there are such."""
+    imports = [Site(source, each) for each in bindings_of(source, scope, name) if isinstance(each, tree.Alias)]
+    return [*islice(filter(_is_tried, imports), 1), *islice(filter(_is_checked, imports), 1)]
+
+
+def _scopes(source: Source, node: tree.Node) -> list[tree.Node]:
+    return [each for each in source.ancestors(node) if isinstance(each, tree.FunctionDef | tree.Module)]
 
 
 def _is_tried(site: Site) -> bool:
@@ -65,33 +73,49 @@ def _is_tried(site: Site) -> bool:
 
 
 def _is_checked(site: Site) -> bool:
-    return any(_is_about_releases(site.at(test)) for test in _conditions(site))
-
-
-def _conditions(site: Site) -> Iterator[tree.Expr]:
-    """All that decides whether the site is reached."""
-    chain = site.source.ancestors(site.node)
-    for child, node in pairwise(chain):
+    """Whether a question about releases decides if the site is reached."""
+    source = site.source
+    for child, node in pairwise(source.ancestors(site.node)):
+        tests: list[tree.Expr] = []
         match node:
-            case tree.If(test) | tree.IfExp(_, test) | tree.BoolOp(test) if test is not child:
-                yield test
+            case tree.If(test) | tree.IfExp(_, test) | tree.BoolOp(test):
+                tests = [test]
             case tree.FunctionDef(_, decorators) | tree.ClassDef(_, decorators):
-                yield from (each for each in decorators if each is not child)
-        for earlier in node.children() if isinstance(child, tree.Stmt) else ():
-            match earlier:
-                case tree.If(test, [*_, tree.Return() | tree.Jump()]) if earlier.end <= child.start:
-                    yield test
+                tests = decorators
+        if any(_is_about_releases(source, test) for test in tests if test is not child):
+            return True
+        if isinstance(child, tree.Stmt) and _end_of_early_exit(source, node) <= child.start:
+            return True
+    return False
 
 
-def _is_about_releases(test: Site) -> bool:
+@per_source
+def _end_of_early_exit(source: Source, parent: tree.Node) -> float:
+    """Of the first statement in it that leaves, depending on the release."""
+    exits = (each for each in parent.children() if isinstance(each, tree.If))
+    leaving = (each for each in exits if isinstance(each.body[-1], tree.Return | tree.Jump))
+    return min((each.end for each in leaving if _is_about_releases(source, each.test)), default=math.inf)
+
+
+@per_source
+def _is_about_releases(source: Source, test: tree.Node) -> bool:
     """The test itself, or what the file assigns to a name or an attribute in it."""
-    texts = [test.text]
-    for node in test.node.walk():
-        if isinstance(node, tree.Name):
-            assignments = (each for each in _bindings_of(test, node.id) if isinstance(each, tree.Assign))
-            texts += map(test.source.text, assignments)
-            texts += (each.name for each in _bindings_of(test, node.id) if isinstance(each, tree.Alias))
-        elif isinstance(node, tree.Attribute):
-            stores = test.source.module.attribute_stores.get(node.name, ())
-            texts += (test.source.text(store.value) for store in stores if store.value)
-    return any(_ABOUT_RELEASES.search(text) for text in texts)
+    names = [each.id for each in test.walk() if isinstance(each, tree.Name)]
+    return (
+        bool(_ABOUT_RELEASES.search(source.text(test)))
+        or any(_is_bound_by_release(source, scope, name) for scope in _scopes(source, test) for name in names)
+        or any(_is_stored_by_release(source, each.name) for each in test.walk() if isinstance(each, tree.Attribute))
+    )
+
+
+@per_source
+def _is_bound_by_release(source: Source, scope: tree.Node, name: str) -> bool:
+    nodes = bindings_of(source, scope, name)
+    texts = [source.text(each) for each in nodes if isinstance(each, tree.Assign)]
+    return any(map(_ABOUT_RELEASES.search, [*texts, *(each.name for each in nodes if isinstance(each, tree.Alias))]))
+
+
+@per_source
+def _is_stored_by_release(source: Source, attribute: str) -> bool:
+    stores = source.module.attribute_stores.get(attribute, ())
+    return any(_ABOUT_RELEASES.search(source.text(store.value)) for store in stores if store.value)

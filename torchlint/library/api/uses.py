@@ -9,8 +9,8 @@ from torchlint.library.api.compatibility import has_a_fallback, is_behind_a_vers
 from torchlint.library.api.events import ChangedApiUsed
 from torchlint.library.versions import Versions
 from torchlint.source import tree
-from torchlint.source.parsing import Source
-from torchlint.source.uses import bindings
+from torchlint.source.parsing import Source, per_source
+from torchlint.source.uses import bindings_of, names_in, nodes_of
 
 
 def stands_as(standing: Standing, event: ChangedApiUsed, analysis: Analysis, versions: Versions) -> bool:
@@ -56,14 +56,19 @@ def is_called_by_name(call: Site, function: str) -> bool:
     if isinstance(func, tree.Name) and _has_several_meanings(call.source, func.id):
         return False
     if isinstance(func, tree.Name) and func.id != name:
-        aliases = (each for each in call.source.module.walk() if isinstance(each, tree.Alias))
-        return any(each.asname == func.id and each.name == name for each in aliases)
+        return (name, func.id) in _renamed_imports(call.source)
     return isinstance(func, tree.Name) or (isinstance(func, tree.Attribute) and func.name == name)
 
 
+@per_source
+def _renamed_imports(source: Source) -> set[tuple[str, str | None]]:
+    return {(alias.name, alias.asname) for alias in nodes_of(source, tree.Alias)}
+
+
+@per_source
 def _has_several_meanings(source: Source, name: str) -> bool:
     """As with a class that comes from apex where that is installed, and else from torch."""
-    statements = (source.statement(node) for bound, node in bindings(source.module) if bound == name)
+    statements = (source.statement(node) for node in bindings_of(source, source.module, name))
     return len({each.module if isinstance(each, tree.ImportFrom) else each for each in statements}) > 1
 
 
@@ -83,5 +88,5 @@ def _is_the_place(standing: Standing, event: ChangedApiUsed, analysis: Analysis,
 
 
 def _is_only_passed_around(site: Site, alias: tree.Alias, name: str, analysis: Analysis) -> bool:
-    is_read = any(isinstance(each, tree.Name) and each.id == alias.bound for each in site.source.module.walk())
+    is_read = bool(names_in(site.source, site.source.module, alias.bound))
     return is_read and name not in analysis.external_calls.values()
