@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,6 +10,8 @@ from torchlint.flow.events import Event, Site
 from torchlint.flow.machine import Machine
 from torchlint.library.traits import Step
 from torchlint.source import tree
+from torchlint.source.parsing import Source, per_source
+from torchlint.source.uses import attributes_named
 
 MISSPELLED_FLAGS = ("require_grad", "requires_grad_", "required_grad", "requires_gradient", "require_grads")
 Receiver = Literal["tensor", "data", "module", "optimizer"]
@@ -24,10 +27,14 @@ class AttributeIgnored(Event):
     @property
     def is_read_back(self) -> bool:
         """The file may keep a value of its own under that name."""
-        source = self.scene.site.source
-        uses = (each for each in source.module.walk() if isinstance(each, tree.Attribute) and each.name == self.name)
-        stored = len(source.module.attribute_stores.get(self.name, ()))
-        return self.receiver == "optimizer" and sum(source.text(each) == self.scene.site.text for each in uses) > stored
+        site = self.scene.site
+        stored = len(site.source.module.attribute_stores.get(self.name, ()))
+        return self.receiver == "optimizer" and _spellings(site.source, self.name)[site.text] > stored
+
+
+@per_source
+def _spellings(source: Source, attribute: str) -> Counter[str]:
+    return Counter(map(source.text, attributes_named(source, attribute)))
 
 
 def target_named(m: Machine, name: str) -> Site | None:

@@ -16,7 +16,8 @@ from torchlint.library.timeline import Act, record
 from torchlint.library.traits import UNTRACKED, Flaw, Gradient, Graph, Step, Suspended, derived, leaf, with_flaw
 from torchlint.library.world import State, world
 from torchlint.source import tree
-from torchlint.source.uses import bindings
+from torchlint.source.parsing import Source, per_source
+from torchlint.source.uses import bindings_of
 
 
 @dataclass(frozen=True)
@@ -169,11 +170,16 @@ def accumulate(m: Machine, gradient: Value, site: Site) -> None:
                 record(m, Act.ACCUMULATE, site, graphs=known.graphs)
 
 
+@per_source
+def _is_assigned_in(source: Source, loop: tree.Node, name: str) -> bool:
+    return any(isinstance(each, tree.Assign) for each in bindings_of(source, loop, name))
+
+
 def _spans_the_batches(m: Machine, site: Site) -> bool:
     """The sum is carried from pass to pass of a loop over data."""
     match site.node, m.frame.loops[-1].site.node if m.frame.loops and not world(m).model_calls else None:
         case tree.AugAssign(tree.Name(name)), tree.For(_, iterable) as loop:
-            starts_anew = any(bound == name and isinstance(by, tree.Assign) for bound, by in bindings(loop))
+            starts_anew = _is_assigned_in(site.source, loop, name)
             return not starts_anew and "range" not in site.source.mentions(iterable)
     return False
 

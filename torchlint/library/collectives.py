@@ -17,6 +17,8 @@ from torchlint.library.tensors import as_tensors
 from torchlint.library.timeline import Act, Action, Timeline, record, reviews
 from torchlint.library.world import MODELS, State, models, world
 from torchlint.source import tree
+from torchlint.source.parsing import Source, per_source
+from torchlint.source.uses import nodes_of
 
 _TENSOR_ARGUMENT = {
     "all_reduce": 0,
@@ -72,19 +74,26 @@ def _on_one_rank(timeline: Timeline) -> Iterator[Event]:
     logic, calls = timeline.logic, timeline.of(Act.COLLECTIVE)
     if not calls or any(each.subject is UNKNOWN and each.name != "gradients" for each in timeline.of(Act.UNSEEN)):
         return
+    reached = {each.site.node for each in calls}
     for first in ranks.is_first(timeline.m):
+        on_other_ranks = [each for each in calls if not logic.implies(each.path, first)]
         for call in (each for each in calls if logic.implies(each.path, first)):
             # One that rank 0 is sure to make as well is no partner.
-            others = [each for each in calls if each.name == call.name and not logic.implies(each.path, first)]
-            if all(logic.implies(call.path, each.path) for each in others) and not _has_partner_elsewhere(call, calls):
+            others = [each for each in on_other_ranks if each.name == call.name]
+            if all(logic.implies(call.path, each.path) for each in others) and not _has_partner_elsewhere(
+                call, reached
+            ):
                 yield CollectiveOnOneRank(call.scene, call.name)
 
 
-def _has_partner_elsewhere(call: Action, reached: list[Action]) -> bool:
+def _has_partner_elsewhere(call: Action, reached: set[tree.Node]) -> bool:
     """The other processes may make the call in a function that this run didn't reach."""
-    source, seen = call.site.source, {each.site.node for each in reached}
-    written = (node for node in source.module.walk() if isinstance(node, tree.Call) and node not in seen)
-    return any(call.name in source.mentions(node.func) for node in written)
+    return not _calls_of(call.site.source, call.name) <= reached
+
+
+@per_source
+def _calls_of(source: Source, name: str) -> set[tree.Node]:
+    return {node for node in nodes_of(source, tree.Call) if name in source.mentions(node.func)}
 
 
 MODELS.update({f"torch.distributed.{name}": partial(_collective, name) for name in tables.COLLECTIVES})

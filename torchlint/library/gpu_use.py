@@ -14,7 +14,7 @@ from torchlint.flow.values import Value
 from torchlint.library.places import Place, Placement, facts
 from torchlint.library.world import world
 from torchlint.source import tree
-from torchlint.source.uses import bindings, is_only_tested
+from torchlint.source.uses import bindings_of, is_only_tested, names_in
 
 AVAILABILITY = {
     "torch.cuda.is_available": "cuda",
@@ -87,10 +87,8 @@ def name_used(m: Machine, name: str, site: Site) -> None:
     reads = [site.node] if name in _QUESTIONS else []
     if reads and isinstance(site.node, tree.Alias):
         bound = site.node.bound
-        is_rebound = sum(each == bound for each, _ in bindings(site.source.module)) > 1
-        reads = (
-            [] if is_rebound else [n for n in site.source.module.walk() if isinstance(n, tree.Name) and n.id == bound]
-        )
+        is_rebound = len(bindings_of(site.source, site.source.module, bound)) > 1
+        reads = [] if is_rebound else [*names_in(site.source, site.source.module, bound)]
     for read in (each for each in reads if is_only_tested(site.source, each)):
         m.emit(QuestionNotAsked(m.scene(site.at(read)), name))
 

@@ -19,7 +19,8 @@ from torchlint.library.timeline import Act, Action, Timeline, identity, reviews
 from torchlint.library.traits import Gradient
 from torchlint.library.world import world
 from torchlint.source import tree
-from torchlint.source.uses import bindings
+from torchlint.source.parsing import Source, per_source
+from torchlint.source.uses import bindings_by_name, names_in
 
 _WAITS = ("item", "tolist", "cpu")
 _CHANGES_NOTHING = (*SENDS, "shape", "size", "dtype")
@@ -81,24 +82,29 @@ def _is_constant(m: Machine, tensor: Tensor, move: Site) -> bool:
         return False
     match receiver.node:
         case tree.Name(name):
-            is_fixed = _is_only_sent(loop, name)
+            is_fixed = _is_only_sent(loop.source, loop.node, name)
         case tree.Call(_, [tree.Argument(tree.Display() as data), *_]) if tensor.step.site == receiver:
             is_literal = all(isinstance(each, tree.Display | tree.Constant | tree.Unary) for each in data.walk())
             is_fixed = is_literal and m.external_calls.get(receiver.node) == "torch.tensor"
         case _:
             return False
-    return is_fixed and move.source.mentions(move.node).isdisjoint(name for name, _ in bindings(loop.node))
+    return is_fixed and bindings_by_name(loop.source, loop.node).keys().isdisjoint(move.source.mentions(move.node))
 
 
-def _is_only_sent(loop: Site, name: str) -> bool:
+@per_source
+def _is_only_sent(source: Source, loop: tree.Node, name: str) -> bool:
     """In the loop, and in the functions that it could call, which see the same variable."""
-    source = loop.source
-    functions = [each for each in source.scope(loop.node).walk() if isinstance(each, tree.FunctionDef)]
+    functions = _functions_in(source, source.scope(loop))
     sharing = [each for each in functions if all(parameter.name != name for parameter in each.parameters)]
-    regions = [loop.node, *(each for each in sharing if each not in source.ancestors(loop.node))]
-    uses = (each for region in regions for each in region.walk() if isinstance(each, tree.Name) and each.id == name)
+    regions = [loop, *(each for each in sharing if each not in source.ancestors(loop))]
+    uses = (each for region in regions for each in names_in(source, region, name))
     parents = (source.parents[each] for each in uses)
     return all(isinstance(each, tree.Attribute) and each.name in _CHANGES_NOTHING for each in parents)
+
+
+@per_source
+def _functions_in(source: Source, scope: tree.Node) -> list[tree.FunctionDef]:
+    return [each for each in scope.walk() if isinstance(each, tree.FunctionDef)]
 
 
 def _handles_a_batch(action: Action) -> bool:

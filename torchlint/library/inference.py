@@ -12,7 +12,7 @@ from torchlint.library import names
 from torchlint.library.modules import Module
 from torchlint.library.timeline import Act, Action, Timeline, identity, reviews
 from torchlint.source import tree
-from torchlint.source.parsing import Source
+from torchlint.source.parsing import Source, per_source
 from torchlint.source.uses import later_reads
 
 _SWITCHES = frozenset(["no_grad", "inference_mode", "enable_grad"])
@@ -33,7 +33,7 @@ def _predicted_with_graph(timeline: Timeline) -> Iterator[Event]:
     m, seen = timeline.m, set()
     for switched in timeline.of(Act.EVAL):
         model = identity(switched.subject)
-        for run in timeline.between(switched, None, Act.RUN, Act.TRAIN, Act.BACKWARD, Act.UNSEEN):
+        for run in timeline.after(switched, Act.RUN, Act.TRAIN, Act.BACKWARD, Act.UNSEEN):
             if run.act is not Act.RUN:
                 break
             if identity(run.subject) is not model or run.guard != NEVER or run.site in seen:
@@ -52,9 +52,14 @@ def _may_have_no_graph(m: Machine, run: Action) -> bool:
         if any(_SWITCHES & each.scope.source.mentions(each.syntax) for each in classes):
             return True
         sources |= {model.site.source, *(each.scope.source for each in classes)}
-    if any(part in word for source in sources for word in source.mentions() for part in _MAY_FREEZE):
+    if any(map(_may_freeze, sources)):
         return True
     return any(_may_switch(m, site.source, node) for site in sites for node in site.source.ancestors(site.node))
+
+
+@per_source
+def _may_freeze(source: Source) -> bool:
+    return any(part in word for word in source.mentions() for part in _MAY_FREEZE)
 
 
 def _may_switch(m: Machine, source: Source, node: tree.Node) -> bool:
@@ -64,13 +69,18 @@ def _may_switch(m: Machine, source: Source, node: tree.Node) -> bool:
         return not all(names.leaves_the_default_device(each) for each in managers) or any(
             _SWITCHES & source.mentions(each) for each in node.items
         )
-    if not isinstance(node, tree.FunctionDef):
-        return False
-    for other in source.module.walk():  # a caller that switches it off
+    return isinstance(node, tree.FunctionDef) and (bool(node.decorators) or node.name in _under_a_switch(source))
+
+
+@per_source
+def _under_a_switch(source: Source) -> set[str]:
+    """The names in the blocks and functions that switch autograd, which may be those of the functions they call."""
+    found: set[str] = set()
+    for other in source.module.walk():
         headers = other.items if isinstance(other, tree.With) else getattr(other, "decorators", ())
-        if any(_SWITCHES & source.mentions(each) for each in headers) and node.name in source.mentions(other):
-            return True
-    return bool(node.decorators)
+        if any(_SWITCHES & source.mentions(each) for each in headers):
+            found |= source.mentions(other)
+    return found
 
 
 def _is_only_read(m: Machine, source: Source, node: tree.Node, variables: int) -> bool:

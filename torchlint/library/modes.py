@@ -24,6 +24,8 @@ from torchlint.library.timeline import Act, Action, Timeline, identity, may_be_f
 from torchlint.library.vision_models import ReadyMade
 from torchlint.library.world import State
 from torchlint.source import tree
+from torchlint.source.parsing import Source, per_source
+from torchlint.source.uses import nodes_of
 
 _CHANGE_A_TRAIT = {"requires_grad", "requires_grad_", "eval", "train", "training", "half", "to", "float", "bfloat16"}
 _SENSITIVE_WORD = re.compile("(?i)dropout|batch_?norm|pretrained")
@@ -171,14 +173,16 @@ def _was_evaluating(timeline: Timeline, run: Action, model: Value) -> bool:
     return starts_so or (bool(switches) and switches[-1].act is Act.EVAL)
 
 
+@per_source
+def _defines_an_insensitive_network(source: Source) -> bool:
+    defines_one = any(each.name == "forward" for each in nodes_of(source, tree.FunctionDef))
+    return defines_one and not any(map(_SENSITIVE_WORD.search, source.mentions()))
+
+
 def _sensitivity(m: Machine, model: Value) -> tuple[bool | None, Site | None]:
     if not isinstance(model, Module) or model.stands_for:
         # A file that defines its own network, with no such layer, is taken to train that one.
-        defines_one = any(
-            isinstance(each, tree.FunctionDef) and each.name == "forward" for each in m.source.module.walk()
-        )
-        has_none = defines_one and not any(map(_SENSITIVE_WORD.search, m.source.mentions()))
-        return False if has_none else None, None
+        return False if _defines_an_insensitive_network(m.source) else None, None
     layer = next(iter(_sensitive_layers(m, model)), None)
     return layer is not None, layer.site if layer else None
 

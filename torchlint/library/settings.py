@@ -18,7 +18,7 @@ from torchlint.library import ranks
 from torchlint.library.events import OptionDeclared
 from torchlint.library.world import State, models, world
 from torchlint.source import tree
-from torchlint.source.parsing import Source
+from torchlint.source.parsing import Source, per_source
 
 LOCAL_RANK_FLAGS = ("--local_rank", "--local-rank")
 
@@ -80,7 +80,12 @@ class _Parser(Obj):
 def _given_flags(m: Machine, arguments: Value) -> bool:
     """Whether the code passes its own command line, which may override any default."""
     is_given = isinstance(arguments, Seq) and bool(arguments.elements(m).items)
-    return is_given or ("argv" in m.source.mentions() and any(map(_changes_argv, m.source.module.walk())))
+    return is_given or _sets_its_own_argv(m.source)
+
+
+@per_source
+def _sets_its_own_argv(source: Source) -> bool:
+    return "argv" in source.mentions() and any(map(_changes_argv, source.module.walk()))
 
 
 def _changes_argv(node: tree.Node) -> bool:
@@ -197,6 +202,7 @@ def ignores_local_rank(source: Source, imported: Sequence[Source]) -> bool:
     return "__main__" in source.mentions() and not any("local_rank" in each.mentions() for each in (source, *imported))
 
 
+@per_source
 def supplies_local_rank(source: Source) -> bool:
     """Whether a file reads the launcher's variable, or gives the option its value in another statement."""
     if any(not store.is_on_self for store in source.module.attribute_stores.get("local_rank", ())):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import islice, pairwise
 
 from torchlint.flow.events import Event, Note, Site, Trace
 from torchlint.flow.values import UNKNOWN, Value, options
@@ -12,7 +12,8 @@ from torchlint.library.optimizers import Optimizer
 from torchlint.library.timeline import Act, Action, Timeline, identity, reviews
 from torchlint.library.training_calls import Scheduler
 from torchlint.source import tree
-from torchlint.source.uses import is_discarded
+from torchlint.source.parsing import Source, per_source
+from torchlint.source.uses import is_discarded, names_in
 
 _CLOCKS = {"time", "perf_counter", "default_timer", "elapsed_time", "profiler"}
 
@@ -81,7 +82,7 @@ def _never_cleared(timeline: Timeline) -> Iterator[Event]:
     steps = optimizer_steps(timeline)
     for step in steps:
         optimizer = stepped(step)
-        before = reversed(timeline.between(None, step, Act.STEP, Act.SCALER_STEP))
+        before = timeline.before(step, Act.STEP, Act.SCALER_STEP)
         earlier = next((each for each in before if stepped(each) is optimizer), None)
         if not isinstance(optimizer, Optimizer) or earlier is None or not step.repeats(earlier):
             continue
@@ -105,8 +106,7 @@ def _is_only_timed(backward: Action) -> bool:
     match loop, backward.site.node:
         case tree.For(_, tree.Call(tree.Name("range"))), tree.Call(tree.Attribute(tree.Name(loss))):
             scope = source.scope(loop)
-            reads = [each for each in loop.walk() if isinstance(each, tree.Name) and each.id == loss]
-            return len(reads) == 2 and bool(_CLOCKS & source.mentions(scope))
+            return len(names_in(source, loop, loss)) == 2 and bool(_CLOCKS & source.mentions(scope))
     return False
 
 
@@ -121,14 +121,15 @@ def _optimizer_expression(step: Action) -> Site | None:
 def _cleared_before_step(timeline: Timeline) -> Iterator[Event]:
     for step in optimizer_steps(timeline):
         acts = Act.ZERO_GRAD, Act.BACKWARD, Act.UNSEEN, Act.STEP, Act.SCALER_STEP
-        mine = [
+        mine = (
             each
-            for each in timeline.between(None, step, *acts)
+            for each in timeline.before(step, *acts)
             if each.act in (Act.BACKWARD, Act.UNSEEN) or stepped(each) is stepped(step)
-        ]
-        if len(mine) < 2 or (mine[-2].act, mine[-1].act) != (Act.BACKWARD, Act.ZERO_GRAD):
+        )
+        nearest = list(islice(mine, 2))
+        if [each.act for each in nearest] != [Act.ZERO_GRAD, Act.BACKWARD]:
             continue
-        backward, cleared = mine[-2:]
+        cleared, backward = nearest
         is_together = backward.passes == cleared.passes == step.passes and cleared.unseen_calls == step.unseen_calls
         # Clearing on only some paths is a way to skip an update.
         is_always_cleared = all(timeline.logic.implies(each.path, cleared.path) for each in (backward, step))
@@ -141,8 +142,8 @@ def _cleared_before_step(timeline: Timeline) -> Iterator[Event]:
 def _clipped_in_vain(timeline: Timeline) -> Iterator[Event]:
     steps = optimizer_steps(timeline)
     for clip in timeline.of(Act.CLIP):
-        before = list(timeline.between(None, clip, Act.BACKWARD, Act.UNSEEN, Act.STEP, Act.SCALER_STEP))
-        last = next((each for each in reversed(before) if each.act is not Act.STEP or each in steps), None)
+        before = timeline.before(clip, Act.BACKWARD, Act.UNSEEN, Act.STEP, Act.SCALER_STEP)
+        last = next((each for each in before if each.act is not Act.STEP or each in steps), None)
         following = timeline.next(clip, Act.BACKWARD, Act.UNSEEN, Act.STEP, Act.SCALER_STEP)
         if (last and last not in steps) or (following and following.act is not Act.BACKWARD):
             continue
@@ -158,9 +159,7 @@ def _accumulated_unscaled(timeline: Timeline) -> Iterator[Event]:
     steps = optimizer_steps(timeline)
     may_divide_gradients = any(each.name == "gradients" for each in timeline.of(Act.UNSEEN))
     for backward in timeline.of(Act.BACKWARD) if not may_divide_gradients else ():
-        step = next(
-            (each for each in timeline.between(backward, None, Act.STEP, Act.SCALER_STEP) if each in steps), None
-        )
+        step = next((each for each in timeline.after(backward, Act.STEP, Act.SCALER_STEP) if each in steps), None)
         alike = [each.step for each in timeline.of(Act.BACKWARD) if each.site == backward.site]
         is_never_divided = all(each and each.name in ("loss", "model") for each in alike)
         if step and backward.step and is_never_divided and _is_rarer(step, backward):
@@ -187,9 +186,14 @@ def _is_rarer(step: Action, backward: Action) -> bool:
     if not divisors or is_one or step.passes != backward.passes:
         return False
     source = backward.site.source
-    quotients = (each for each in source.scope(backward.site.node).walk() if getattr(each, "operator", None) == "/")
+    quotients = _quotients(source, source.scope(backward.site.node))
     counts = [words for each in divisors if (words := step.site.source.mentions(each))]
-    return not any(count <= source.mentions(each) for each in quotients for count in counts)  # on some other path
+    return not any(count <= words for words in quotients for count in counts)  # on some other path
+
+
+@per_source
+def _quotients(source: Source, scope: tree.Node) -> set[frozenset[str]]:
+    return {source.mentions(each) for each in scope.walk() if getattr(each, "operator", None) == "/"}
 
 
 @reviews
@@ -200,7 +204,7 @@ def _scheduled_early(timeline: Timeline) -> Iterator[Event]:
         if not isinstance(scheduler, Scheduler) or advance.name or not advance.passes:
             continue
         own = [each for each in steps if stepped(each) in options(scheduler.optimizer)]
-        earlier = timeline.between(None, advance, Act.STEP, Act.SCALER_STEP, Act.UNSEEN)
+        earlier = timeline.before(advance, Act.STEP, Act.SCALER_STEP, Act.UNSEEN)
         if not own or any(each in own or each.act is Act.UNSEEN or each.subject is scheduler for each in earlier):
             continue
         if own[0].passes[: len(advance.passes)] == advance.passes and timeline.logic.implies(own[0].path, advance.path):

@@ -23,7 +23,8 @@ from torchlint.library.tensors import Tensor
 from torchlint.library.vision_models import ReadyMade
 from torchlint.library.world import State
 from torchlint.source import tree
-from torchlint.source.uses import is_discarded
+from torchlint.source.parsing import Source, per_source
+from torchlint.source.uses import is_discarded, nodes_of
 
 _REGISTER = {"add_module", "setattr", "register_parameter", "parameters"}
 _UNREGISTER = {"_parameters", "delattr", "parametrize", "parametrizations", "prune", "weight_norm", "spectral_norm"}
@@ -42,8 +43,12 @@ class LayersUnregistered(Event):
     @property
     def is_added_to_a_list(self) -> bool:
         """A `ModuleList` can't stand in for it there."""
-        sums = (each for each in self.scene.site.source.module.walk() if isinstance(each, tree.Binary))
-        return any(getattr(side, "name", None) == self.name for each in sums for side in (each.left, each.right))
+        return self.name in _operand_names(self.scene.site.source)
+
+
+@per_source
+def _operand_names(source: Source) -> set[str | None]:
+    return {getattr(side, "name", None) for each in nodes_of(source, tree.Binary) for side in (each.left, each.right)}
 
 
 @dataclass(frozen=True)
@@ -127,10 +132,13 @@ def _ignores(m: Machine, module: Module, name: str, value: Value) -> bool:
 
 def _is_mixed_in(initializer: Function) -> bool:
     """A class of this file has it as one of several bases, and another of them may initialize `nn.Module`."""
-    source = initializer.scope.source
-    name = initializer.owner and initializer.owner.syntax.name
-    derived = (each for each in source.module.walk() if isinstance(each, tree.ClassDef) and len(each.arguments) > 1)
-    return any(name in source.mentions(base) for each in derived for base in each.arguments)
+    return initializer.owner is not None and initializer.owner.syntax.name in _mixins(initializer.scope.source)
+
+
+@per_source
+def _mixins(source: Source) -> set[str]:
+    derived = (each for each in nodes_of(source, tree.ClassDef) if len(each.arguments) > 1)
+    return {name for each in derived for base in each.arguments for name in source.mentions(base)}
 
 
 def _initialized(m: Machine, module: Module, initializer: Function) -> None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
@@ -114,22 +115,42 @@ class Timeline:
         self.logic = m.logic
         self.actions = actions
         self._index = {action: i for i, action in enumerate(actions)}
+        self._positions: dict[tuple[Act, ...], list[int]] = {}
 
     def of(self, *acts: Act) -> list[Action]:
-        return [each for each in self.actions if each.act in acts]
+        return [self.actions[i] for i in self._positions_of(acts)]
+
+    def _positions_of(self, acts: tuple[Act, ...]) -> list[int]:
+        if acts not in self._positions:
+            self._positions[acts] = [i for i, each in enumerate(self.actions) if each.act in acts]
+        return self._positions[acts]
 
     def between(self, first: Action | None, last: Action | None, *acts: Act) -> list[Action]:
         """The actions of these kinds that can happen on a path through both ends."""
-        start, end = self._index[first] + 1 if first else 0, self._index[last] if last else None
+        return list(self._between(first, last, acts))
+
+    def before(self, action: Action, *acts: Act) -> Iterator[Action]:
+        """The nearest first."""
+        return self._between(None, action, acts, step=-1)
+
+    def after(self, action: Action, *acts: Act) -> Iterator[Action]:
+        return self._between(action, None, acts)
+
+    def _between(
+        self, first: Action | None, last: Action | None, acts: tuple[Act, ...], step: int = 1
+    ) -> Iterator[Action]:
+        positions = self._positions_of(acts)
+        start = bisect_right(positions, self._index[first]) if first else 0
+        end = bisect_left(positions, self._index[last]) if last else len(positions)
         path = self.logic.all_of(*(each.path for each in (first, last) if each))
-        chosen = (each for each in self.actions[start:end] if each.act in acts)
-        return [each for each in chosen if self.logic.both(path, each.path) != NEVER]
+        chosen = (self.actions[positions[i]] for i in range(start, end)[::step])
+        return (each for each in chosen if self.logic.both(path, each.path) != NEVER)
 
     def previous(self, action: Action, *acts: Act) -> Action | None:
-        return next(reversed(self.between(None, action, *acts)), None)
+        return next(self.before(action, *acts), None)
 
     def next(self, action: Action, *acts: Act) -> Action | None:
-        return next(iter(self.between(action, None, *acts)), None)
+        return next(self.after(action, *acts), None)
 
     def avoidable(self, happening: Iterable[Action], others: Iterable[Action], given: Guard = ALWAYS) -> bool:
         """Whether, on some machine and with some settings, the first actions happen and then none of the others can."""
