@@ -180,6 +180,17 @@ class Analysis:
     def events_of(self, kind: type[E]) -> list[E]:
         return cast(list[E], self._by_kind.get(kind, []))
 
+    @cached_property
+    def _by_field(self) -> dict[tuple[type, str], dict[object, list[Event]]]:
+        return {}
+
+    def events_with(self, kind: type[E], field: str, value: object) -> list[E]:
+        if (kind, field) not in self._by_field:
+            grouped = self._by_field[kind, field] = {}
+            for event in self.events_of(kind):
+                grouped.setdefault(getattr(event, field), []).append(event)
+        return cast(list[E], self._by_field[kind, field].get(value, []))
+
     def events_at(self, node: tree.Node, kind: type[E]) -> list[E]:
         """What happened at one place, for every caller and path."""
         return [event for event in self._by_node.get(node, ()) if isinstance(event, kind)]

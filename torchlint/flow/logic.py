@@ -34,6 +34,8 @@ class Logic:
         self._conjunctions: dict[tuple[Guard, Guard], Guard] = {}
         self._overlaps: dict[tuple[Guard, Guard], bool] = {}
         self._allowance: int | None = None
+        self._exclusions: set[Guard] = set()
+        self._exclusions_by_atom: dict[int, set[Guard]] = {}
 
     def allow(self, operations: int | None) -> None:
         """Starts a new allowance, past which `both` raises TooComplex."""
@@ -121,10 +123,17 @@ class Logic:
     def avoiding(self, excluded: Iterable[Guard], relevant: Iterable[Guard]) -> Guard:
         """What it says about the atoms of the `relevant` guards that none of the `excluded` guards holds."""
         atoms = {atom for guard in relevant for atom in self._atoms(guard)}
+        # Each `assert` excludes a path, and nearly all of them say nothing about these atoms.
+        excluded = set(excluded)
+        for guard in excluded - self._exclusions:
+            self._exclusions.add(guard)
+            for atom in self._atoms(guard):
+                self._exclusions_by_atom.setdefault(atom, set()).add(guard)
+        related = excluded & {ALWAYS}.union(*(self._exclusions_by_atom.get(atom, ()) for atom in atoms))
         return self.all_of(
             *(
                 self._eliminate(-guard, lambda atom, yes, no: 0 if atom in atoms else self.either(yes, no))
-                for guard in excluded
+                for guard in sorted(related)
             )
         )
 

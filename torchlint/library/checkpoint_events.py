@@ -34,7 +34,7 @@ class CheckpointRead(Remark):
     keys: Keys = ()
 
     def saves(self, analysis: Analysis) -> list[CheckpointSaved]:
-        events = (*analysis.events_of(CheckpointSaved), *self.saved_elsewhere) if self.path else ()
+        events = (*analysis.events_with(CheckpointSaved, "path", self.path), *self.saved_elsewhere) if self.path else ()
         return [each for each in events if isinstance(each, CheckpointSaved) and each.path == self.path]
 
     @property

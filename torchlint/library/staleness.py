@@ -28,7 +28,7 @@ def replace_parameters(
 
 def assigned(m: Machine, module: Module, name: str, value: Value) -> None:
     for guard, layer in facts(m, value, Module) if world(m).optimizers and module.wrapped is None else ():
-        is_new = layer.is_as_made and all(layer.serial > each.serial for each in world(m).optimizers)
+        is_new = layer.is_as_made and layer.serial > world(m).optimizers[-1].serial
         if is_new and any(isinstance(each.value.cell(State.GRADIENT), Gradient) for each in layer.members(m)):
             replace_parameters(m, module, m.statement, "this assignment", guard, layer)
 
