@@ -96,6 +96,21 @@ def flattened(text):
     return " ".join(text.split())
 
 
+def through_powershell(text):
+    """Windows PowerShell makes an error record of a program's first line of errors, and wraps the rest."""
+    first, *rest = text.splitlines()
+    record = [
+        f"python : {first}",
+        "At line:1 char:1",
+        "+ python train.py 2> error.txt",
+        f"    + CategoryInfo          : NotSpecified: ({first}:String) [], RemoteException",
+        "    + FullyQualifiedErrorId : NativeCommandError",
+        " ",
+    ]
+    wrapper = textwrap.TextWrapper(80, drop_whitespace=False, break_on_hyphens=False)
+    return "\r\n".join([*record, *(part for line in rest for part in wrapper.wrap(line)), ""]).encode("utf-16")
+
+
 FORMS = {
     "as printed": lambda text: text,
     "prose and noise": with_prose,
@@ -113,6 +128,7 @@ FORMS = {
     "chained": chained,
     "another machine": lambda text: moved(text, "/home/me/my project", "/"),
     "Windows": lambda text: "\ufeff" + moved(text, "C:\\Users\\me", "\\").replace("\n", "\r\n"),
+    "PowerShell": through_powershell,
     "lines added since": lambda text: shifted(text, -3),
     "lines removed since": lambda text: shifted(text, 4),
     "all at once": lambda text: flattened(logged(for_a_debugger(shifted(moved(text, "D:\\x", "\\"), 2)))),

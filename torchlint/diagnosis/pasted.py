@@ -29,7 +29,8 @@ _HEADERS = (
     r"During handling of the above exception|The above exception was the direct cause",
 )
 _FRAMES = (
-    rf'File "(?P<path>[^"\n]+)", line (?P<row>\d+)(?:,? in +{_FUNCTION})?',
+    # PowerShell and mail programs wrap a long line, at a space or within the path.
+    rf'File\s+"(?P<path>[^"\n]+(?:\n[^"\n]+){{0,3}})",\s+line\s+(?P<row>\d+)(?:,?\s+in\s+{_FUNCTION})?',
     rf'File (?P<path>(?:(?!File )[^"\n]){{1,300}}?\.py):(?P<row>\d+)(?:, in {_FUNCTION})?',  # IPython
     rf"(?P<path>(?:Cell|Input) In ?\[\d+\])(?:, line (?P<row>\d+))?(?:, in {_FUNCTION})?",
     rf"(?<!\S)(?P<path>\S+\.py|<ipython-input-[\w-]+>) in {_FUNCTION}(?=[\s\S]{{0,2000}}?-> *\d)",  # IPython 7
@@ -169,7 +170,7 @@ def _frame(landmark: _Landmark) -> Frame:
     row = fields.get("row") or (arrow and arrow[1])
     function = fields.get("function")
     return Frame(
-        re.sub(r"\\+", "/", fields["path"] or ""),
+        re.sub(r"\\+", "/", (fields["path"] or "").replace("\n", "")),
         int(row[:9]) if row else None,
         "<module>" if function and function.startswith("<cell") else function,
         squeezed(after[arrow.end() :] if arrow and arrow[1] == row else after),
