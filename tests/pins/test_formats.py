@@ -40,6 +40,7 @@ def cases(table):
         "torch>=1.7.*": ">=1.7",
         "torch~=1.8.1+cu111": "~=1.8.1",
         "torch===1.4.0": "==1.4.0",
+        "* torch==2.0.1": "==2.0.1",
         "'torch==2.0.1',": "==2.0.1",
         "numpy\n\ufefftorch==2.0.1": "==2.0.1",
         WHEEL: "==2.0.1",
@@ -172,6 +173,7 @@ def test_setup_script_is_not_run(read, tmp_path):
     ("name", "text", "allowed"),
     [
         ("setup.cfg", "[metadata]\nname = 100%\n[options]\ninstall_requires =\n  numpy\n  torch<2  # old", "<2"),
+        ("setup.cfg", "[options]\rinstall_requires =\r  torch<2\r", "<2"),
         ("setup.cfg", "[options]\ninstall_requires = numpy; torch<2", "<2"),
         ("setup.cfg", "[options]\ninstall_requires = file: deps.txt", "==1.1"),
         ("setup.cfg", "[options.extras_require]\na = torch==1.8\nb =\n  torch==2.4", "==1.8 || ==2.4"),

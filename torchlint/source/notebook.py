@@ -22,6 +22,7 @@ from torchlint.source.document import (
 )
 from torchlint.source.script import undecodable
 
+_LATEST_MINOR_VERSION = 5
 _SEPARATORS = re.compile(r"[\s,:]*")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -75,11 +76,19 @@ def _python_sources(notebook: Any) -> dict[int, str]:
                 sources[number] = source
             case {"cell_type": "code", "source": list(lines)} if all(isinstance(line, str) for line in lines):
                 sources[number] = "".join(lines)
-            case {"cell_type": str(kind)} if kind != "code":
+            case {"cell_type": "markdown" | "raw" | "heading"}:
                 pass
+            case {"cell_type": str(kind)} if kind != "code":
+                if not _may_have_new_cell_types(notebook):
+                    raise _invalid(f"cell {number} has the type `{kind:.40}`, and not `code`, `markdown` or `raw`")
             case _:
                 raise _invalid(f"cell {number} needs a `cell_type`, and text as its `source`")
     return sources
+
+
+def _may_have_new_cell_types(notebook: dict[str, Any]) -> bool:
+    minor = notebook.get("nbformat_minor")
+    return isinstance(minor, int) and minor > _LATEST_MINOR_VERSION
 
 
 def _language(notebook: dict[str, Any]) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+import unicodedata
 import warnings
 from bisect import insort
 from collections.abc import Callable
@@ -225,4 +226,6 @@ def _explain(message: str, line: str) -> str:
     if re.search(r"\basync\s*=", line):
         return "`async` is a keyword since Python 3.7; torch calls that argument `non_blocking`"
     reason = re.sub(r"^\w+ error: | at byte range \d+\.\.\d+$", "", message.strip().partition("\n")[0])
+    if reason.startswith("Got unexpected token") and not (character := reason[-1]).isascii():
+        return f"Python doesn't allow U+{ord(character):04X} {unicodedata.name(character, '')} here".replace("  ", " ")
     return reason[:1].lower() + reason[1:]

@@ -20,6 +20,7 @@ from torchlint.config.pins.setuptools import read_setup_cfg, read_setup_py
 from torchlint.findings import Notice
 from torchlint.library.versions import LIBRARIES
 from torchlint.source.decoding import decode_text
+from torchlint.source.document import NEWLINE
 from torchlint.source.workspace import Workspace
 
 Reader = Callable[[str], Iterable[Entry]]
@@ -134,6 +135,6 @@ def _parse_text(text: str, reader: Reader) -> _Parsed:
     try:
         if "\0" in text:  # as when PowerShell's `>>` adds UTF-16 to a file that isn't
             raise MalformedFile("it is not all in one known encoding; save it as UTF-8")
-        return _Parsed(tuple(reader(text)))
+        return _Parsed(tuple(reader(NEWLINE.sub("\n", text))))
     except MalformedFile as error:
         return _Parsed((), str(error), frozenset(map(str.lower, _LOOKS_PINNED.findall(text.replace("\0", "")))))

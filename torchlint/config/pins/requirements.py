@@ -11,11 +11,10 @@ from itertools import pairwise
 
 from torchlint.config.pins.entries import Entry, Include, Pin
 from torchlint.config.pins.specs import read_requirement, read_requirements
-from torchlint.source.document import NEWLINE
 
 _COMMENT = re.compile(r"(?:^|\s)#.*|#(?!\w+=)[^/]*$")  # but not a URL's `#egg=`
 _INCLUDE = re.compile(r"(?:-r|-c|--requirement|--constraint)[ =]*(.+)")
-_PREFIX = re.compile(r"^(?:-e|--editable|-)[ =]+")
+_PREFIX = re.compile(r"^(?:-e|--editable|[-*])[ =]+")  # or the bullet of a list that was pasted
 _OPTIONS = re.compile(r"\s-(?:-\w|[cfi]\b).*")
 _INSTALL = re.compile(r"(?:[!%$] ?)?(?:uv |\S+ -m )?(?:pip3?|conda|mamba|micromamba) install (.*)")
 _TAKE_A_VALUE = "-c --channel -n --name -f --find-links -i --index-url --extra-index-url".split()
@@ -30,7 +29,7 @@ def read_requirements_file(text: str) -> Iterator[Entry]:
 def logical_lines(text: str) -> Iterator[tuple[int, str]]:
     """Without comments, and each with the row on which it starts."""
     start, parts = 1, []
-    for row, line in enumerate([*NEWLINE.split(text), ""], start=1):
+    for row, line in enumerate([*text.split("\n"), ""], start=1):
         line = _COMMENT.sub("", line).strip().lstrip("\ufeff")  # files that were joined each bring a mark
         parts.append(line.removesuffix("\\"))
         if not line.endswith("\\"):
