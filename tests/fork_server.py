@@ -1,6 +1,7 @@
 """Makes `torchlint run` cheap to test: one process imports torch, and forks in place of each new interpreter.
 
-The command, its plan and the guest are the real ones. Only the start of the guest's process is replaced.
+The command, its plan and the guest are the real ones. Only the start of the guest's process is replaced, so it has no
+supervisor, and its writes are real.
 """
 
 import atexit
@@ -40,6 +41,7 @@ def _run(server, arguments, cwd):
     from click.testing import CliRunner
 
     from torchlint.cli.main import main
+    from torchlint.runtime.containment.enclosure import enclosure
 
     with tempfile.TemporaryDirectory() as folder:
 
@@ -48,7 +50,8 @@ def _run(server, arguments, cwd):
             print(json.dumps(request), file=server.stdin, flush=True)
             return SimpleNamespace(wait=lambda: int(server.stdout.readline()))
 
-        with mock.patch("subprocess.Popen", start):
+        uncontained = mock.patch("torchlint.runtime.launching.enclosure", lambda contains: enclosure(contains=False))
+        with mock.patch("subprocess.Popen", start), uncontained:
             done = CliRunner().invoke(main, ["run", "--python", sys.executable, *arguments], catch_exceptions=False)
         output, errors = (file.read_text() if file.exists() else "" for file in _outputs(folder))
     return subprocess.CompletedProcess(arguments, done.exit_code, output + done.stdout, errors + done.stderr)

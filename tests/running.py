@@ -7,6 +7,8 @@ import sys
 import pytest
 import torch
 
+from torchlint.runtime.containment.enclosure import enclosure
+
 needs_a_gpu = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a real GPU")]
 each_gpu = pytest.mark.parametrize("gpu", ["simulated-cuda", pytest.param("cuda", marks=needs_a_gpu)])
 
@@ -29,3 +31,20 @@ def verify(*arguments, **options):
 
 def verdicts(result):
     return [{device: each["verdict"] for device, each in fix["results"].items()} for fix in result["fixes"]]
+
+
+def contained(program, **options):
+    """The output and the effects of some Python, under containment alone."""
+    with enclosure(contains=True) as inside:
+        words = inside.command([sys.executable, "-B", "-c", program], {})
+        done = subprocess.run(words, capture_output=True, text=True, timeout=600, **options)
+        assert done.returncode == 0, done.stderr
+        return done.stdout, inside.effects()
+
+
+def snapshot(folder):
+    def state(path):
+        found = path.lstat()
+        return found.st_mode, found.st_nlink, found.st_mtime_ns, path.is_file() and path.read_bytes()
+
+    return {str(path.relative_to(folder)): state(path) for path in folder.rglob("*")}

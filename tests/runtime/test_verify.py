@@ -3,6 +3,7 @@ import subprocess
 import sys
 import time
 from dataclasses import replace
+from functools import partial
 
 import psutil
 import pytest
@@ -13,8 +14,8 @@ import torchlint
 from torchlint.runtime import verification
 from torchlint.runtime.candidates import Candidates
 from torchlint.runtime.job import Job
-from torchlint.runtime.launching import run_trial
 from torchlint.runtime.sources import open_program
+from torchlint.runtime.trials import Trials
 
 pytestmark = pytest.mark.runs
 
@@ -68,12 +69,89 @@ def test_wrong_fix_is_caught(project, wrong_move, verdict):
     candidates = Candidates({script: open_program(script)}, [replace(finding, fix=replace(finding.fix, edits=(edit,)))])
     job = Job(sys.executable, script, steps=2)
 
-    result = verification.verify(
-        candidates, ["cpu"], lambda d, chosen: run_trial(job, d, candidates.sources(chosen), 300)
-    )
+    result = verification.verify(candidates, ["cpu"], partial(Trials, job, candidates, 300, True))
     result.write()
     assert (result.devices[0].outcomes[0].verdict, result.has_failed) == (verdict, verdict == "breaks")
     assert script.read_text() == TRAINING
+
+
+EMA = """\
+import torch
+def resume(path, ema):
+    ema.load_state_dict(torch.load(path))
+class Average:
+    def load_state_dict(self, state):
+        self.shadow = state
+device = "cuda" if torch.cuda.is_available() else "cpu"
+model, ema = torch.nn.Linear(2, 1).to(device), Average()
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+torch.save(model.weight.data, "ema.pt")
+resume("ema.pt", ema)
+for step in range(1, 10**9):
+    optimizer.step()
+    if step % 5000 == 0:
+        ema.shadow.lerp_(model.weight.data, 0.1)
+"""
+
+
+def try_edit(script, old, new, device="cpu", timeout=300):
+    """Verifies an unsafe fix that replaces some text."""
+    lines = script.read_text().splitlines()
+    row = next(i for i, line in enumerate(lines) if old in line)
+    start, end = (torchlint.Location(row + 1, lines[row].index(old) + 1 + size) for size in (0, len(old)))
+    fix = torchlint.Fix("unsafe", "", (torchlint.Edit(start, end, new),))
+    finding = torchlint.Finding("TL000", "test", "error", "", script, None, start, end, fix=fix)
+    candidates = Candidates({script: open_program(script)}, [finding])
+    trials = partial(Trials, Job(sys.executable, script, steps=3), candidates, timeout, True)
+    result = verification.verify(candidates, [device], trials)
+    return result.devices[0].outcomes[0], bool(result.accepted)
+
+
+@each_gpu
+def test_fix_that_would_crash_at_a_late_step(project, gpu):
+    outcome, is_accepted = try_edit(project("a.py", EMA), "load(path)", "load(path, map_location='cpu')", gpu)
+    assert (outcome.verdict, outcome.detail.endswith("(at a.py:15)"), is_accepted) == ("breaks", True, False)
+
+
+def test_fix_that_changes_only_the_evaluation(project):
+    program = """\
+import torch
+class Net(torch.nn.Linear):
+    def forward(self, x):
+        return super().forward(torch.nn.functional.dropout(x, 0.5))
+model = Net(4, 1)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+for _ in range(10**9):
+    model(torch.ones(8, 4)).sum().backward()
+    optimizer.step()
+model.eval()(torch.ones(8, 4))
+"""
+    outcome, _ = try_edit(project("a.py", program), "0.5", "0.5, self.training")
+    assert (outcome.verdict, outcome.detail.startswith("the evaluation outputs differ")) == ("changes", True)
+
+
+def test_failure_that_the_cut_caused_is_not_the_programs(project):
+    program = TRAINING.replace("while True", "for step in range(30)") + "assert step == 29\n"
+    outcome, is_accepted = try_edit(project("a.py", program), "model.to(device)", "model = model.to(device)")
+    assert (outcome.verdict, is_accepted) == ("preserves", True)
+
+
+def test_failure_after_training_is_found(project):
+    project("a.py", TRAINING + "model.weight.data.numpy()\n")
+    status, result = verify("--device", "simulated-cuda", "--select", "TL301", "a.py")
+    before = result["devices"][0]["before"]
+    assert (status, before["ending"], before["place"], before["cut_loops"]) == (1, "failed", "a.py:10", ["a.py:6"])
+
+
+def test_child_processes_run_the_fixed_code(project):
+    helper = project("b.py", "VALUE = 1\n")
+    script = project("a.py", "import b, os, sys\nos.system(sys.executable + ' -c \\'import b; print(b.VALUE)\\'')\n")
+    edit = torchlint.Edit(torchlint.Location(1, 9), torchlint.Location(1, 10), "2")
+    fix = torchlint.Fix("safe", "", (edit,))
+    finding = torchlint.Finding("TL000", "test", "error", "", helper, None, edit.location, edit.end_location, fix=fix)
+    candidates = Candidates({helper: open_program(helper)}, [finding])
+    assert Trials(Job(sys.executable, script), candidates, 300, True, "cpu")(frozenset({0})).output == "2\n"
+    assert helper.read_text() == "VALUE = 1\n"
 
 
 def test_program_that_fails_everywhere_exits_1(project):

@@ -3,6 +3,7 @@ from __future__ import annotations
 import signal
 import sys
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import click
@@ -16,32 +17,37 @@ from torchlint.reports import verification as reports
 from torchlint.reports.text import plural
 from torchlint.runtime import verification
 from torchlint.runtime.candidates import find_candidates
+from torchlint.runtime.containment.enclosure import CannotContain
 from torchlint.runtime.guest.protocol import DEVICES, SIMULATED
-from torchlint.runtime.launching import real_devices, run_trial
+from torchlint.runtime.launching import real_devices
+from torchlint.runtime.trials import Trials
 
 _CONFIGURATION = ("config", "isolated", "select", "extend_select", "ignore", "exclude", "extend_exclude")
 
 
 @click.command(context_settings=SETTINGS)
 @click.option("--device", "devices", multiple=True, type=click.Choice(DEVICES), help="Default: cpu, and a GPU.")
-@click.option("--steps", type=click.IntRange(min=1), default=3, show_default=True, help="Steps that each run takes.")
+@click.option("--steps", type=click.IntRange(min=1), default=3, show_default=True, help="Steps of each long loop.")
 @click.option("--fix", is_flag=True, help="Write the fixes that the runs have shown right.")
 @click.option("--timeout", type=click.FloatRange(min=0, min_open=True), default=300, help="Seconds for each run.")
+@click.option("--uncontained", is_flag=True, help="Let the runs change files and upload, as the program does alone.")
 @click.option("--output-format", type=click.Choice(["full", "json"]), default="full")
 @configuration_options
 @program_options
-def verify(devices: Sequence[str], fix: bool, timeout: float, output_format: str, **options: Any) -> None:
-    """Run a program before and after its fixes, on each device. This runs your code, and is no sandbox."""
+def verify(
+    devices: Sequence[str], fix: bool, timeout: float, uncontained: bool, output_format: str, **options: Any
+) -> None:
+    """Run a program before and after its fixes, on each device. The runs change no file and upload nothing."""
     previous = signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # so that trials are ended too
     try:
         configuration = build_configuration(**{name: options.pop(name) for name in _CONFIGURATION})
         job = build_job(**options)
-        chosen = _devices(devices, real_devices(job, timeout))
+        chosen = _devices(devices, real_devices(job, is_contained=not uncontained))
         candidates = find_candidates(job, Run(configuration))
         click.echo(_announcement(len(candidates.fixes), chosen), err=True)
-        result = verification.verify(
-            candidates, chosen, lambda device, fixes: run_trial(job, device, candidates.sources(fixes), timeout)
-        )
+        result = verification.verify(candidates, chosen, partial(Trials, job, candidates, timeout, not uncontained))
+    except CannotContain as error:
+        raise Failure(f"{error}; --uncontained runs the program anyway, with all its writes") from error
     except UsageError as error:
         raise Failure(error) from error
     finally:

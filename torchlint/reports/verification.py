@@ -24,7 +24,9 @@ def table(result: Verification) -> str:
         lines.append(f"{name}: {printable(finding.fix.message if finding.fix else '')}")
         details = [(each.device, each.outcomes[i]) for each in devices]
         lines += [f"  {device}: {o.verdict}; {printable(o.detail)}" for device, o in details if o.detail]
-    lines += [f"{each.device}: {printable(describe(each.before))}" for each in devices if not fixes]
+    for each in devices:
+        if not fixes or each.after.ending == "stopped":
+            lines.append(f"{each.device}: {printable(describe(each.after))}")
     for finding in result.candidates.unfixed:
         where = position(finding.filename, finding.cell, finding.location)
         lines.append(f"{where} {finding.code}: no fix to try; {printable(finding.message)}")
@@ -50,7 +52,14 @@ def _closing(result: Verification) -> str:
 
 def as_json(result: Verification) -> str:
     def ending(report: Report) -> dict[str, Any]:
-        return {"ending": report.ending, "error": report.error or None, "place": report.place or None}
+        return {
+            "ending": report.ending,
+            "error": report.error or None,
+            "place": report.place or report.halted_at or None,
+            "cut_loops": report.cut_loops,
+            "forced_branches": report.forced_branches,
+            "untaken_branches": report.untaken_branches,
+        }
 
     document = {
         "runs": result.runs,

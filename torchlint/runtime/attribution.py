@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from functools import partial
 from itertools import combinations
 
-from torchlint.runtime.comparing import difference
+from torchlint.runtime.comparing import Outcome, compare_results
 from torchlint.runtime.guest.protocol import Report
 
 Chosen = frozenset[int]
@@ -16,24 +16,37 @@ BAD = ("breaks", "changes")
 _MAX_FIXES_FOR_EVERY_SUBSET = 4
 
 
-@dataclass(frozen=True)
-class Outcome:
-    verdict: str
-    detail: str = ""
-
-
 def works(report: Report) -> bool:
     return report.ending in ("finished", "stopped")
+
+
+def may_fail_from_the_cut(report: Report) -> bool:
+    """A cut loop leaves a list short, a checkpoint unwritten or a model untrained, but no tensor on another device."""
+    return report.ending == "failed" and bool(report.cut_loops) and not report.is_device_error
 
 
 def is_inconclusive(report: Report) -> bool:
     return report.ending in ("timeout", "unsupported", "unusable")
 
 
+def left_out(report: Report) -> str:
+    """The code that only a longer run would have got to."""
+    if report.halted_at:
+        return f"stopped early at {report.halted_at}, and the code after it never ran"
+    if report.untaken_branches:
+        return f"stopped early, and never took the branch at {', '.join(report.untaken_branches[:3])}"
+    return ""
+
+
 def describe(report: Report) -> str:
-    if works(report):
+    if report.ending == "finished":
         return "runs"
+    if report.ending == "stopped":
+        cut = f"stopped early in the loop at {', '.join(report.cut_loops[:3])}; the code after it ran with no error"
+        return left_out(report) or cut
     cause = f"{report.error} (at {report.place})" if report.place else report.error
+    if may_fail_from_the_cut(report):
+        return f"{cause}, after the loop at {report.cut_loops[0]} was cut short"
     return f"can't simulate: {cause}" if report.ending == "unsupported" else cause
 
 
@@ -54,6 +67,11 @@ class Experiment:
             self._reports[chosen] = self._trial(chosen)
         return self._reports[chosen]
 
+    def _rerun(self, chosen: Chosen) -> Report:
+        if chosen not in self._repeats:
+            self._repeats[chosen] = self._trial(chosen)
+        return self._repeats[chosen]
+
     def outcomes(self) -> dict[int, Outcome]:
         nothing, everything = frozenset[int](), self._everything
         before = self.run(nothing)
@@ -66,9 +84,8 @@ class Experiment:
         working = next((chosen for chosen in self._attempts(before, after) if works(self.run(chosen))), None)
         if working is None:
             self.best = everything
-            return dict.fromkeys(
-                everything, Outcome("inconclusive" if is_inconclusive(after) else "still fails", describe(after))
-            )
+            is_unsure = is_inconclusive(after) or may_fail_from_the_cut(after)
+            return dict.fromkeys(everything, Outcome("inconclusive" if is_unsure else "still fails", describe(after)))
         outcomes = self._take_away(working)
         self.best = working
         for fix in sorted(everything - working):  # one at a time, so that two which clash are told apart
@@ -85,19 +102,13 @@ class Experiment:
             return Outcome("breaks" if works(before) else "still fails", describe(after))
         if not works(before):
             return Outcome("repairs", f"without it: {describe(before)}")
-        if difference(before, after) is None:
-            return Outcome("preserves")
-        if without not in self._repeats:
-            self._repeats[without] = self._trial(without)
-        change = difference(before, after, self._repeats[without])
-        return Outcome("changes", change) if change else Outcome("preserves", "within the original's own noise")
+        return compare_results(before, after, partial(self._rerun, without), partial(self._rerun, with_))
 
     def _ran(self, fix: int) -> bool:
         return any(str(fix) in report.reached for report in self._reports.values())
 
     def _not_reached(self) -> Outcome:
-        was_cut_short = any(report.ending == "stopped" for report in self._reports.values())
-        return Outcome("not reached", "the run was stopped early, and more --steps may reach it" * was_cut_short)
+        return Outcome("not reached", next(filter(None, map(left_out, self._reports.values())), ""))
 
     def _attempts(self, before: Report, after: Report) -> Iterator[Chosen]:
         """Choices of fixes with which the program might work, the likeliest first."""

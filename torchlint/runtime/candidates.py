@@ -17,7 +17,7 @@ from torchlint.engine.workers import Worker, WorkerError
 from torchlint.findings import Finding
 from torchlint.fixes.applying import apply_fixes, distinct_edits
 from torchlint.runtime.job import Job
-from torchlint.runtime.sources import Pieces, open_program, pieces
+from torchlint.runtime.sources import Marks, Pieces, open_program, pieces
 from torchlint.source.document import Document, Edit, Location
 from torchlint.source.parsing import is_notebook, open_document
 from torchlint.source.workspace import Workspace
@@ -43,14 +43,23 @@ class Candidates:
             for path in self.documents
         }
 
-    def _marks(self, path: Path, chosen: Collection[int]) -> dict[str, tuple[int | None, int]]:
-        """Where each finding's statement is once the chosen fixes have shifted it, unless one has removed it."""
+    def changed_files(self, chosen: Collection[int]) -> dict[Path, bytes]:
+        return {path: self.data(path, chosen) for path in {self.fixes[i].filename for i in chosen}}
+
+    def is_safe(self, fix: int) -> bool:
+        found = self.fixes[fix].fix
+        return found is not None and found.applicability == "safe"
+
+    def _marks(self, path: Path, chosen: Collection[int]) -> Marks:
+        """Where each fix's statements are once the chosen fixes have shifted them, unless one has removed them."""
         applied = distinct_edits([self.fixes[i] for i in chosen if self.fixes[i].filename == path])
         marks = {}
         for i, finding in enumerate(self.fixes):
-            edits = [edit for cell, edit in applied if cell == finding.cell]
-            if finding.filename == path and (row := _row_after(edits, finding.location)) is not None:
-                marks[str(i)] = finding.cell, row
+            if finding.filename == path and finding.fix:
+                edits = [edit for cell, edit in applied if cell == finding.cell]
+                replaced = [edit.location for edit in finding.fix.edits if edit.location < edit.end_location]
+                rows = {_row_after(edits, at) for at in (finding.location, *replaced)}
+                marks[str(i)] = finding.cell, sorted(row for row in rows if row is not None)
         return marks
 
 

@@ -8,25 +8,37 @@ import signal
 import socket
 import subprocess
 import sys
-import tempfile
 from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from torchlint.config.options import UsageError
+from torchlint.runtime.containment.enclosure import Enclosure, enclosure
+from torchlint.runtime.containment.protocol import Effects
 from torchlint.runtime.guest.protocol import SIMULATED, Plan, Report
 from torchlint.runtime.job import Job
-from torchlint.runtime.sources import Pieces
 
 _BOOT = Path(__file__).parent / "guest" / "boot.py"
-_KEPT_OUTPUT = 100_000
+_KEPT_OUTPUT = 5_000_000
+_GPU_DEVICE_FILES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg", "/dev/nvmap")  # NVIDIA, AMD, WSL and Jetson
 
 
-def run_attached(job: Job, device: str | None, sources: Mapping[str, Pieces]) -> tuple[Report, int]:
+def plan_for(job: Job, device: str | None) -> Plan:
+    return Plan(
+        device=device,
+        gpus=job.gpus,
+        gpu_memory=job.gpu_memory,
+        steps=job.steps,
+        script=str(job.script) if job.script else None,
+        module=job.module,
+        arguments=list(job.arguments),
+    )
+
+
+def run_attached(job: Job, plan: Plan) -> tuple[Report, Effects, int]:
     """The program has this process's input, output and Ctrl-C. Returns its exit status too."""
-    with tempfile.TemporaryDirectory(prefix="torchlint-") as folder:
-        process = _start(job, device, _command(job, _plan(job, device, sources, folder), folder), {})
+    with enclosure(plan.is_contained) as inside:
+        process = _start(job, plan, inside, {})
         handlers = {
             signal.SIGINT: signal.signal(signal.SIGINT, signal.SIG_IGN),  # the terminal sends it to the program too
             signal.SIGTERM: signal.signal(signal.SIGTERM, lambda *_: process.terminate()),
@@ -36,60 +48,56 @@ def run_attached(job: Job, device: str | None, sources: Mapping[str, Pieces]) ->
         finally:
             for number, handler in handlers.items():
                 signal.signal(number, handler)
-        return _report(folder, status), status if status >= 0 else 128 - status
+        return _report(inside, status), inside.effects(), status if status >= 0 else 128 - status
 
 
-def run_trial(job: Job, device: str | None, sources: Mapping[str, Pieces], timeout: float) -> Report:
-    """Seeded, with its output captured and its writes sent to a scratch folder. No process of it survives."""
-    with tempfile.TemporaryDirectory(prefix="torchlint-", ignore_cleanup_errors=True) as folder:
-        plan = _plan(job, device, sources, folder)
-        plan.scratch = folder
-        variables = {"PYTHONHASHSEED": "0", "MPLBACKEND": "Agg", **dict.fromkeys(("TMPDIR", "TEMP", "TMP"), folder)}
-        with Path(folder, "stdout").open("w+b") as output, Path(folder, "stderr").open("w+b") as errors:
-            streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": errors}
-            process = _start(job, device, _command(job, plan, folder), variables, start_new_session=True, **streams)
-            try:
-                report = _report(folder, process.wait(timeout))
-            except subprocess.TimeoutExpired:
-                report = Report("timeout", device, f"no end after {timeout:g} s")
-            finally:
-                _end_all(process)
-            output.seek(0)
-            report.output = output.read(_KEPT_OUTPUT).decode(errors="replace").replace(folder, "")
+def run_captured(job: Job, plan: Plan, timeout: float, replaced: Mapping[Path, bytes]) -> Report:
+    """With no input, and its output in the report. No process of it survives."""
+    with enclosure(plan.is_contained) as inside, (inside.folder / "stdout").open("w+b") as output:
+        streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": subprocess.DEVNULL}
+        process = _start(job, plan, inside, replaced, start_new_session=True, **streams)
+        try:
+            report = _report(inside, process.wait(timeout))
+        except subprocess.TimeoutExpired:
+            report = Report("timeout", plan.device, f"no end after {timeout:g} s")
+        finally:
+            inside.end(process)
+        effects = inside.effects()
+        if effects.refusals:
+            return Report("unusable", plan.device, f"the trial refused {effects.refusals[0]}")
+        if not effects.is_complete and report.ending != "timeout":
+            return Report("unusable", plan.device, "the trial's supervisor was ended")
+        output.seek(max(output.tell() - _KEPT_OUTPUT, 0))
+        report.output = output.read().decode(errors="replace")
         return report
 
 
-def real_devices(job: Job, timeout: float) -> list[str]:
-    report = run_trial(Job(job.python), None, {}, max(timeout, 120))
+def real_devices(job: Job, is_contained: bool = False) -> list[str]:
+    """With `is_contained`, this also raises if trials won't be possible."""
+    report = run_captured(Job(job.python), Plan(is_contained=is_contained), 300, {})
     if report.ending != "finished":
         raise UsageError(report.error if report.ending == "unusable" else f"{job.python} didn't start: {report.error}")
     return report.real_devices
 
 
-def _plan(job: Job, device: str | None, sources: Mapping[str, Pieces], folder: str) -> Plan:
-    return Plan(
-        report=str(Path(folder, "report.json")),
-        device=device,
-        gpus=job.gpus,
-        gpu_memory=job.gpu_memory,
-        steps=job.steps,
-        script=str(job.script) if job.script else None,
-        module=job.module,
-        arguments=list(job.arguments),
-        sources=dict(sources),
-    )
-
-
-def _command(job: Job, plan: Plan, folder: str) -> list[str]:
-    file = Path(folder, "plan.json")
-    file.write_text(json.dumps(asdict(plan)), encoding="utf-8")
-    return [job.python, str(_BOOT), str(file)]
+def default_device(job: Job) -> str:
+    """Asking torch takes seconds, so it is asked only on a machine that may have a GPU."""
+    may_have_one = sys.platform == "win32" or any(Path(each).exists() for each in _GPU_DEVICE_FILES)
+    return "cuda" if may_have_one and "cuda" in real_devices(job) else SIMULATED
 
 
 def _start(
-    job: Job, device: str | None, command: list[str], variables: dict[str, str], **options: object
+    job: Job, plan: Plan, inside: Enclosure, replaced: Mapping[Path, bytes], **options: object
 ) -> subprocess.Popen[bytes]:
-    environment = os.environ | variables | _visible_gpus(device, job.gpus) | (_single_rank() if job.launcher else {})
+    file, report = inside.folder / "plan.json", inside.folder / "report.json"
+    report.touch()
+    file.write_text(json.dumps(asdict(replace(plan, report=str(report)))), encoding="utf-8")
+    command = inside.command([job.python, str(_BOOT), str(file)], replaced)
+    environment = os.environ | _visible_gpus(plan.device, job.gpus) | (_single_rank() if job.launcher else {})
+    if plan.is_contained:
+        environment["PYTHONDONTWRITEBYTECODE"] = "1"
+    if plan.is_compared:
+        environment |= {"PYTHONHASHSEED": "0", "MPLBACKEND": "Agg"}
     try:
         return subprocess.Popen(command, env=environment, **options)  # type: ignore[call-overload, no-any-return]
     except OSError as error:
@@ -119,17 +127,8 @@ def _single_rank() -> dict[str, str]:
     }
 
 
-def _report(folder: str, status: int) -> Report:
+def _report(inside: Enclosure, status: int) -> Report:
     try:
-        return Report(**json.loads(Path(folder, "report.json").read_text(encoding="utf-8")))
+        return Report(**json.loads((inside.folder / "report.json").read_text(encoding="utf-8")))
     except (OSError, ValueError):  # `os._exit`, or a crash in native code
         return Report("failed" if status else "finished", error=f"the process ended with status {status}")
-
-
-def _end_all(process: subprocess.Popen[bytes]) -> None:
-    if sys.platform == "win32":
-        subprocess.run(["taskkill", "/F", "/T", "/PID", str(process.pid)], capture_output=True, check=False)
-    else:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
-    process.wait()

@@ -14,6 +14,7 @@ from torchlint.source.magics import mask_magics
 from torchlint.source.parsing import open_document
 
 Pieces = list[dict[str, Any]]
+Marks = Mapping[str, tuple[int | None, list[int]]]
 
 
 def open_program(path: Path) -> Document:
@@ -25,13 +26,13 @@ def open_program(path: Path) -> Document:
         raise UsageError(f"{path}: {error}") from error
 
 
-def pieces(document: Document, marks: Mapping[str, tuple[int | None, int]]) -> Pieces:
-    """`marks` has the cell and the row of each statement whose running is to be reported."""
+def pieces(document: Document, marks: Marks) -> Pieces:
+    """`marks` has the cell and the rows of the statements whose running is to be reported."""
     return [
         {
             "name": f"{document.path}:cell {cell.number}",
             "text": _runnable(document.source(cell.number)) if document.is_notebook else document.text,
-            "marks": {name: row for name, (number, row) in marks.items() if number == cell.number},
+            "marks": {name: rows for name, (number, rows) in marks.items() if number == cell.number},
         }
         for cell in document.cells
     ]

@@ -22,10 +22,8 @@ def describe(device: str) -> str:
     return f"cuda ({torch.cuda.get_device_name(0)})" if device == "cuda" else device
 
 
-def set_up(plan: Plan) -> str:
-    real = real_devices()
-    device = plan.device or ("cuda" if "cuda" in real else SIMULATED)
-    if device not in (*real, SIMULATED):
+def set_up(device: str, plan: Plan) -> None:
+    if device not in (*real_devices(), SIMULATED):
         raise Unusable(f"this machine's torch has no {device} device" + (device == "cuda") * f"; try {SIMULATED}")
     if device != "mps":
         _hide_mps()
@@ -41,7 +39,6 @@ def set_up(plan: Plan) -> str:
             raise Unusable(f"this machine has {torch.cuda.device_count()} GPUs, not {plan.gpus}")
         if plan.gpu_memory:
             _report_less_memory(plan.gpu_memory)
-    return device
 
 
 def _hide_mps() -> None:
@@ -60,7 +57,7 @@ def _simulate(plan: Plan) -> None:
         )
     from .simulated import simulation
 
-    simulation.install(plan.gpus or 1, plan.gpu_memory)
+    simulation.install(plan.gpus or 1, plan.gpu_memory, writes_are_real=not plan.is_contained)
 
 
 def _report_less_memory(total: int) -> None:

@@ -9,6 +9,7 @@ import sysconfig
 from types import FrameType, TracebackType
 
 _OURS = os.path.dirname(__file__)
+_START = os.path.join(os.getcwd(), "")
 _STANDARD_LIBRARY = sysconfig.get_paths()["stdlib"]
 
 
@@ -56,8 +57,7 @@ def without_our_frames(traceback: TracebackType | None) -> TracebackType | None:
 
 
 def shown(filename: str, line: int) -> str:
-    here = os.getcwd() + os.sep
-    return f"{filename[len(here) :] if filename.startswith(here) else filename}:{line}"
+    return f"{filename[len(_START) :] if filename.startswith(_START) else filename}:{line}"
 
 
 def causes(error: BaseException) -> list[BaseException]:

@@ -1,4 +1,4 @@
-"""Tells errors that come from the lack of a real GPU from the program's own."""
+"""Tells errors that come from the lack of a real GPU from the program's own, and its device errors from the rest."""
 
 from __future__ import annotations
 
@@ -13,6 +13,11 @@ _NEEDS_REAL_CUDA = re.compile(
     r"|ATen_cuda|[Tt]riton|flash.?attn|bitsandbytes|xformers|[Mm]ust be a CUDA tensor|is_cuda\(\)"
     r"|not implemented for '(Half|BFloat16)'"
 )
+_ABOUT_DEVICES = re.compile(r"same device|\bcuda:\d|torch\.cuda\.\w+Tensor|on a CUDA device|\bmps:\d")
+
+
+def is_about_devices(error: BaseException) -> bool:
+    return bool(_ABOUT_DEVICES.search(str(error)))
 
 
 def is_beyond_the_simulation(error: BaseException) -> bool:

@@ -7,19 +7,27 @@ import dataclasses
 import json
 import os
 import sys
+import threading
 from pathlib import Path
 
-from . import frames, program
+from . import frames, publishing
 from .protocol import SIMULATED, Plan, Report, Unusable
 
 
 def main(plan_file: Path) -> None:
     plan = Plan(**json.loads(plan_file.read_text(encoding="utf-8")))
-    report, process = Report("finished"), os.getpid()
+    report, process = Report("finished", plan.device), os.getpid()
+    descriptor = os.open(plan.report, os.O_WRONLY)  # now, since the program may empty /tmp
 
     def write() -> None:
-        if os.getpid() == process:  # not in a forked worker
-            Path(plan.report).write_text(json.dumps(dataclasses.asdict(report)), encoding="utf-8")
+        if os.getpid() != process:  # a forked worker
+            return
+        if report.ending == "finished" and (report.cut_loops or report.halted_at):
+            report.ending = "stopped"
+        with open(descriptor, "w", encoding="utf-8", closefd=False) as file:
+            file.seek(0)
+            json.dump(dataclasses.asdict(report), file)
+            file.truncate()
 
     atexit.register(write)
     try:
@@ -29,40 +37,39 @@ def main(plan_file: Path) -> None:
         sys.exit(2)
     finally:
         write()
-        if report.ending == "stopped":  # threads and workers may be waiting for a program that won't go on
+        if report.ending == "stopped" and (report.halted_at or _has_other_threads()):
+            # Threads and workers may be waiting for the passes that were cut.
             sys.stdout.flush()
             sys.stderr.flush()
             atexit._run_exitfuncs()
             os._exit(0)
 
 
-def _set_up_and_run(plan: Plan, report: Report) -> None:
-    if plan.scratch:
-        from . import scratch
+def _has_other_threads() -> bool:
+    return sum(not thread.daemon for thread in threading.enumerate()) > 1
 
-        scratch.install(plan.scratch)
+
+def _set_up_and_run(plan: Plan, report: Report) -> None:
+    if plan.is_contained or plan.is_compared:
+        publishing.turn_off(os.path.dirname(plan.report), report.skipped_uploads)
     try:
         import torch  # noqa: F401
     except ImportError as error:
         raise Unusable(f"{sys.executable} can't import torch ({error}); choose another with --python") from error
-    from . import devices, origins, steps
+    from . import devices, origins, program, short
 
     report.real_devices = devices.real_devices()
-    if not (plan.script or plan.module):
+    if plan.device is None:
         return
-    report.device = devices.set_up(plan)
-    if plan.scratch:
-        steps.seed()
-    else:
-        print(f"torchlint: running on {devices.describe(report.device)}", file=sys.stderr)
-    if plan.steps or plan.scratch:
-        steps.Watcher(plan.steps, report.observed if plan.scratch else None).install()
-    tracker = None if plan.scratch else origins.install()  # only `run` explains an error
-    reached: set[str] = set()
+    devices.set_up(plan.device, plan)
+    if not plan.is_compared:
+        print(f"torchlint: running on {devices.describe(plan.device)}", file=sys.stderr)
+    probes = short.install(plan, report)
+    tracker = None if plan.is_compared else origins.install()  # only `run` explains an error
     try:
-        program.run(plan, reached)
-    except steps.Enough:
-        report.ending = "stopped"
+        program.run(plan, probes)
+    except short.Halt:
+        pass
     except Unusable:
         raise
     except SystemExit as exit_:
@@ -74,16 +81,17 @@ def _set_up_and_run(plan: Plan, report: Report) -> None:
         report.explanation = tracker.explain(error) if tracker else []
         sys.exit(130 if isinstance(error, KeyboardInterrupt) else 1)
     finally:
-        report.reached = sorted(reached)
+        probes.finish()
 
 
 def _report_error(error: BaseException, report: Report) -> None:
     import traceback
 
-    from .limits import is_beyond_the_simulation
+    from .limits import is_about_devices, is_beyond_the_simulation
 
     is_ours = report.device == SIMULATED and is_beyond_the_simulation(error)
     report.ending = "unsupported" if is_ours else "failed"
+    report.is_device_error = is_about_devices(error)
     report.error = f"{type(error).__name__}: {str(error).strip()}".partition("\n")[0].rstrip(": ")
     for each in frames.causes(error):
         each.__traceback__ = frames.without_our_frames(each.__traceback__)

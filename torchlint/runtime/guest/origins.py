@@ -11,11 +11,10 @@ from torch.overrides import TorchFunctionMode
 
 from . import frames
 from .patching import wrap
-from .tensors import tensors_in
+from .tensors import is_compiling, tensors_in
 
 _MOVES = frozenset(["to", "cuda", "cpu", "type", "type_as"])
 _MAX_OPERANDS_SHOWN = 6
-_is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", lambda: False)
 
 
 class _Origin(NamedTuple):
@@ -33,7 +32,7 @@ class Tracker(TorchFunctionMode):
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if _is_compiling():
+        if is_compiling():
             return func(*args, **kwargs)
         try:
             result = func(*args, **kwargs)

@@ -15,20 +15,19 @@ from importlib.machinery import SourceFileLoader
 from types import CodeType, ModuleType
 from typing import Any
 
+from . import frames
 from .patching import wrap
 from .protocol import Plan
+from .short import Probes
 
-_MARK = "__torchlint_reached__"
 
-
-def run(plan: Plan, reached: set[str]) -> None:
-    setattr(builtins, _MARK, reached.add)
-
+def run(plan: Plan, probes: Probes) -> None:
     def get_code(original: Callable[..., Any], loader: SourceFileLoader, name: str) -> Any:
-        pieces = plan.sources.get(os.path.realpath(loader.path))
-        return _compile(pieces[0], loader.path) if pieces else original(loader, name)
+        if os.path.realpath(loader.path) in plan.sources or (plan.steps and frames.is_users(loader.path)):
+            return _compile_file(loader.path, plan, probes)
+        return original(loader, name)
 
-    if plan.sources:
+    if plan.sources or plan.steps:
         wrap(SourceFileLoader, "get_code", get_code)
     main = sys.modules["__main__"] = ModuleType("__main__")
     vars(main)["__builtins__"] = builtins
@@ -42,45 +41,31 @@ def run(plan: Plan, reached: set[str]) -> None:
     sys.argv = [plan.script, *plan.arguments]
     sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
     if path.lower().endswith(".ipynb"):
-        _run_notebook(path, plan.sources[os.path.realpath(path)], vars(main))
+        _run_notebook(path, plan.sources[os.path.realpath(path)], vars(main), probes)
     else:
         main.__file__ = path
-        pieces = plan.sources.get(os.path.realpath(path))
-        with open(path, "rb") as file:
-            code = _compile(pieces[0], path) if pieces else compile(file.read(), path, "exec", dont_inherit=True)
-        exec(code, vars(main))
+        exec(_compile_file(path, plan, probes), vars(main))
 
 
-def _run_notebook(path: str, cells: list[dict[str, Any]], names: dict[str, Any]) -> None:
+def _run_notebook(path: str, cells: list[dict[str, Any]], names: dict[str, Any], probes: Probes) -> None:
     os.chdir(os.path.dirname(path))  # as Jupyter does
     names.update({"_": None, "display": print})  # `_` stands where a magic or a shell line was
     for cell in cells:
-        code = _compile(cell, cell["name"], ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+        code = _compile_piece(cell, cell["name"], probes, ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
         result = eval(code, names)
         if code.co_flags & inspect.CO_COROUTINE:
             asyncio.run(result)
 
 
-def _compile(piece: dict[str, Any], filename: str, flags: int = 0) -> CodeType:
+def _compile_file(path: str, plan: Plan, probes: Probes) -> CodeType:
+    pieces = plan.sources.get(os.path.realpath(path))
+    if pieces:
+        return _compile_piece(pieces[0], path, probes)
+    with open(path, "rb") as file:
+        return probes.compile(file.read(), path, {})
+
+
+def _compile_piece(piece: dict[str, Any], filename: str, probes: Probes, flags: int = 0) -> CodeType:
     text = piece["text"]
     linecache.cache[filename] = (len(text), None, [line + "\n" for line in text.split("\n")], filename)
-    module = compile(text, filename, "exec", flags | ast.PyCF_ONLY_AST, dont_inherit=True)
-    for name, row in piece["marks"].items():
-        _mark(module, name, row)
-    code: CodeType = compile(ast.fix_missing_locations(module), filename, "exec", flags, dont_inherit=True)
-    return code
-
-
-def _mark(module: ast.AST, name: str, row: int) -> None:
-    """Puts a call before the innermost statement on a row. Tracing lines would slow the whole program."""
-    innermost = None
-    for node in ast.walk(module):
-        for block in (getattr(node, field, None) for field in ("body", "orelse", "finalbody")):
-            for statement in block if isinstance(block, list) else ():
-                if statement.lineno <= row <= (statement.end_lineno or 0):
-                    innermost = block, statement
-    if innermost:
-        block, statement = innermost
-        call = ast.Expr(ast.Call(ast.Name(_MARK, ast.Load()), [ast.Constant(name)], []))
-        assert block is not None
-        block.insert(block.index(statement), ast.copy_location(call, statement))
+    return probes.compile(text, filename, piece["marks"], flags)

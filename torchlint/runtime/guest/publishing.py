@@ -1,4 +1,7 @@
-"""Keeps a trial from showing up in experiment trackers, or on the Hugging Face Hub."""
+"""Turns off experiment trackers and pushes to the Hugging Face Hub.
+
+Containment would refuse their uploads, and the program would end there. This lets it go on.
+"""
 
 from __future__ import annotations
 
@@ -17,6 +20,8 @@ _OFFLINE = {
     "CLEARML_OFFLINE_MODE": "1",
     "SWANLAB_MODE": "disabled",
     "DISABLE_MLFLOW_INTEGRATION": "TRUE",
+    "DISABLE_SAFETENSORS_CONVERSION": "1",  # or transformers asks the Hub to open a pull request
+    "DO_NOT_TRACK": "1",
 }
 _HUB_WRITES = (
     "create_repo create_commit create_branch create_tag upload_file upload_folder upload_large_folder "
@@ -24,10 +29,10 @@ _HUB_WRITES = (
 ).split()
 
 
-def turn_off(scratch: str) -> None:
+def turn_off(scratch: str, skipped: list[str]) -> None:
     local_mlflow = f"sqlite:///{os.path.join(scratch, 'mlflow.db')}"
     os.environ.update(_OFFLINE, MLFLOW_TRACKING_URI=local_mlflow)
-    when_imported("huggingface_hub.hf_api", _skip_hub_writes)
+    when_imported("huggingface_hub.hf_api", lambda module: _skip_hub_writes(module, skipped))
     when_imported("wandb", _disable_wandb)
     when_imported("mlflow", lambda mlflow: setattr(mlflow, "set_tracking_uri", lambda uri: None))
 
@@ -49,9 +54,11 @@ class _Skipped(str):
     pr_url = None
 
 
-def _skip_hub_writes(module: ModuleType) -> None:
+def _skip_hub_writes(module: ModuleType, skipped: list[str]) -> None:
     def skip(*args: Any, **kwargs: Any) -> Any:
         result = _Skipped(kwargs.get("repo_id") or next((each for each in args if isinstance(each, str)), ""))
+        if result not in skipped:
+            skipped.append(str(result))
         if not kwargs.get("run_as_future"):
             return result
         future: Future[str] = Future()

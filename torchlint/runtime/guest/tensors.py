@@ -5,7 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+import torch
 from torch import Tensor
+
+# While Dynamo traces, tensors have no values, and it traces torchlint's hooks along with the program.
+is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", lambda: False)
 
 
 def tensors_in(values: Iterable[Any]) -> list[Tensor]:

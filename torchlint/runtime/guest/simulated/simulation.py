@@ -11,13 +11,13 @@ import torch
 import torch._dynamo  # before the stubs: its import rejects one function that stands for several
 
 from ..patching import wrap
-from . import cuda_api, parallel
+from . import checkpoints, cuda_api, parallel
 from .functions import FunctionMode
 from .operators import OperatorMode
-from .tags import CPU, Base, device_of, exact, is_on_gpu, machine, set_tag, tag_of, thread, unobserved
+from .tags import Base, device_of, is_on_gpu, machine, thread, unobserved
 
 
-def install(gpus: int, memory: int | None) -> None:
+def install(gpus: int, memory: int | None, writes_are_real: bool) -> None:
     machine.gpus = gpus
     os.environ["USE_HUB_KERNELS"] = "0"  # or transformers fetches real CUDA kernels
     torch.compiler.set_stance("force_eager")
@@ -26,7 +26,7 @@ def install(gpus: int, memory: int | None) -> None:
     _claim("device", device_of)
     _claim("is_cuda", lambda tensor: True)
     _claim("is_cpu", lambda tensor: False)
-    torch.serialization.register_package(1, _location, _restore)
+    checkpoints.install(writes_are_real)
     wrap(threading.Thread, "_bootstrap_inner", _in_both_modes)
     FunctionMode().__enter__()
     OperatorMode().__enter__()
@@ -41,18 +41,6 @@ def _claim(name: str, on_a_gpu: Callable[[torch.Tensor], Any]) -> None:
             return on_a_gpu(tensor) if not thread.in_kernel and is_on_gpu(tensor) else real(tensor)
 
     setattr(torch.Tensor, name, property(get))
-
-
-def _location(storage: Any) -> str | None:
-    device = tag_of(storage)
-    return None if device is None or device is CPU else str(device)
-
-
-def _restore(storage: Any, location: str) -> Any:
-    if not location.startswith("cuda"):
-        return None
-    set_tag(storage, exact(torch.serialization._validate_device(location, "cuda")))
-    return storage
 
 
 def _in_both_modes(run: Callable[[threading.Thread], None], new_thread: threading.Thread) -> None:

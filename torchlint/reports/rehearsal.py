@@ -1,0 +1,74 @@
+"""What `run` says after the program has ended."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from torchlint.reports.text import plural
+from torchlint.runtime.attribution import left_out, may_fail_from_the_cut
+from torchlint.runtime.containment.caches import cache_folders
+from torchlint.runtime.containment.protocol import Change, Effects
+from torchlint.runtime.guest.protocol import SIMULATED, Report
+
+_MOST_SHOWN = 12
+
+
+def remarks(report: Report, effects: Effects) -> list[str]:
+    return [*_ending(report, effects), *_set_aside(report, effects)]
+
+
+def _ending(report: Report, effects: Effects) -> list[str]:
+    if report.ending == "stopped":
+        after = f"after {plural(report.steps, 'step')}" if report.steps else "early"
+        if report.halted_at:
+            return [f"stopped {after}, at {report.halted_at}; the code after it never ran"]
+        cut = f"stopped {after} in the loop at {', '.join(report.cut_loops)}, and ran the code after it"
+        return [cut, *filter(None, [left_out(report)])]
+    if report.ending == "unsupported":
+        return ["can't simulate this: it needs a real GPU, and is not a bug in the program"]
+    lines = list(report.explanation)
+    if may_fail_from_the_cut(report):
+        lines.append(f"the loop at {report.cut_loops[0]} was cut short, which may be the cause")
+    if report.ending == "failed" and report.device == SIMULATED and not effects.refusals:
+        lines.append(f"this ran on {SIMULATED}, not on a real GPU")
+    return lines
+
+
+def _set_aside(report: Report, effects: Effects) -> list[str]:
+    changes = _worth_telling(effects.changes)
+    lines = [f"refused {each}" for each in effects.refusals]
+    lines += [f"skipped a push to {each} on the Hugging Face Hub" for each in report.skipped_uploads]
+    lines += [f"{change.verb} {_shown(change.path)}" for change in changes]
+    if not lines:
+        return []
+    hidden = [f"and {len(lines) - _MOST_SHOWN} more"] * (len(lines) > _MOST_SHOWN)
+    heading = "this was a trial, so its writes were set aside; --write makes them real:"
+    return [heading, *(f"  {line}" for line in lines[:_MOST_SHOWN] + hidden)]
+
+
+def _worth_telling(changes: Sequence[Change]) -> list[Change]:
+    """A new folder stands for what is in it. Libraries' own housekeeping is left out, and the project comes first."""
+    here, temporary = Path.cwd(), Path(tempfile.gettempdir()).resolve()
+    caches = [Path.home().resolve() / ".cache", Path("/dev/shm"), *cache_folders()]
+    created = {change.path for change in changes if change.verb == "created"}
+
+    def is_housekeeping(change: Change) -> bool:
+        path = Path(change.path)
+        if any(path.is_relative_to(cache) and not here.is_relative_to(cache) for cache in caches):
+            return change.verb == "created" or path.suffix == ".lock"
+        return change.is_folder and change.verb == "created" and (path.parent == temporary != here)
+
+    content = [change for change in changes if not change.is_folder and not is_housekeeping(change)]
+    filled = {str(folder) for change in content for folder in Path(change.path).parents}
+    told = [
+        change
+        for change in changes
+        if str(Path(change.path).parent) not in created and (change.path in filled or not is_housekeeping(change))
+    ]
+    return sorted(told, key=lambda change: not Path(change.path).is_relative_to(here))
+
+
+def _shown(path: str) -> str:
+    return str(Path(path).relative_to(Path.cwd())) if Path(path).is_relative_to(Path.cwd()) else path
