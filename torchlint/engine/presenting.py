@@ -7,6 +7,7 @@ from pathlib import Path
 from torchlint.engine.verdicts import Verdict
 from torchlint.findings import Finding, Fix, Step
 from torchlint.fixes.patch import Patch
+from torchlint.fixes.safety.strings import disturbs_an_f_string
 from torchlint.flow.events import Note, Site
 from torchlint.rules.registry import find_rule
 from torchlint.source import tree
@@ -65,4 +66,4 @@ def fix_of(patch: Patch | None, site: Site) -> Fix | None:
             touching = edits.pop()
             edit = Edit(touching.location, edit.end_location, touching.content + edit.content)
         edits.append(edit)
-    return Fix(patch.applicability, patch.message, tuple(edits))
+    return Fix("unsafe" if disturbs_an_f_string(patch, site) else patch.applicability, patch.message, tuple(edits))

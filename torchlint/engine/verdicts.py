@@ -8,6 +8,8 @@ from pathlib import Path
 
 from torchlint.config.pins import versions_for
 from torchlint.config.settings import Settings
+from torchlint.fixes.safety.program import Program
+from torchlint.fixes.safety.project import Project
 from torchlint.flow.entries import explore
 from torchlint.flow.events import Scene, Site
 from torchlint.flow.resolution import Resolver
@@ -68,7 +70,8 @@ def _rank(verdict: Verdict) -> tuple[bool, int]:
 def _verdicts(source: Source, workspace: Workspace, settings: Settings) -> Iterator[Verdict]:
     analysis = explore(source, PyTorch(), resolver_for(source, workspace, settings))
     versions = versions_for(workspace, source.path, dict(settings.versions), source.document)
-    context = Context(analysis, versions, Neighbours(workspace, source.path))
+    program = Program(analysis, Project(workspace, source, settings.source_roots))
+    context = Context(analysis, versions, program, Neighbours(workspace, source.path))
     for event in analysis.events:
         for rule in rules_for(type(event).__name__):
             scene = event.scene

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from torchlint.fixes.conversions import only_converts
 from torchlint.fixes.patch import Patch, Splice, indentation, whole_lines
-from torchlint.flow.events import Analysis, Site
-from torchlint.library.names import is_indifferent_to_devices
+from torchlint.fixes.safety.handlers import may_be_caught
+from torchlint.fixes.safety.program import Program
+from torchlint.fixes.safety.reordering import commutes
+from torchlint.flow.events import Site
+from torchlint.library.events import ModelConverted
 from torchlint.library.tables import CHOOSE_THE_DEVICE, SAME_ON_ANY_DEVICE
 from torchlint.source import tree
 from torchlint.source.parsing import Source
 from torchlint.source.uses import bindings
 
 
-def hoist_move(move: Site, optimizer: Site, analysis: Analysis) -> Patch | None:
-    """Safe where nothing between the two can tell. A device that is chosen between them is hoisted too."""
+def hoist_move(move: Site, optimizer: Site, program: Program, is_stranded: bool = False) -> Patch | None:
+    """A device that is chosen between the two is hoisted too. `is_stranded` says that a step fails as it stands."""
     source, model, statement = move.source, move.receiver, only_converts(move)
     if optimizer.source is not source or model is None or statement is None:
         return None
@@ -33,7 +36,12 @@ def hoist_move(move: Site, optimizer: Site, analysis: Analysis) -> Patch | None:
     text = "".join(document.text[document.line_start(s.start) : document.line_end(s.end)] + "\n" for s in hoisted)
     above = _above_its_comments(source, first)
     removals = _merged([whole_lines(move.at(each)) for each in hoisted])
-    is_safe = len(hoisted) == 1 and all(_is_inert(node, analysis) for each in skipped for node in each.walk())
+    is_safe = (
+        len(hoisted) == 1
+        and not any(each.conversion.dtype for each in program.analysis.events_at(move.node, ModelConverted))
+        and commutes(program, move, statement, skipped, is_stranded)
+        and not may_be_caught(program, move, Exception)
+    )
     return Patch(
         "safe" if is_safe else "unsafe",
         "Move the model before the optimizer is created",
@@ -82,17 +90,6 @@ def _is_in_the_way(source: Source, node: tree.Node, model: Site, hoisted: list[t
     while isinstance(parent := source.parents[node], tree.Attribute):
         node = parent
     return not (isinstance(node, tree.Attribute) and node.name in SAME_ON_ANY_DEVICE)
-
-
-def _is_inert(node: tree.Node, analysis: Analysis) -> bool:
-    """Any other call could reach the model under another name, or choose the GPU."""
-    if isinstance(node, tree.Call):
-        is_method = isinstance(node.func, tree.Attribute) and node.func.name in SAME_ON_ANY_DEVICE
-        is_known = is_method or is_indifferent_to_devices(analysis.external_calls.get(node, ""))
-        return is_known and node not in analysis.project_calls and all(a.keyword != "assign" for a in node.arguments)
-    if isinstance(node, tree.Binary):  # arithmetic on an alias of a parameter
-        return any(isinstance(side, tree.Constant | tree.Call) for side in (node.left, node.right))
-    return not isinstance(node, tree.Stmt) or isinstance(node, tree.Assign | tree.ExprStmt | tree.If | tree.Pass)
 
 
 def _above_its_comments(source: Source, statement: tree.Stmt) -> int:

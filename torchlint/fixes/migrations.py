@@ -14,6 +14,8 @@ from torchlint.fixes.arguments import (
 from torchlint.fixes.imports import module_name
 from torchlint.fixes.patch import Patch, Splice, add_argument, replace
 from torchlint.fixes.renaming import rename, rename_import
+from torchlint.fixes.safety.program import Program
+from torchlint.fixes.safety.successors import is_interchangeable
 from torchlint.fixes.successors import ADAPTERS
 from torchlint.flow.events import Site
 from torchlint.library.api.changed_arguments import legacy_weights
@@ -28,13 +30,14 @@ class _Rewrite(NamedTuple):
     is_exact: bool = True
 
 
-def migrate(event: ChangedApiUsed, versions: Versions) -> Patch | None:
-    """It is unsafe if some allowed release lacks the new form."""
+def migrate(event: ChangedApiUsed, versions: Versions, program: Program) -> Patch | None:
+    """It is unsafe if some allowed release lacks the new form, or the program may tell the two apart."""
     lacking = event.change.lacking_successor(versions)
     rewrite = None if lacking is Share.ALL else _argument(event) if event.change.keyword else _name(event)
     if rewrite is None:
         return None
-    return Patch("safe" if rewrite.is_exact and lacking is Share.NONE else "unsafe", rewrite.message, rewrite.splices)
+    is_safe = rewrite.is_exact and lacking is Share.NONE and is_interchangeable(program, event, versions)
+    return Patch("safe" if is_safe else "unsafe", rewrite.message, rewrite.splices)
 
 
 def _name(event: ChangedApiUsed) -> _Rewrite | None:
@@ -67,13 +70,15 @@ def _argument(event: ChangedApiUsed) -> _Rewrite | None:
             splices = [] if any(each.star in hiding for each in arguments) else add_argument(site, "use_reentrant=True")
             return _Rewrite("Pass the present default, `use_reentrant=True`", splices)
         case tree.Argument() if change.is_renamed and change.successor:
-            return _Rewrite(f"Rename it to `{change.successor}`", rename_keyword(site, change.successor))
+            splices = rename_keyword(site, change.successor)
+            return _Rewrite(f"Rename it to `{change.successor}`", splices, not _may_run_remote_code(site))
         case tree.Argument(tree.Constant(is_verbose), "verbose") if "lr_scheduler" in event.name:
             return _Rewrite("Drop `verbose`", remove_argument(site), is_exact=not is_verbose)
         case tree.Argument(_, "pretrained") if (weights := legacy_weights(event.name)) and not may_pass(
             site, "weights"
         ):
-            return _Rewrite("Name the weights", [choose_by(site, "weights", f'"{weights}"', "None")])
+            splice = choose_by(site, "weights", f'"{weights}"', "None")
+            return _Rewrite("Name the weights", [splice], not event.name.endswith(".get_model"))  # it builds any kind
         case tree.Argument(tree.Constant(is_on), "load_in_8bit" | "load_in_4bit"):
             return _quantization(site) if is_on else _Rewrite("Drop it", remove_argument(site))
     return None
@@ -88,4 +93,9 @@ def _quantization(site: Site) -> _Rewrite | None:
     if any(each.startswith(("bnb_", "llm_int8_", "load_in_")) for each in others):
         return None
     splice = replace(site, f"quantization_config={package.name}.BitsAndBytesConfig({site.text})")
-    return _Rewrite("Pass it in a `BitsAndBytesConfig`", [*package.splices, splice])
+    return _Rewrite("Pass it in a `BitsAndBytesConfig`", [*package.splices, splice], not _may_run_remote_code(site))
+
+
+def _may_run_remote_code(argument: Site) -> bool:
+    """A model's own `from_pretrained` may look for the old keyword."""
+    return may_pass(argument, "trust_remote_code")

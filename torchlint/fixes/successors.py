@@ -46,18 +46,22 @@ def _multi_dot(site: Site, arguments: list[tree.Argument], name: str) -> Adapted
 
 
 def _arange(site: Site, arguments: list[tree.Argument], name: str) -> Adapted | None:
-    """`range` includes its end, and gives floats even for whole numbers."""
+    """`range` includes its end, and gives floats even for whole numbers, as `arange` does from a float."""
     bounds, keywords = [each.value for each in arguments if not each.keyword], {each.keyword for each in arguments}
-    numbers, torch = [_number(each) for each in bounds], module_name(site, "torch")
+    numbers = [_number(each) for each in bounds]
     step = numbers[2] if len(bounds) == 3 else 1
-    if len(bounds) < 2 or keywords & {"step", "out"} or not torch or not isinstance(step, int) or not step:
+    if len(bounds) < 2 or keywords & {"step", "out"} or not isinstance(step, int) or not step:
         return None
     if any(isinstance(each, float) for each in numbers):
         return None
-    end, beyond = site.at(bounds[1]), 1 if step > 0 else -1
-    text = f"{operand(end)} {'+' if step > 0 else '-'} 1" if numbers[1] is None else str(numbers[1] + beyond)
-    dtype = [] if "dtype" in keywords else add_argument(site, f"dtype={torch.name}.get_default_dtype()")
-    return Adapted([*torch.splices, replace(end, text), *dtype], None not in numbers)  # a variable may be a fraction
+    (start, end), (first, last) = map(site.at, bounds[:2]), numbers[:2]
+    splices = [
+        replace(start, f"float({start.text})" if first is None else f"{first}.0"),
+        replace(end, f"{operand(end)} {'+' if step > 0 else '-'} 1" if last is None else str(last + step // abs(step))),
+    ]
+    if first is None or last is None:  # a variable may be a fraction
+        return Adapted(splices, is_exact=False)
+    return Adapted(splices, (last - first) * step >= 0 and max(abs(first), abs(last)) < _EXACT_AS_A_FLOAT)
 
 
 def _number(node: tree.Expr) -> int | float | None:
@@ -70,16 +74,16 @@ def _number(node: tree.Expr) -> int | float | None:
 
 
 def _autocast(site: Site, arguments: list[tree.Argument], name: str) -> Adapted | None:
-    """The old form has its own order, and a fixed dtype where the new one takes that of an enclosing block."""
+    """The old form has its own order, and fixed defaults where the new one takes those of an enclosing block."""
     device, torch = name.split(".")[1], module_name(site, "torch")
     passed = {each.keyword or order: each for each, order in zip(arguments, _AUTOCAST_ORDER, strict=False)}
     if torch is None:
         return None
     named = [splice for keyword, each in passed.items() for splice in give_keyword(site.at(each), keyword)]
     splices = [_device_first(site, arguments, f'"{device}"'), *named]
-    if "dtype" not in passed and not ("enabled" in passed and _is_constant(passed["enabled"], False)):
-        dtype = f"dtype={torch.name}.{'float16' if device == 'cuda' else 'bfloat16'}"
-        splices += [*torch.splices, *add_argument(site, dtype if arguments else f", {dtype}")]
+    defaults = {"dtype": f"{torch.name}.{'float16' if device == 'cuda' else 'bfloat16'}", "cache_enabled": "True"}
+    if added := ", ".join(f"{keyword}={value}" for keyword, value in defaults.items() if keyword not in passed):
+        splices += [*torch.splices, *add_argument(site, added if arguments else f", {added}")]
     return Adapted(splices)
 
 
@@ -97,10 +101,7 @@ def _device_first(site: Site, arguments: list[tree.Argument], text: str) -> Spli
     return Splice(site.source, start, start, f"{text}, " if arguments else text)
 
 
-def _is_constant(argument: tree.Argument, value: object) -> bool:
-    return isinstance(argument.value, tree.Constant) and argument.value.value is value
-
-
+_EXACT_AS_A_FLOAT = 2**53
 _AUTOCAST_ORDER = ("enabled", "dtype", "cache_enabled")
 ADAPTERS: dict[str, Callable[[Site, list[tree.Argument], str], Adapted | None]] = {
     "torch.qr": _qr,

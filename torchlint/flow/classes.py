@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import TYPE_CHECKING
 
 from torchlint.flow.arguments import Call
@@ -85,6 +85,10 @@ class Class(Definite):
         ancestry = self.ancestry(m)
         start = ancestry.index(after) + 1 if after in ancestry else 0
         return next((m.loaded(each.scope.cells[name]) for each in ancestry[start:] if name in each.scope.cells), None)
+
+    def defined_names(self) -> set[Hashable]:
+        """What it and the project's classes above it define, once `ancestry` has been asked for."""
+        return {name for each in self._ancestry or [self] for name in each.scope.cells}
 
     def member(self, m: Machine, name: str, instance: Instance | None, after: Class | None = None) -> Value | None:
         """An attribute as an instance, or the class itself, sees it."""

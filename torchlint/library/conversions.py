@@ -160,14 +160,3 @@ def _dtype_name(m: Machine, value: Value) -> str:
 
 def _argument(call: Call, site: Site | None) -> tree.Argument | None:
     return next((each for each in call.written if site and each.value is site.node), None)
-
-
-def is_first_gpu_literal(call: Site, conversion: Conversion) -> bool:
-    """Whether the target is written out as the first GPU, where a model that fits one device already is."""
-    first = ("cuda:0", 0) if "set_device" in call.source.mentions() else ("cuda", "cuda:0", 0)
-    if conversion.device_argument is None:
-        return conversion.method in first and isinstance(call.node, tree.Call) and not call.node.arguments
-    match conversion.device_argument.value:
-        case tree.Constant(name) | tree.Call(tree.Attribute(_, "device"), [tree.Argument(tree.Constant(name))]):
-            return name in first
-    return False

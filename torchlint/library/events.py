@@ -9,7 +9,6 @@ from typing import Literal, NamedTuple
 
 from torchlint.flow.events import Analysis, Event, Remark, Site, Trace
 from torchlint.flow.logic import NEVER, Guard
-from torchlint.flow.symbols import Symbol
 from torchlint.flow.values import Const
 from torchlint.library.places import Dispatch, Place, Placement, Quantization
 from torchlint.source import tree
@@ -126,7 +125,6 @@ class StateRestored(Event):
 
     assigns: Guard
     has_optimizer: bool = False
-    receiver: Symbol | None = None  # where it isn't known to be a module or an optimizer
     empty: Sequence[tuple[Guard, Placement]] = ()
     mapped: Sequence[Mapped] = ()
 
@@ -136,6 +134,12 @@ class CheckpointLoaded(Remark):
     unmapped: Guard
     has_gpu: Guard
     literal_none: Site | None  # `map_location=None`
+
+    @property
+    def has_mapped_fallback(self) -> bool:
+        """Whether an `except` around the load tries again with a `map_location`."""
+        nodes = (node for handler in self.scene.handlers for node in handler.node.walk())
+        return any(isinstance(node, tree.Argument) and node.keyword == "map_location" for node in nodes)
 
 
 @dataclass(frozen=True)

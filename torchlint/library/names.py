@@ -48,11 +48,6 @@ _CHANGES_THE_DEFAULT_DEVICE = re.compile(
     r"contextlib\.(?!nullcontext|suppress|redirect|closing)|torch\.(distributed|utils|_)"
 )
 
-_INDIFFERENT = re.compile(
-    r"torch\.(optim\..*|nn\.\w+Loss|load|(cuda\.)?amp\.GradScaler|cuda\.is_available|utils\.data\.\w+)"
-    r"|builtins\.(print|len|list|dict|filter|int|float)|os\.path\.\w+|itertools\.chain|transformers\.(get_\w+|AdamW)"
-)
-
 _TRANSPARENT_DECORATORS = re.compile(
     r"torch\.(no_grad|enable_grad|inference_mode|compile|jit\.\w+|(\w+\.)*autocast)"
     r"|functools\.(wraps|cache|lru_cache)|abc\.abstractmethod|typing(_extensions)?\.(final|override)"
@@ -91,8 +86,3 @@ def is_command_decorator(name: str) -> bool:
 
 def leaves_the_modes(decorator: str) -> bool:
     return decorator.startswith("builtins.") or is_transparent_decorator(decorator) or is_command_decorator(decorator)
-
-
-def is_indifferent_to_devices(name: str) -> bool:
-    """Whether a call does the same before and after a model moves, even if it gets that model's parameters."""
-    return bool(_INDIFFERENT.fullmatch(name))

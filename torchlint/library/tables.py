@@ -141,6 +141,12 @@ LEAVES_THE_MODULE = _names("""
     num_parameters set_adapter
 """)
 
+# Members of a pretrained model whose use leaves every weight where the device map put it.
+LEAVE_THE_WEIGHTS_IN_PLACE = _names("""
+    eval train requires_grad_ parameters named_parameters config generation_config device dtype generate
+    gradient_checkpointing_enable enable_input_require_grads get_memory_footprint num_parameters save_pretrained
+""")
+
 # The public attributes of every module, and those that the data-parallel wrappers add.
 MODULE_ATTRIBUTES = _names("""
     T_destination add_module apply bfloat16 buffers call_super_init children compile cpu cuda double dump_patches eval

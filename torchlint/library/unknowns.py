@@ -213,7 +213,7 @@ def _restore(m: Machine, symbol: Symbol, call: Call) -> Value:
     # A part of a model is as empty as the whole, but needn't be among its offloaded layers.
     mapped = [] if owner_of(symbol) else mapped_members(m, members)
     empty = empty_members(m, members[:1])
-    m.emit(StateRestored(m.scene(call.site), assigns(m, call), False, symbol, empty, mapped))
+    m.emit(StateRestored(m.scene(call.site), assigns(m, call), False, empty, mapped))
     if isinstance(module, Module) and (empty_members(m, members) or "assign" in call.keywords):
         module.forget_placements(m)
     saved.restored(m, symbol, call)

@@ -43,7 +43,7 @@ def _restore(m: Machine, module: Module, name: str, call: Call) -> Value:
     members, assigning = module.members(m), assigns(m, call)
     empty = empty_members(m, members)
     has_optimizer = any(State.OPTIMIZER in member.value.cells for member in members)
-    m.emit(StateRestored(m.scene(call.site), assigning, has_optimizer, None, empty, mapped_members(m, members)))
+    m.emit(StateRestored(m.scene(call.site), assigning, has_optimizer, empty, mapped_members(m, members)))
     saved.restored(m, module, call)
     replace_parameters(m, module, call.site, "`assign=True`", assigning)
     module.forget_traits(m, State.UNFILLED)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 if TYPE_CHECKING:  # a run that the cache answers imports none of the analysis
     from torchlint.findings import Severity
     from torchlint.fixes.patch import Patch
+    from torchlint.fixes.safety.program import Program
     from torchlint.flow.events import Analysis, Event, Site, Trace
     from torchlint.library.versions import Versions
     from torchlint.source.neighbours import Neighbours
@@ -20,6 +21,7 @@ E = TypeVar("E", bound="Event")
 class Context:
     analysis: Analysis
     versions: Versions
+    program: Program  # for the proof that a fix is safe
     neighbours: Neighbours | None = None
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +19,9 @@ class Neighbours:
 
     def contain(self, pattern: re.Pattern[bytes]) -> bool:
         """A result that asks this depends on all of them, so ask only when a finding is otherwise certain."""
+        return any(pattern.search(self.workspace.read(file) or b"") for file in self.files())
+
+    def files(self) -> Iterator[Path]:
         folders = self.workspace.project_folders(self.file)[:_LEVELS]
         files = (folder / name for folder in folders for name in self.workspace.matching(folder, ["*.py"]))
-        return any(pattern.search(self.workspace.read(file) or b"") for file in files if file != self.file)
+        return (file for file in files if file != self.file)

@@ -9,13 +9,16 @@ from collections import OrderedDict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from fnmatch import translate
 from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
+from torchlint.source.discovery import NEVER_SEARCHED, SUFFIXES
 from torchlint.source.document import Problem, SourceError
 from torchlint.source.parsing import Source, open_document, parse, read_source
 
 _MAX_PARSED_BYTES = 10_000_000  # a tree, with its indexes, takes about thirty times as much
+_MAX_ENTRIES = 3_000  # a folder with more holds data
 _CRASHES = Problem("too-complex", "the code crashes the parser, most likely because it is nested too deeply")
 
 
@@ -60,7 +63,7 @@ class Workspace:
         self._answers, self.looked_at = {}, {}
 
     def answer(self, question: str) -> str:
-        """`question` is a word and a path: its `kind`, the digest of its `bytes`, or patterns for a folder's names."""
+        """`question` is a word and a path: its `kind`, the digest of its `bytes`, the `code` in it, or patterns."""
         self.looked_at[question] = self._peek(question)
         return self.looked_at[question]
 
@@ -77,6 +80,11 @@ class Workspace:
     def matching(self, folder: Path, patterns: Sequence[str]) -> list[str]:
         """Names match in any case, as they do for the authors who work on Windows or macOS."""
         return [name for name in self.answer(f"{'|'.join(patterns)} {folder}").split("/") if name]
+
+    def listing(self, folder: Path) -> tuple[list[str], list[str]]:
+        """The scripts and notebooks in a folder, and its subfolders. Neither for a virtual environment, or for data."""
+        files, _, folders = self.answer(f"code {folder}").partition("//")
+        return [name for name in files.split("/") if name], [name for name in folders.split("/") if name]
 
     def read(self, path: Path) -> bytes | None:
         data = self._read(str(path))
@@ -157,6 +165,8 @@ class Workspace:
         if word == "bytes":
             data = self._read(path)
             return "" if data is None else digest(data)
+        if word == "code":
+            return _listing(path)
         if word == "kind":
             is_file = path in self._unsaved or os.path.isfile(path)  # noqa: PTH113
             return "file" if is_file else "folder" if os.path.isdir(path) else ""  # noqa: PTH112
@@ -165,6 +175,19 @@ class Workspace:
         except OSError:
             return ""
         return "/".join(filter(_compiled(word).match, names))
+
+
+def _listing(folder: str) -> str:
+    try:
+        with os.scandir(folder) as scan:
+            entries = sorted(islice(scan, _MAX_ENTRIES + 1), key=lambda entry: entry.name)
+    except OSError:
+        return ""
+    if len(entries) > _MAX_ENTRIES or any(entry.name in ("pyvenv.cfg", "conda-meta") for entry in entries):
+        return ""
+    folders = [entry.name for entry in entries if entry.is_dir(follow_symlinks=False)]
+    searched = (name for name in folders if name not in NEVER_SEARCHED and not name.startswith("."))
+    return "/".join(entry.name for entry in entries if entry.name.endswith(SUFFIXES)) + "//" + "/".join(searched)
 
 
 @cache

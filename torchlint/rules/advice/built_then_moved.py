@@ -9,6 +9,8 @@ from torchlint.library.fresh_moves import MovedAtOnce
 from torchlint.rules.rule import Context, Report, rule
 from torchlint.source import tree
 
+_SAY_ONLY_WHAT_IT_HOLDS = (None, "size", "fill_value", "dtype", "start", "end", "step", "n", "m")
+
 
 @rule(
     "TL905",
@@ -41,7 +43,12 @@ def _fix(event: MovedAtOnce, context: Context) -> Patch | None:
     added = add_argument(factory, f"device={device}")
     # Where this file doesn't settle what the argument is, some caller may pass a dtype or a tensor.
     is_settled = all(place.is_device for each in everywhere for place in each.targets)
-    is_safe = is_settled and all(each.numbers == "same" for each in everywhere)
+    is_safe = (
+        is_settled
+        and all(each.numbers == "same" for each in everywhere)
+        and all(each.keyword in _SAY_ONLY_WHAT_IT_HOLDS for each in factory.node.arguments)
+        and context.program.callee(factory) == f"torch.{event.name}"
+    )
     splices = [*added, replace_method(move, "")]
     return Patch("safe" if is_safe else "unsafe", "Make it on the device", splices) if added else None
 

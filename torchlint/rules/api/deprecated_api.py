@@ -25,5 +25,5 @@ def check(event: ChangedApiUsed, context: Context) -> Iterator[Report]:
             f"{subject(event)} is deprecated in {change.library} {change.deprecated} and later",
             label=f"warns, and fails from {change.removed} on" if change.removed else "warns when it runs",
             help=change.remedy(versions),
-            fix=lambda: migrate(event, versions),
+            fix=lambda: migrate(event, versions, context.program),
         )

@@ -25,5 +25,5 @@ def check(event: ChangedApiUsed, context: Context) -> Iterator[Report]:
             f"{subject(event)} is private",
             label="may move in any release",
             help=event.change.remedy(context.versions),
-            fix=lambda: migrate(event, context.versions),
+            fix=lambda: migrate(event, context.versions, context.program),
         )

@@ -27,5 +27,5 @@ def check(event: ChangedApiUsed, context: Context) -> Iterator[Report]:
             f"{subject(event)} was removed in {change.library} {change.removed}",
             label="fails in " + ("every release that the project allows" if always_fails else "that release and later"),
             help=change.remedy(versions) or f"drop it, or require `{change.library}<{change.removed}`",
-            fix=lambda: migrate(event, versions),
+            fix=lambda: migrate(event, versions, context.program),
         )

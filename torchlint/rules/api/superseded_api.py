@@ -26,5 +26,5 @@ def check(event: ChangedApiUsed, context: Context) -> Iterator[Report]:
             f"{subject(event)} is deprecated in {change.library} {change.deprecated} and later",
             label="still works, without a warning" if change.is_quiet else "warns in those releases",
             help=change.remedy(versions),
-            fix=lambda: migrate(event, versions),
+            fix=lambda: migrate(event, versions, context.program),
         )

@@ -3,6 +3,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from torchlint.fixes.patch import Patch, Splice, append
+from torchlint.fixes.safety.handlers import may_be_caught
 from torchlint.library.contexts import ContextNotEntered
 from torchlint.rules.rule import Context, Report, rule
 from torchlint.source import tree
@@ -24,13 +25,15 @@ _WORDING = {
 def check(event: ContextNotEntered, context: Context) -> Iterator[Report]:
     problem, advice = _WORDING[event.how]
     label = "raises" if event.how == "not called" else "has no effect"
-    yield Report("error", f"`{event.name}` {problem}", label, advice, fix=lambda: _fix(event))
+    yield Report("error", f"`{event.name}` {problem}", label, advice, fix=lambda: _fix(event, context))
 
 
-def _fix(event: ContextNotEntered) -> Patch | None:
+def _fix(event: ContextNotEntered, context: Context) -> Patch | None:
     site = event.scene.site
     if event.how == "not called":
-        return Patch("safe", "Call it", append(site, "()"))
+        is_always_the_class = context.program.library_name(site) == event.name
+        is_safe = is_always_the_class and not may_be_caught(context.program, site, TypeError, AttributeError)
+        return Patch("safe" if is_safe else "unsafe", "Call it", append(site, "()"))
     both = site.parent.node
     if isinstance(both, tree.BoolOp) and site.source.document.text[both.left.end : both.right.start].strip() == "and":
         return Patch("unsafe", "Enter both", [Splice(site.source, both.left.end, both.right.start, ", ")])

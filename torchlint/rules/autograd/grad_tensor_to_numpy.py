@@ -3,7 +3,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
-from torchlint.fixes.patch import suffix_fix
+from torchlint.fixes.host_reads import prepare_for_numpy
 from torchlint.library.host_apis import ReadOnHost
 from torchlint.rules.rule import Context, Report, rule
 from torchlint.rules.wording import quoted
@@ -19,5 +19,5 @@ def check(event: ReadOnHost, context: Context) -> Iterator[Report]:
                 label="raises RuntimeError",
                 help="add `.detach()`, or compute it under `torch.no_grad()`",
                 trace=gradient.trace,
-                fix=partial(suffix_fix, event.written, ".detach()", "safe" if event.api == ".numpy" else "unsafe"),
+                fix=partial(prepare_for_numpy, event, context.program, ".detach()", RuntimeError),
             )

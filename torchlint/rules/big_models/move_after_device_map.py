@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from torchlint.fixes.conversions import convert_only_if, drop_conversion, subject
 from torchlint.fixes.patch import Patch, replace_method
-from torchlint.library.conversions import CAST_METHODS, is_first_gpu_literal
+from torchlint.fixes.safety.dispatching import move_does_nothing
+from torchlint.library.conversions import CAST_METHODS
 from torchlint.library.events import Mapped, ModelConverted
 from torchlint.library.places import CPU
 from torchlint.rules.rule import Context, Report, rule
@@ -70,8 +71,7 @@ def _fix(event: ModelConverted, context: Context) -> Patch | None:
     if not all(map(_is_always_mapped, everywhere)):
         splices = [] if cast else convert_only_if(site, 'not hasattr({}, "hf_device_map")')
         return Patch("unsafe", "Move the model only if it has no device map", splices) if splices else None
-    is_no_op = all(each.is_as_mapped and all(m.dispatch.prefers_first_gpu for m in each.mapped) for each in everywhere)
-    is_safe = relations == {"itself"} and is_no_op and is_first_gpu_literal(site, conversion)
+    is_safe = move_does_nothing(context.program, site, everywhere)
     splice = replace_method(site, f".{cast}()") if cast else drop_conversion(site)
     return Patch("safe" if is_safe else "unsafe", "Drop the move" + (", and keep the cast" if cast else ""), [splice])
 

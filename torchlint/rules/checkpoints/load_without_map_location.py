@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from torchlint.fixes.imports import module_name
 from torchlint.fixes.patch import Patch, add_argument, replace
-from torchlint.library.checkpoint_uses import device_is_irrelevant, has_mapped_fallback
+from torchlint.fixes.safety.checkpoints import device_is_irrelevant
+from torchlint.fixes.safety.handlers import may_be_caught
 from torchlint.library.events import CheckpointLoaded
 from torchlint.rules.rule import Context, Report, rule
 from torchlint.source import tree
@@ -14,7 +15,7 @@ from torchlint.source import tree
 def check(event: CheckpointLoaded, context: Context) -> Iterator[Report]:
     scene = event.scene
     is_only_on_a_gpu = scene.logic.implies(scene.logic.both(scene.path, event.unmapped), event.has_gpu)
-    if not is_only_on_a_gpu and not has_mapped_fallback(scene):
+    if not is_only_on_a_gpu and not event.has_mapped_fallback:
         yield Report(
             "warning",
             "`torch.load` without `map_location` fails if the checkpoint was saved on a device that this machine lacks",
@@ -29,9 +30,11 @@ def _fix(event: CheckpointLoaded, context: Context) -> Patch | None:
     assert isinstance(site.node, tree.Call)
     if any(each.star for each in site.node.arguments):  # it may bring the argument on another path
         return None
-    is_safe = device_is_irrelevant(site, context.analysis)
-    torch = None if is_safe else module_name(site, "torch")
-    if is_safe:
+    program = context.program
+    suits_the_cpu = device_is_irrelevant(program, site)
+    is_safe = suits_the_cpu and program.callee(site) == "torch.load" and not may_be_caught(program, site, RuntimeError)
+    torch = None if suits_the_cpu else module_name(site, "torch")
+    if suits_the_cpu:
         location, message = '"cpu"', "Load onto the CPU"
     elif torch:
         location, message = (

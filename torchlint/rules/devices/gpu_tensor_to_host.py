@@ -3,7 +3,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
-from torchlint.fixes.patch import suffix_fix
+from torchlint.fixes.host_reads import prepare_for_numpy
 from torchlint.library.callers import WORDS_OF_A_MOVE
 from torchlint.library.host_apis import ReadOnHost
 from torchlint.rules.rule import Context, Report, rule
@@ -28,5 +28,5 @@ def check(event: ReadOnHost, context: Context) -> Iterator[Report]:
                 label="raises TypeError",
                 help="bring it to the CPU with `.cpu()` first",
                 trace=placement.trace,
-                fix=partial(suffix_fix, event.written, ".cpu()", "safe" if event.api == ".numpy" else "unsafe"),
+                fix=partial(prepare_for_numpy, event, context.program, ".cpu()", TypeError),
             )

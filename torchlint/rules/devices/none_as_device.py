@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from torchlint.findings import Applicability
 from torchlint.fixes.imports import module_name
 from torchlint.fixes.patch import Patch, is_atomic, is_repeatable, replace
+from torchlint.fixes.safety.handlers import may_be_caught
+from torchlint.fixes.safety.receivers import runs_no_project_code
 from torchlint.flow.events import Note
 from torchlint.flow.values import Supply
 from torchlint.library.events import NoneUsedAsDevice
@@ -39,11 +41,11 @@ def check(event: NoneUsedAsDevice, context: Context) -> Iterator[Report]:
         if none.supply is Supply.LAUNCHER
         else "choose a device for when it is None",
         trace=trace,
-        fix=lambda: _fix(event),
+        fix=lambda: _fix(event, context),
     )
 
 
-def _fix(event: NoneUsedAsDevice) -> Patch | None:
+def _fix(event: NoneUsedAsDevice, context: Context) -> Patch | None:
     site = event.expression
     # A rank that fell back to 0 would put every process on one GPU.
     if site is None or event.none.supply is Supply.LAUNCHER:
@@ -58,7 +60,13 @@ def _fix(event: NoneUsedAsDevice) -> Patch | None:
     fallback = f'"cuda" if {torch.name}.cuda.is_available() else "cpu"'
     # Not `or`, which would turn GPU 0 into the fallback.
     device = fallback if is_literal else f"{site.text} if {site.text} is not None else ({fallback})"
-    applicability: Applicability = "unsafe" if event.scene.handlers else "safe"
+    call, program = event.scene.site, context.program
+    is_safe = (
+        program.callee(call) == "torch.device"
+        and runs_no_project_code(program, site)
+        and not may_be_caught(program, call, TypeError)
+    )
+    applicability: Applicability = "safe" if is_safe else "unsafe"
     return Patch(
         applicability, "Fall back on the GPU if there is one, else the CPU", [*torch.splices, replace(site, device)]
     )

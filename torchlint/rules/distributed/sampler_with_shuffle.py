@@ -3,7 +3,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from torchlint.fixes.patch import Patch, is_repeatable, replace
-from torchlint.flow.events import Site
+from torchlint.fixes.safety.handlers import may_be_caught
+from torchlint.fixes.safety.receivers import runs_no_project_code
 from torchlint.library.loading import ShuffleRefused
 from torchlint.rules.rule import Context, Report, rule
 from torchlint.source import tree
@@ -23,11 +24,12 @@ def check(event: ShuffleRefused, context: Context) -> Iterator[Report]:
             label="raises ValueError",
             help=f"leave the shuffling to the {'sampler' if event.is_sampler else 'dataset'}",
             trace=(event.ordered_by,),
-            fix=lambda: _fix(event.shuffle, event.sampler),
+            fix=lambda: _fix(event, context),
         )
 
 
-def _fix(shuffle: Site | None, sampler: Site | None) -> Patch | None:
+def _fix(event: ShuffleRefused, context: Context) -> Patch | None:
+    call, shuffle, sampler, program = event.scene.site, event.shuffle, event.sampler, context.program
     if (
         shuffle is None
         or sampler is None
@@ -35,4 +37,11 @@ def _fix(shuffle: Site | None, sampler: Site | None) -> Patch | None:
         or not is_repeatable(sampler.node)
     ):
         return None
-    return Patch("safe", "Shuffle only without a sampler", [replace(shuffle, f"{sampler.text} is None")])
+    is_safe = (
+        program.callee(call) == "torch.utils.data.DataLoader"
+        and runs_no_project_code(program, sampler)
+        and not may_be_caught(program, call, ValueError)
+    )
+    return Patch(
+        "safe" if is_safe else "unsafe", "Shuffle only without a sampler", [replace(shuffle, f"{sampler.text} is None")]
+    )

@@ -21,5 +21,5 @@ def check(event: ModelConverted, context: Context) -> Iterator[Report]:
                 label="works on CUDA and MPS while the optimizer has no state; breaks on XLA, or once it has",
                 help="move the model first, so that a restored checkpoint or Adagrad can't leave state behind",
                 trace=(Note(optimizer, "the optimizer takes the parameters here"),),
-                fix=partial(hoist_move, scene.site, optimizer, context.analysis),
+                fix=partial(hoist_move, scene.site, optimizer, context.program),
             )

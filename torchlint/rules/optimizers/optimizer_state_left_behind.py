@@ -25,7 +25,11 @@ def check(event: StateLeftBehind, context: Context) -> Iterator[Report]:
     may_be_the_last = event.made_by_step and not scene.leads_here(event.state_guard)  # as in `if is_last_epoch:`
     left = "where it was" if event.state_place.is_assumed else f"on {event.state_place}"
     # Hoisting a later move would change where the earlier steps run.
-    fix = None if event.made_by_step else partial(hoist_move, scene.site, event.optimizer, context.analysis)
+    fix = (
+        None
+        if event.made_by_step
+        else partial(hoist_move, scene.site, event.optimizer, context.program, is_stranded=True)
+    )
     yield Report(
         "warning" if event.state_place.is_assumed or event.model_place.is_assumed or may_be_the_last else "error",
         f"{subject(scene.site)} moves to {event.model_place}, but its optimizer's state stays {left}",

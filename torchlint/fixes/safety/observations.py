@@ -1,0 +1,132 @@
+"""Runs a file's analysis again, and keeps what each expression was. Only a file that has a fix to grade pays for it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from itertools import islice
+from typing import NamedTuple
+
+from torchlint.flow.arguments import Call
+from torchlint.flow.containers import Container
+from torchlint.flow.entries import explore
+from torchlint.flow.functions import Function
+from torchlint.flow.library import External
+from torchlint.flow.machine import Machine
+from torchlint.flow.resolution import Resolver
+from torchlint.flow.symbols import Symbol
+from torchlint.flow.values import UNKNOWN, Obj, Unknown, Value, options
+from torchlint.library import tables
+from torchlint.library.conversions import is_conversion
+from torchlint.library.modules import Module, owner_of
+from torchlint.library.optimizers import Optimizer
+from torchlint.library.pretrained import Pretrained
+from torchlint.library.pytorch import PyTorch
+from torchlint.library.tensors import Tensor, as_tensors
+from torchlint.library.world import State
+from torchlint.source import tree
+from torchlint.source.parsing import Source
+
+_MAX_CONTENTS = 100
+
+Stack = tuple[tree.Node, ...]  # the calls that were followed to get somewhere, outermost first
+
+
+class Composition(NamedTuple):
+    """What a module is made of, at the time that its weights are restored."""
+
+    modules: list[Module]
+    makers: set[str]  # the library calls whose results they hold, and which the analysis has no model of
+    is_complete: bool
+
+
+class Seen(NamedTuple):
+    """One alternative of a value, with the facts that the heap may no longer hold when the analysis has ended."""
+
+    value: Value
+    maker: str  # the dotted name of the library call that gave an otherwise unknown value
+    is_tensor: bool
+    is_of_a_model: bool  # a module, an optimizer or a tensor, a part of one, or a container of such
+    is_as_loaded: bool  # a pretrained model that no code has reached into
+    composition: Composition | None
+
+
+class Observations(PyTorch):
+    def __init__(self, source: Source, resolver: Resolver) -> None:
+        super().__init__()
+        self.seen: dict[tree.Node, dict[Stack, list[Seen]]] = defaultdict(lambda: defaultdict(list))
+        self.callees: dict[tree.Node, dict[Function, None]] = defaultdict(dict)
+        self.skipped: set[Stack] = set()  # calls of the project's functions that weren't followed
+        self._makers: dict[Value, str] = {}
+        self._latest: dict[tree.Node, Value] = {}
+        self._reached_into: set[Value] = set()
+        self.analysis = explore(source, self, resolver, self._watch)
+
+    def call_skipped(self, m: Machine, function: Function, call: Call) -> None:
+        self.callees[call.site.node][function] = None
+        self.skipped.add((*(each.node for each in m.scene(call.site).callers), call.site.node))
+        super().call_skipped(m, function, call)
+
+    def _watch(self, m: Machine, node: tree.Expr, value: Value) -> None:
+        spent = m.steps, m.logic.operations  # looking must not use up the budget
+        source, callers = m.frame.scope.source, [each.caller for each in (*m.callers, m.frame) if each.caller]
+        if m.frame.caller and m.frame.function:
+            self.callees[m.frame.caller.node][m.frame.function] = None
+        self._latest[node] = value
+        if isinstance(node, tree.Call) and isinstance(value, Symbol) and (maker := self._called(m, node)):
+            self._makers.setdefault(value, maker)
+        parent = source.parents.get(node)
+        member = parent.name if isinstance(parent, tree.Attribute) else None
+        alternatives = list(options(m.narrow(value)))
+        if member and not is_conversion(member) and member not in tables.LEAVE_THE_WEIGHTS_IN_PLACE:
+            self._reached_into.update(each for each in alternatives if isinstance(each, Pretrained))
+        if (callers[0].source if callers else source) is m.source:  # else it is an imported file's top level
+            stack = tuple(each.node for each in callers)
+            self.seen[node][stack] += (self._describe(m, each, member) for each in alternatives)
+        m.steps, m.logic.operations = spent
+
+    def _called(self, m: Machine, call: tree.Call) -> str | None:
+        if not isinstance(call.func, tree.Attribute):
+            callee = self._latest.get(call.func)
+            return callee.name if isinstance(callee, External) else None
+        receiver = self._latest[call.func.value]
+        if isinstance(receiver, External):
+            return m.external_calls.get(call)
+        return f"{self._makers[receiver]}.{call.func.name}" if receiver in self._makers else None
+
+    def _describe(self, m: Machine, value: Value, member: str | None) -> Seen:
+        return Seen(
+            value,
+            self._makers.get(value, ""),
+            isinstance(as_tensors(m, value), Tensor),
+            any(map(_is_of_a_model, _contents(value))),
+            isinstance(value, Pretrained) and value.is_as_made and value not in self._reached_into,
+            self._composition(m, value) if member == "load_state_dict" and isinstance(value, Module) else None,
+        )
+
+    def _composition(self, m: Machine, model: Module) -> Composition:
+        modules = [each.value for each in model.members(m) if isinstance(each.value, Module)]
+        held = (
+            value for each in modules for key, value in each.cells.items() if key is State.CHILDREN or type(key) is str
+        )
+        unknown = [each for value in held for each in _contents(value) if isinstance(each, Symbol | Unknown)]
+        is_complete = not unknown and all(each.is_as_made and State.EXTENDED not in each.cells for each in modules)
+        return Composition(modules, {self._makers[each] for each in unknown if each in self._makers}, is_complete)
+
+
+def _contents(value: Value) -> list[Value]:
+    """The value, and all that is in its alternatives and containers."""
+    found = {id(value): value}
+    for each in (pending := [value]):
+        parts = each.parts() if isinstance(each, Container) or not isinstance(each, Obj) else ()
+        new = {id(part): part for part in islice(parts, _MAX_CONTENTS) if id(part) not in found}
+        if len(found) + len(new) > _MAX_CONTENTS:
+            return [*pending, UNKNOWN]
+        found |= new
+        pending += new.values()
+    return pending
+
+
+def _is_of_a_model(value: Value) -> bool:
+    if isinstance(value, Symbol):
+        return State.AS_MODULE in value.cells or State.PLACEMENT in value.cells or owner_of(value) is not None
+    return isinstance(value, Module | Optimizer | Tensor)

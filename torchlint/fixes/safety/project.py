@@ -1,0 +1,151 @@
+"""The project's other files: which of them may import a file, and which hold some text."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from weakref import WeakKeyDictionary
+
+from torchlint.flow.resolution import Resolver
+from torchlint.library.names import PACKAGES
+from torchlint.source.neighbours import Neighbours
+from torchlint.source.parsing import Source
+from torchlint.source.workspace import Workspace
+
+_MAX_FILES = 5_000
+_MAX_FOLDERS = 2_000
+_MAX_PARSED = 40
+_MAX_LEVELS_WITHOUT_CODE = 3  # below that is data
+
+_IMPORT = re.compile(rb"import(_module)?\b((?:\\\r?\n|[^\n(])*(?:\([^)]*)?)")
+_BEFORE_AN_IMPORT = re.compile(rb"""(?:^|[;:"']|\\n|\xbf|\r)\s*(?:lazy\s+)?(?:from\b\s*([\w.]+)\s*)?$""")
+_DOTTED = re.compile(rb"[\w.]+")
+_MAX_BEFORE_AN_IMPORT = 200
+
+_Scan = Callable[[bytes], Iterable[bytes]]
+_SCANNED: WeakKeyDictionary[Workspace, dict[tuple[Path, _Scan], tuple[str, frozenset[bytes]]]] = WeakKeyDictionary()
+
+
+class Project:
+    """An answer is None where there are too many files to look through, or one of them can't be read."""
+
+    def __init__(self, workspace: Workspace, checked: Source, roots: Sequence[Path]) -> None:
+        self.checked = checked
+        self._workspace = workspace
+        self._roots = roots
+        self._importers: dict[tuple[Source, str], list[Source] | None] = {}
+        self._holding: dict[re.Pattern[bytes], list[Source] | None] = {}
+        self._resolvers: dict[Source, Resolver] = {}
+
+    def resolver(self, target: Source) -> Resolver:
+        if target not in self._resolvers:
+            self._resolvers[target] = _SeesTheCheckedText(self._workspace, target, self._roots, self.checked)
+        return self._resolvers[target]
+
+    def is_in_a_package(self, source: Source) -> bool:
+        return self._workspace.is_file(source.path.with_name("__init__.py"))
+
+    def importers(self, source: Source, name: str = "") -> list[Source] | None:
+        """The files that may import this one, directly or through others, and in which `name` stands."""
+        if (source, name) not in self._importers:
+            paths = [] if source.document.is_notebook else self._paths_of_importers(source.path)
+            self._importers[source, name] = self._parsed(
+                paths and [each for each in paths if name.encode() in self._bytes(each)]
+            )
+        return self._importers[source, name]
+
+    def may_import(self, importer: Source, source: Source) -> bool:
+        paths = self._paths_of_importers(source.path)
+        return paths is None or importer.path in paths
+
+    def holding(self, pattern: re.Pattern[bytes]) -> list[Source] | None:
+        """The checked file, and the others in which a pattern is found."""
+        if pattern not in self._holding:
+            paths = self._files and [each for each in self._files if self._scanned(each, pattern.findall)]
+            self._holding[pattern] = self._parsed(None if paths is None else {*paths, self.checked.path})
+        return self._holding[pattern]
+
+    def _paths_of_importers(self, path: Path) -> list[Path] | None:
+        if self._files is None:
+            return None
+        found = {path: None}
+        for each in (pending := [path]):
+            parts = (each.parent if each.stem == "__init__" else each.with_suffix("")).parts
+            names = (".".join(parts[start:]).encode() for start in range(len(parts)))
+            new = [other for name in names for other in self._by_imported_module.get(name, ()) if other not in found]
+            found.update(dict.fromkeys(new))
+            pending += (other for other in dict.fromkeys(new) if other.suffix == ".py")
+        return list(found)[1:]
+
+    @cached_property
+    def _by_imported_module(self) -> dict[bytes, list[Path]]:
+        index = defaultdict(list)
+        for path in self._files or ():
+            for module in self._scanned(path, _imported_modules):
+                index[module].append(path)
+        return index
+
+    def _scanned(self, path: Path, scan: _Scan) -> frozenset[bytes]:
+        """What is found is kept, since each checked file asks about the same others."""
+        known, digest = _SCANNED.setdefault(self._workspace, {}), self._workspace.answer(f"bytes {path}")
+        if (path, scan) not in known or known[path, scan][0] != digest:
+            known[path, scan] = digest, frozenset(scan(self._bytes(path)))
+        return known[path, scan][1]
+
+    def _bytes(self, path: Path) -> bytes:
+        return self._workspace.read(path) or b""
+
+    def _parsed(self, paths: Iterable[Path] | None) -> list[Source] | None:
+        if paths is None or len(ordered := sorted(paths)) > _MAX_PARSED:
+            return None
+        found = [self.checked if each == self.checked.path else self._workspace.source(each, True) for each in ordered]
+        readable = [each for each in found if each and (each is self.checked or not each.problems)]
+        return readable if len(readable) == len(found) else None
+
+    @cached_property
+    def _files(self) -> list[Path] | None:
+        """All of the repository. Outside one: the file's package or folder, and the folders just above."""
+        workspace, path = self._workspace, self.checked.path
+        above = workspace.project_folders(path)
+        if workspace.answer(f"kind {above[-1] / '.git'}"):
+            return self._under(above[-1], _MAX_FOLDERS)
+        packages = [each for each in above if workspace.is_file(each / "__init__.py")]
+        files = self._under(packages[-1], _MAX_FOLDERS) if packages else self._under(path.parent, 1)
+        return None if files is None else list(dict.fromkeys([*files, *Neighbours(workspace, path).files()]))
+
+    def _under(self, top: Path, depth: int) -> list[Path] | None:
+        files: list[Path] = []
+        for folder, level, levels_without_code in (pending := [(top, 0, 0)]):
+            names, subfolders = self._workspace.listing(folder)
+            files += (folder / name for name in names)
+            without_code = 0 if names else levels_without_code + 1
+            if level < depth and without_code < _MAX_LEVELS_WITHOUT_CODE:
+                pending += ((folder / name, level + 1, without_code) for name in subfolders)
+            if len(files) > _MAX_FILES or len(pending) > _MAX_FOLDERS:
+                return None
+        return files
+
+
+def _imported_modules(text: bytes) -> Iterator[bytes]:
+    """Each dotted name that may be an imported module. It only picks the files to parse, so it may give too many."""
+    for found in _IMPORT.finditer(text):
+        before = text[max(found.start() - _MAX_BEFORE_AN_IMPORT, 0) : found.start()].rpartition(b"\n")[2]
+        statement = _BEFORE_AN_IMPORT.search(before)
+        package = (statement and statement[1]) or b""
+        for name in (_DOTTED.findall(found[2]) or [b""]) if statement or found[1] else ():
+            parts = [each for each in (package + b"." + name).split(b".") if each]
+            yield from (b".".join(parts[: count + 1]) for count in range(len(parts)))
+
+
+class _SeesTheCheckedText(Resolver):
+    """The checked file may differ from what is on disk, in an editor or between two passes of fixes."""
+
+    def __init__(self, workspace: Workspace, target: Source, roots: Sequence[Path], checked: Source) -> None:
+        super().__init__(workspace, target, roots, PACKAGES)
+        self._checked = checked
+
+    def source(self, location: Path) -> Source | None:
+        return self._checked if self._checked.path in (location, location / "__init__.py") else super().source(location)
