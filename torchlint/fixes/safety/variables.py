@@ -33,8 +33,8 @@ class Variables:
         self._declared = {
             (source.scope(each), name): each for each in nodes_of(source, tree.Global) for name in each.names
         }
-        self._reads: dict[_Variable, list[tree.Name]] = {}
-        self._assignments: dict[tuple[int, str], list[tree.Assign]] = {}
+        self._reads: dict[str, dict[tree.Node, list[tree.Name]]] = {}
+        self._assignments: dict[tree.Stmt, dict[str, list[tree.Assign]]] = {}  # by the first statement of their block
         self._groups: dict[_Variable, _Groups] = {}
         scopes = [source.module, *nodes_of(source, tree.ClassDef), *nodes_of(source, tree.FunctionDef)]
         for scope in sorted(scopes, key=lambda each: len(source.ancestors(each))):
@@ -64,10 +64,12 @@ class Variables:
         return self._bound.get((self.owner(node, name), name), [])
 
     def reads(self, scope: tree.Node, name: str) -> list[tree.Name]:
-        if (scope, name) not in self._reads:
-            found = (each for each in self.named(name) if not is_stored_to(self.source, each))
-            self._reads[scope, name] = [each for each in found if self.owner(each, name) is scope]
-        return self._reads[scope, name]
+        if name not in self._reads:
+            by_owner = self._reads[name] = defaultdict(list)
+            for node in self.named(name):
+                if not is_stored_to(self.source, node):
+                    by_owner[self.owner(node, name)].append(node)
+        return self._reads[name][scope]
 
     def reads_after(self, assignment: tree.Node, name: str) -> list[tree.Name]:
         """The reads that may see what an assignment binds."""
@@ -99,14 +101,12 @@ class Variables:
 
     def _assigned_beside(self, statement: tree.Stmt, name: str) -> list[tree.Assign]:
         block = self.source.block(statement)
-        if (id(block), name) not in self._assignments:
-            self._assignments[id(block), name] = [
-                each
-                for each in block
-                if isinstance(each, tree.Assign) and each.value
-                if any(isinstance(target, tree.Name) and target.id == name for target in each.targets)
-            ]
-        return self._assignments[id(block), name]
+        if block[0] not in self._assignments:
+            by_name = self._assignments[block[0]] = defaultdict(list)
+            for assignment in (each for each in block if isinstance(each, tree.Assign) and each.value):
+                for target in (each for each in assignment.targets if isinstance(each, tree.Name)):
+                    by_name[target.id].append(assignment)
+        return self._assignments[block[0]][name]
 
     @cached_property
     def has_hidden_reads(self) -> bool:
