@@ -61,6 +61,13 @@ SHAPES = {
         3,
         [],
     ),
+    "two parts": (
+        "loader = None\nfor epoch in range(1):\n    for i in range(1, 999):\n        step()\n"
+        "        if i % 50 == 0 and loader is not None:\n            seen.append('wrong')\n"
+        "        if not i % 50 and epoch > 5:\n            seen.append('late')",
+        4,
+        ["late"],
+    ),
     "error": ("for i in range(999):\n    step()\n    if i > 500:\n        raise ValueError", 3, []),
 }
 

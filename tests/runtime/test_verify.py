@@ -127,7 +127,7 @@ for _ in range(10**9):
 model.eval()(torch.ones(8, 4))
 """
     outcome, _ = try_edit(project("a.py", program), "0.5", "0.5, self.training")
-    assert (outcome.verdict, outcome.detail.startswith("the evaluation outputs differ")) == ("changes", True)
+    assert (outcome.verdict, outcome.detail.startswith("the outputs differ")) == ("changes", True)
 
 
 def test_failure_that_the_cut_caused_is_not_the_programs(project):

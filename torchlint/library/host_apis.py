@@ -39,6 +39,7 @@ class ReadOnHost(Event):
     may_be_on_the_cpu: bool  # on some path it has been brought back
     tracked: Sequence[tuple[Guard, Gradient]]
     dtypes: Sequence[tuple[Guard, Typed]]
+    listed_in: Site | None
 
 
 @dataclass(frozen=True)
@@ -49,13 +50,15 @@ class ArrayGivenAsTensor(Event):
     api: str
 
 
-def read_on_host(m: Machine, tensor: Tensor, api: str, written: Site | None, site: Site) -> None:
+def read_on_host(
+    m: Machine, tensor: Tensor, api: str, written: Site | None, site: Site, listed_in: Site | None = None
+) -> None:
     placements = facts(m, tensor.placement, Placement)
     away = [(m.logic.both(guard, off_the_cpu(m, each.place)), each) for guard, each in placements]
     gradients = facts(m, tensor.gradient, Gradient)
     tracked = [(m.logic.both(guard, is_recording(m)), each) for guard, each in gradients if each.is_tracked]
     is_back = any(each.place.kind == "cpu" and each.chosen for _, each in placements)
-    m.emit(ReadOnHost(m.scene(site), api, written, away, is_back, tracked, facts(m, tensor.dtype, Typed)))
+    m.emit(ReadOnHost(m.scene(site), api, written, away, is_back, tracked, facts(m, tensor.dtype, Typed), listed_in))
 
 
 def read_arguments(m: Machine, name: str, call: Call) -> None:
@@ -63,10 +66,10 @@ def read_arguments(m: Machine, name: str, call: Call) -> None:
 
     def read(value: Value, written: Site | None, depth: int) -> Value:
         if isinstance(value, Tensor) and (depth or name not in _READ_A_LIST) and not _may_be_an_array(m, value):
-            read_on_host(m, value, name, written, call.site)
+            read_on_host(m, value, name, None if depth else written, call.site, written if depth else None)
         elif isinstance(value, Seq) and not depth:
             for item in value.elements(m).items[:2]:
-                m.each(as_tensors(m, item), lambda each: read(each, None, 1))
+                m.each(as_tensors(m, item), lambda each: read(each, written, 1))
         return value
 
     for position, argument in enumerate(call.positional[:count]):

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from torchlint.runtime.guest.protocol import Report
 
-_KINDS = ("losses", "parameters", "outputs", "evaluation outputs", "saved tensors")
+_KINDS = ("losses", "parameters", "outputs", "saved tensors")
 _ROUNDING = 1e-7
 _PRINTED_ROUNDING = 1e-6
 _TIMES_THE_NOISE = 5
@@ -41,6 +41,8 @@ def compare_results(before: Report, after: Report, before_again: Rerun, after_ag
 def _compare_series(kind: str, old: Sequence[float], new: Sequence[float], repeated: Sequence[float]) -> Outcome:
     if len(old) != len(repeated):
         return Outcome("inconclusive", f"the original has another number of {kind} in each run")
+    if len(old) != len(new) and kind == "outputs":  # as when `model.forward(x)` becomes `model(x)`
+        return Outcome("inconclusive", "models are called another number of times, so their outputs can't be matched")
     if len(old) != len(new):
         return Outcome("changes", f"the run has another number of {kind}")
     noise = _gaps(old, repeated)

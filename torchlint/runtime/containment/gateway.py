@@ -10,9 +10,11 @@ import hashlib
 import http.client
 import os
 import re
+import select
 import socket
 import ssl
 import threading
+import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -33,6 +35,7 @@ _QUERY = re.compile(r".*/git-upload-pack|/api/(models|datasets|spaces)/.+/paths-
 _TLS_HANDSHAKE = b"\x16"
 _MAX_LINE, _BLOCK, _MAX_BODY = 1 << 16, 1 << 20, 1 << 24
 _SECONDS_TO_SPEAK = 5  # a client that waits longer wants the server to speak first, as for SSH or MySQL
+_SECONDS_TO_FINISH = 1
 _REFUSAL = b"torchlint: a trial changes nothing remote\n"
 
 
@@ -53,7 +56,8 @@ class Gateway:
     def __init__(self, effects: Effects) -> None:
         self._effects = effects
         self._authority = trustme.CA(organization_name="torchlint trial")
-        self._ports: dict[tuple[str, int, int], int] = {}
+        self._servers: dict[tuple[str, int, int], socket.socket] = {}
+        self._clients: set[socket.socket] = set()
         self._trusted = [path for name in _CERTIFICATE_VARIABLES if (path := os.environ.get(name))]
 
     def environment(self, scratch: Path) -> dict[str, str]:
@@ -75,15 +79,25 @@ class Gateway:
         """The same for datagrams, which go no further. Programs also connect such a socket just to learn a route."""
         return self._port(host, port, socket.SOCK_DGRAM, self._drop)
 
+    def finish(self) -> None:
+        """Waits for what the program sent just before it ended, so that it is noted too."""
+        deadline = time.monotonic() + _SECONDS_TO_FINISH
+        waiting = select.poll()
+        for server in self._servers.values():
+            waiting.register(server, select.POLLIN)
+        quiet_rounds = 0
+        while self._servers and quiet_rounds < 3 and time.monotonic() < deadline:
+            quiet_rounds = 0 if self._clients or waiting.poll(0) else quiet_rounds + 1
+            time.sleep(0.01)
+
     def _port(self, host: str, port: int, kind: int, serve: Callable[[socket.socket, str, int], None]) -> int:
-        if (host, port, kind) not in self._ports:
-            server = socket.socket(socket.AF_INET, kind)
+        if (host, port, kind) not in self._servers:
+            server = self._servers[host, port, kind] = socket.socket(socket.AF_INET, kind)
             server.bind(("127.0.0.1", 0))
             if kind == socket.SOCK_STREAM:
                 server.listen()
-            self._ports[host, port, kind] = server.getsockname()[1]
             threading.Thread(target=serve, args=(server, host, port), daemon=True).start()
-        return self._ports[host, port, kind]
+        return int(self._servers[host, port, kind].getsockname()[1])
 
     def _drop(self, server: socket.socket, host: str, port: int) -> None:
         while True:
@@ -92,11 +106,13 @@ class Gateway:
 
     def _accept(self, server: socket.socket, host: str, port: int) -> None:
         while True:
-            threading.Thread(target=self._serve, args=(server.accept()[0], _Route(host, port)), daemon=True).start()
+            self._clients.add(client := server.accept()[0])
+            threading.Thread(target=self._serve, args=(client, _Route(host, port)), daemon=True).start()
 
     def _serve(self, client: socket.socket, route: _Route) -> None:
         # A server that can't be reached shows to the program as a connection that breaks.
         with ExitStack() as connections, suppress(OSError, ValueError, http.client.HTTPException):
+            connections.callback(self._clients.remove, client)
             connections.enter_context(client).settimeout(_SECONDS_TO_SPEAK)
             try:
                 self._read_request(client, route, connections)

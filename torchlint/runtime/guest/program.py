@@ -22,8 +22,11 @@ from .short import Probes
 
 
 def run(plan: Plan, probes: Probes) -> None:
+    replaced_names = set(map(os.path.basename, plan.sources))  # resolving every library's path is slow
+
     def get_code(original: Callable[..., Any], loader: SourceFileLoader, name: str) -> Any:
-        if os.path.realpath(loader.path) in plan.sources or (plan.steps and frames.is_users(loader.path)):
+        is_replaced = os.path.basename(loader.path) in replaced_names and os.path.realpath(loader.path) in plan.sources
+        if is_replaced or ((plan.steps or plan.sources) and frames.is_users(loader.path)):
             return _compile_file(loader.path, plan, probes)
         return original(loader, name)
 

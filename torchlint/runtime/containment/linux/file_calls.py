@@ -7,6 +7,7 @@ import os
 import re
 import stat
 import struct
+from contextlib import suppress
 from functools import partial
 
 from torchlint.runtime.containment.linux import libc
@@ -216,7 +217,8 @@ def _show_change(call: Call, folder: Entry, result: int) -> int:
     structure = "stat" if call.has("stat") else "statx"
     if result == 0:
         address = call.word(structure) + _MODIFIED_AT[structure]
-        call.thread.write(address, struct.pack("qq", *divmod(folder.changed_at, 10**9)))
+        with suppress(OSError):  # it was killed meanwhile
+            call.thread.write(address, struct.pack("qq", *divmod(folder.changed_at, 10**9)))
     return result
 
 

@@ -72,6 +72,7 @@ def _supervise(request: Request, effects: Effects) -> int:
         "forbidden": _forbidden,
     }
     status = tracer.run({kind: partial(_noting_refusals, each, effects) for kind, each in handlers.items()})
+    gateway.finish()
     effects.changes = overlay.changes()
     return status
 

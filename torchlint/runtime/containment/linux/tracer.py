@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import errno
 import os
 import resource
@@ -13,7 +14,7 @@ from torchlint.runtime.containment.linux import libc, seccomp
 from torchlint.runtime.containment.linux.calls import Call, Thread
 from torchlint.runtime.containment.linux.syscalls import Architecture, syscalls
 
-_CONTINUE, _CONTINUE_TO_RETURN, _SEIZE, _LISTEN = 7, 24, 0x4206, 0x4208
+_CONTINUE, _CONTINUE_TO_RETURN, _GET_EVENT, _SEIZE, _LISTEN = 7, 24, 0x4201, 0x4206, 0x4208
 # Mark returns from calls; follow fork, vfork, clone and exec; stop for seccomp; kill them all if the tracer dies.
 _OPTIONS = 0x1 | 0x2 | 0x4 | 0x8 | 0x10 | 0x80 | 0x100000
 _EXEC_EVENT, _SECCOMP_EVENT, _STOP_EVENT = 4, 7, 128
@@ -109,6 +110,10 @@ class Tracer:
         elif number == _RETURN_SIGNAL:
             self._running.pop(id_).finish()
         elif event == _EXEC_EVENT:  # its memory is new, and it has taken the id of its process
+            former = ctypes.c_ulong()
+            libc.call("ptrace", _GET_EVENT, id_, 0, ctypes.byref(former))
+            if former.value != id_:
+                self._forget(former.value)
             self._threads[id_].close()
             self._running.pop(id_, None)
         elif event == _STOP_EVENT and number != signal.SIGTRAP:  # Ctrl-Z

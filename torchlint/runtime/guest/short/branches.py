@@ -27,7 +27,8 @@ class RunningLoop:
 class Operand:
     """An expression of one function, which may stand in several of its conditions."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_counter: bool) -> None:
+        self.is_counter = is_counter  # its function loops over it, or adds to it
         self.value: Any = None
         self.tick = -1
         self.conditions: dict[Condition, None] = {}
@@ -60,6 +61,9 @@ class Branches:
             driver = next((loop for loop in reversed(active) if loop.started < operand.tick), None)
             if driver:
                 driver.drives.add(operand)
+        for loop in active if operand.is_counter else ():
+            if loop.forcing_passes:  # inside a forced branch, it hasn't had the time to be seen changing
+                loop.drives.add(operand)
         operand.value, operand.tick = value, tick
 
     def decide(self, condition: Condition, outcome: bool, active: Sequence[RunningLoop]) -> bool:

@@ -65,16 +65,17 @@ class Instrumenter(ast.NodeTransformer):
         self._operand_numbers: dict[tuple[str, str], int] = {}
         self._loop_names: Counter[str] = Counter()
         self._inside: list[Branch] = []
+        self._counters = _counters(module)
         self._compiled = _compiled_by_numba(module)
         self.visit(module)
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         if node.name in self._compiled:
             return node
-        outer, self._function = self._function, f"{self._function}.{node.name}"
-        inside, self._inside = self._inside, []
+        outer = self._function, self._inside, self._counters
+        self._function, self._inside, self._counters = f"{self._function}.{node.name}", [], _counters(node)
         self.generic_visit(node)
-        self._function, self._inside = outer, inside
+        self._function, self._inside, self._counters = outer
         return node
 
     def visit_AsyncFunctionDef(self, node: ast.AsyncFunctionDef) -> ast.AST:
@@ -121,11 +122,10 @@ class Instrumenter(ast.NodeTransformer):
         skips_the_rest = isinstance(last, (ast.Continue, ast.Return))
         outcomes = {True: _does_work(node.body), False: skips_the_rest or _does_work(node.orelse)}
         leaves = any(isinstance(each, (ast.Break, ast.Return)) or _exit_status(each) is not None for each in node.body)
-        count, outer = len(self.conditions), self._inside
-        node.test = self._watched(node.test, {outcome for outcome, counts in outcomes.items() if counts}, leaves)
-        own = self.conditions[count:]
+        wanted, outer = {outcome for outcome, counts in outcomes.items() if counts}, self._inside
+        node.test, ways = self._watched(node.test, wanted, leaves, outer)
         for block, outcome in ((node.body, True), (node.orelse, False)):
-            self._inside = [*outer, *((condition, outcome) for condition in own)]
+            self._inside = [*outer, *ways[outcome]]
             block[:] = map(self.visit, list(block))
         self._inside = outer
         return node
@@ -134,38 +134,61 @@ class Instrumenter(ast.NodeTransformer):
         """A condition that is worked out ahead of its `if`, as `is_time_to_save = step % 100 == 0`."""
         self.generic_visit(node)
         if node.value and _is_comparison(node.value):
-            node.value = self._watched(node.value, {True}, False, is_tested=False)
+            node.value, _ = self._watched(node.value, {True}, False, self._inside, is_tested=False)
         return node
 
     visit_Return = visit_AnnAssign = visit_Assign
 
-    def _watched(self, test: ast.expr, outcomes: set[bool], leaves: bool, is_tested: bool = True) -> Any:
-        if self._only or not outcomes:
-            return test
-        number = len(self.conditions)
-        self.conditions.append(Condition(self._place(test), outcomes, leaves, self._inside))
-        watched = self._with_operands(test, number)
-        if is_tested:
-            watched = ast.IfExp(watched, ast.Constant(True), ast.Constant(False))
-        return _placed(_probe("decided", number, watched), test)
+    def _watched(
+        self, test: ast.expr, wanted: set[bool], leaves: bool, inside: list[Branch], is_tested: bool = True
+    ) -> tuple[Any, dict[bool, list[Branch]]]:
+        """Also gives the branches that lead to each outcome.
 
-    def _with_operands(self, node: ast.expr, condition: int, is_operand: bool = False) -> Any:
-        if isinstance(node, ast.BoolOp):
-            node.values = [self._with_operands(each, condition) for each in node.values]
-        elif isinstance(node, ast.UnaryOp):
-            node.operand = self._with_operands(node.operand, condition, is_operand)
-        elif isinstance(node, ast.BinOp):
-            node.left, node.right = (self._with_operands(each, condition, True) for each in (node.left, node.right))
+        Each part is a condition of its own, so that forcing `step % 10 == 0 and loader is not None` spares the None.
+        """
+        ways: dict[bool, list[Branch]] = {True: [], False: []}
+        if isinstance(test, ast.BoolOp):
+            goes_on = isinstance(test.op, ast.And)
+            for i, part in enumerate(test.values):
+                test.values[i], own = self._watched(part, wanted, leaves, inside + ways[goes_on], is_tested)
+                ways = {goes_on: ways[goes_on] + own[goes_on], not goes_on: ways[not goes_on] or own[not goes_on]}
+        elif isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
+            test.operand, own = self._watched(test.operand, {not each for each in wanted}, leaves, inside)
+            ways = {True: own[False], False: own[True]}
+        elif wanted and not self._only and isinstance(test, (ast.Compare, ast.BinOp)):
+            number, condition = len(self.conditions), Condition(self._place(test), set(wanted), leaves, inside)
+            self.conditions.append(condition)
+            self._watch_operands(test, number)
+            outcome = ast.IfExp(test, ast.Constant(True), ast.Constant(False)) if is_tested else test
+            return _placed(_probe("decided", number, outcome), test), {each: [(condition, each)] for each in ways}
+        return test, ways
+
+    def _watch_operands(self, node: ast.expr, condition: int) -> None:
+        def watched(part: ast.expr) -> Any:
+            if isinstance(part, ast.BinOp):
+                self._watch_operands(part, condition)
+            elif isinstance(part, (ast.Name, ast.Attribute, ast.Subscript, ast.Call)):
+                number = self._operand_numbers.setdefault((self._function, _spelling(part)), len(self.operands))
+                if number == len(self.operands):
+                    self.operands.append(Operand(_spelling(part) in self._counters))
+                return _placed(_probe("operand", condition, number, part), part)
+            return part
+
+        if isinstance(node, ast.BinOp):
+            node.left, node.right = watched(node.left), watched(node.right)
         elif isinstance(node, ast.Compare) and not any(isinstance(op, (ast.Is, ast.IsNot)) for op in node.ops):
-            node.left, *node.comparators = (
-                self._with_operands(each, condition, True) for each in (node.left, *node.comparators)
-            )
-        elif is_operand and isinstance(node, (ast.Name, ast.Attribute, ast.Subscript, ast.Call)):
-            number = self._operand_numbers.setdefault((self._function, ast.dump(node)), len(self.operands))
-            if number == len(self.operands):
-                self.operands.append(Operand())
-            return _placed(_probe("operand", condition, number, node), node)
-        return node
+            node.left, *node.comparators = map(watched, (node.left, *node.comparators))
+
+
+def _spelling(node: ast.AST) -> str:
+    """The same whether it is read or assigned."""
+    return ast.dump(node).replace("Store()", "Load()")
+
+
+def _counters(scope: Any) -> set[str]:
+    nodes = [node for statement in scope.body for node in _own_nodes(statement)]
+    targets = [node.target for node in nodes if isinstance(node, (ast.For, ast.AugAssign))]
+    return {_spelling(part) for target in targets for part in getattr(target, "elts", [target])}
 
 
 def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:

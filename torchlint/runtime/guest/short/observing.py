@@ -14,6 +14,7 @@ from ..patching import wrap
 from ..protocol import Report
 
 _SIGNS = torch.randint(2, (4093,), generator=torch.Generator().manual_seed(0), dtype=torch.float64) * 2 - 1
+_BLOCK = 256 * len(_SIGNS)  # a language model's logits are too large to copy whole
 _MAX_DEPTH = 8
 
 
@@ -24,14 +25,14 @@ class Observer:
         wrap(logging.Logger, "handle", self._log)
 
     def losses(self, value: Any) -> None:
-        self._report.observed.setdefault("losses", []).extend(float(each.sum()) for each in _values_in(value))
+        self._report.observed.setdefault("losses", []).extend(float(each.double().sum()) for each in _values_in(value))
 
     def tensors(self, kind: str, value: Any) -> None:
         """Two numbers stand for all the values: their norm, and a projection that a change to any of them moves."""
         squares = projection = 0.0
         is_empty = True
-        for values in _values_in(value):
-            finite = values.nan_to_num(nan=1.5, posinf=2.5, neginf=-2.5)  # one masked logit must not hide the rest
+        for block in (block for values in _values_in(value) for block in values.split(_BLOCK)):
+            finite = block.double().nan_to_num(nan=1.5, posinf=2.5, neginf=-2.5)  # or one of these hides the rest
             squares += float(finite.dot(finite))
             whole = len(finite) - len(finite) % len(_SIGNS)
             projection += float(finite[:whole].view(-1, len(_SIGNS)).sum(0).dot(_SIGNS))
@@ -53,13 +54,13 @@ class Observer:
 
 
 def _values_in(value: Any, depth: int = 0) -> Iterator[torch.Tensor]:
-    """Flat, on the CPU and in float64."""
+    """Flat, and on the CPU."""
     if isinstance(value, torch.Tensor):
         with suppress(RuntimeError, TypeError):  # it is being traced or batched, and has no values
             if type(value) in (torch.Tensor, torch.nn.Parameter) and not (value.is_meta or torch.jit.is_tracing()):
                 plain = (value.dequantize() if value.is_quantized else value.detach()).cpu()
                 plain = plain if plain.layout == torch.strided else plain.coalesce().values()
-                plain = (torch.view_as_real(plain.resolve_conj()) if plain.is_complex() else plain).double().flatten()
+                plain = (torch.view_as_real(plain.resolve_conj()) if plain.is_complex() else plain).flatten()
                 plain[:1].tolist()
                 yield plain
     elif depth < _MAX_DEPTH:

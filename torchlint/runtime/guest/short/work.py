@@ -86,7 +86,7 @@ class Work:
         if is_model:
             self.calls += 1 / _TRAINING_CALLS_FOR_EACH_STEP if is_training else 1
             if self._observer:
-                self._observer.tensors("outputs" if is_training else "evaluation outputs", result)
+                self._observer.tensors("outputs", result)
         return result
 
     def _backward(self, backward: Callable[..., None], tensors: Any, *args: Any, **kwargs: Any) -> None:
