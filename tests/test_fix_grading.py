@@ -106,3 +106,33 @@ def test_a_move_to_the_current_gpu_is_not_one_to_the_first(project):
     assert grades(project("a.py", move)) == ["safe"]
     project("setup.py", "import torch\ntorch.cuda.set_device(1)\n")
     assert grades(project("a.py", move), select=["TL201"]) == ["unsafe"]
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        "nn.Sequential(*[getattr({}, name)() for name in sys.argv])",
+        "nn.Sequential(*list({}.resnet18().children())[:-1])",
+        "nn.Sequential({}.SHARED)",
+    ],
+)
+@pytest.mark.parametrize(("package", "grade"), [("torchvision.models", "safe"), ("zoo", "unsafe")])
+def test_an_unseen_submodule_may_come_from_any_imported_package(model, package, grade, project):
+    project("parts.py", f"import sys, {package}\nfrom torch import nn\nmodel = {model.format(package)}\n")
+    restore = "import torch\nfrom parts import model\nmodel.load_state_dict(torch.load('a.pt'))\n"
+    assert grades(project("a.py", restore)) == [grade]
+
+
+def test_only_a_patch_in_the_same_process_counts(project):
+    project("compat.py", "import torch\ntorch.load = print\n")
+    file = project("restore.py", RESTORE)
+    assert grades(file) == ["safe"]
+    project("setup.py", "import compat\n")
+    project("main.py", "import setup, restore\n")
+    assert grades(file) == ["unsafe"]
+
+
+def test_the_weights_of_a_model_that_is_built_by_name_are_not_guessed(project):
+    project("requirements.txt", "torchvision==0.20.0\n")
+    code = "import torchvision\ntorchvision.models.get_model('fcn_resnet50', pretrained=True)\n"
+    assert [(each.name, each.fix) for each in torchlint.check(project("a.py", code))] == [("deprecated-api", None)]

@@ -78,7 +78,7 @@ def _argument(event: ChangedApiUsed) -> _Rewrite | None:
             site, "weights"
         ):
             splice = choose_by(site, "weights", f'"{weights}"', "None")
-            return _Rewrite("Name the weights", [splice], not event.name.endswith(".get_model"))  # it builds any kind
+            return _Rewrite("Name the weights", [splice])
         case tree.Argument(tree.Constant(is_on), "load_in_8bit" | "load_in_4bit"):
             return _quantization(site) if is_on else _Rewrite("Drop it", remove_argument(site))
     return None

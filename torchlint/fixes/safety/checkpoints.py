@@ -113,6 +113,9 @@ class _Uses:
 
     def is_a_number(self, keys: _Keys) -> bool:
         """It bounds a `range`, or every save to the same path puts a number there."""
+        # A tensor can bound a range too, and a file can be renamed.
+        if keys[-1] in self.program.observations(self.load.source).keys_of_tensors:
+            return False
         if keys in self.counts:
             return True
         reads = self.program.analysis.events_at(self.load.node, CheckpointRead)

@@ -2,26 +2,19 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 
 from torchlint.fixes.safety.handlers import may_be_caught
+from torchlint.fixes.safety.process import may_call
 from torchlint.fixes.safety.program import Program
 from torchlint.flow.events import Site
 from torchlint.library.events import ModelConverted
 from torchlint.source import tree
-from torchlint.source.parsing import Source
-from torchlint.source.uses import nodes_of
 
-_CHANGE_THE_CURRENT_GPU = frozenset(
-    [
-        "torch.cuda.set_device",
-        "torch.cuda.device",
-        "torch.accelerator.set_device_index",
-        "torch.accelerator.device_index",
-    ]
+_CHANGE_THE_CURRENT_GPU = (
+    *("torch.cuda.set_device", "torch.cuda.device"),
+    *("torch.accelerator.set_device_index", "torch.accelerator.device_index"),
 )
-_MAY_CHANGE_IT = re.compile(rb"set_device|cuda\.device\b|device_index")
 _OF_A_MISSING_GPU = (RuntimeError, AssertionError, ValueError)
 
 
@@ -55,21 +48,5 @@ def _asks_only_for_the_first_gpu(program: Program, move: Site, event: ModelConve
     if not isinstance(written, tree.Constant) or any(each.star for each in others):
         return False
     return written.value in ("cuda:0", 0) or (
-        written.value == "cuda" and not program.once(_may_choose_a_gpu, program, move.source)
-    )
-
-
-def _may_choose_a_gpu(program: Program, moves_in: Source) -> bool:
-    """In any file that may run in the same process."""
-    project, around = program.project, program.around(moves_in)
-    candidates = project.holding(_MAY_CHANGE_IT)
-    return (
-        around is None
-        or candidates is None
-        or any(
-            program.library_name(Site(source, call.func)) in _CHANGE_THE_CURRENT_GPU
-            for source in candidates
-            if source in around or any(project.may_import(each, source) for each in around)
-            for call in nodes_of(source, tree.Call)
-        )
+        written.value == "cuda" and not program.once(may_call, program, move.source, _CHANGE_THE_CURRENT_GPU)
     )

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import builtins
 import re
+from collections.abc import Callable
 from itertools import pairwise
 
 from torchlint.fixes.safety.program import Program, enclosing_function, is_called
-from torchlint.fixes.safety.variables import is_only_run_as_a_script
+from torchlint.fixes.safety.variables import is_only_run_as_a_script, is_stored_to
 from torchlint.flow.events import Site
 from torchlint.source import tree
 from torchlint.source.parsing import Source
@@ -25,6 +26,7 @@ _LET_ERRORS_THROUGH = re.compile(
 _RUN_NO_PROJECT_CODE = re.compile(r"(os|json|shutil)\..*|builtins\.(open|print|int|float)")
 
 _Errors = tuple[type[Exception], ...]
+_Finder = Callable[[Program, Source, _Errors], list[Site]]
 
 
 def may_be_caught(program: Program, site: Site, *errors: type[Exception]) -> bool:
@@ -58,13 +60,14 @@ def _causes(program: Program, definition: Site, errors: _Errors) -> list[Site] |
     if isinstance(definition.parent.node, tree.Lambda) or program.has_an_opaque_decorator(definition):
         return None
     if program.is_called_implicitly(definition):
-        return _guarded_calls(program, definition.source, errors)
+        needs_a_call = definition.node.name in ("forward", "__call__") and not definition.node.is_generator
+        return _guarded(program, definition.source, errors, _guarded_calls if needs_a_call else _guarded_reads)
     references = program.references(definition)
     if references is None:
         return None
     others = [each for each in references if not is_called(each) and not _lets_errors_through(program, each)]
     if definition.node.name == "__init__" and others:  # a subclass, or a table of classes
-        return _guarded_calls(program, definition.source, errors)
+        return _guarded(program, definition.source, errors, _guarded_calls)
     return None if others else references
 
 
@@ -81,15 +84,22 @@ def _imports_of(program: Program, source: Source) -> list[Site] | None:
     ]
 
 
-def _guarded_calls(program: Program, source: Source, errors: _Errors) -> list[Site] | None:
-    """For a function that any call may reach, unless it is known to stay in a library."""
+def _guarded(program: Program, source: Source, errors: _Errors, find: _Finder) -> list[Site] | None:
+    """For a function that code may reach without naming it."""
     sources = program.around(source)
     if sources is None:
         return None
-    return [call for each in sources for call in program.once(_guarded_calls_in, program, each, errors)]
+    return [site for each in sources for site in program.once(find, program, each, errors)]
 
 
-def _guarded_calls_in(program: Program, source: Source, errors: _Errors) -> list[Site]:
+def _guarded_reads(program: Program, source: Source, errors: _Errors) -> list[Site]:
+    """A loop, an operator or an attribute runs a generator, a special method or a property, with no call in sight."""
+    names = (Site(source, each) for each in nodes_of(source, tree.Name) if not is_stored_to(source, each))
+    reads = [each for each in names if not program.library_name(each) and _is_guarded(program, each, errors)]
+    return [*reads, *program.once(_guarded_calls, program, source, errors)]
+
+
+def _guarded_calls(program: Program, source: Source, errors: _Errors) -> list[Site]:
     calls = (Site(source, each) for each in nodes_of(source, tree.Call))
     return [each for each in calls if not _stays_in_a_library(program, each) and _is_guarded(program, each, errors)]
 

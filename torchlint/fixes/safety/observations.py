@@ -6,7 +6,9 @@ from collections import defaultdict
 from itertools import islice
 from typing import NamedTuple
 
+from torchlint.fixes.safety.variables import is_stored_to
 from torchlint.flow.arguments import Call
+from torchlint.flow.classes import Class, Instance
 from torchlint.flow.containers import Container
 from torchlint.flow.entries import explore
 from torchlint.flow.functions import Function
@@ -27,6 +29,7 @@ from torchlint.source import tree
 from torchlint.source.parsing import Source
 
 _MAX_CONTENTS = 100
+_PLAIN_TYPES = ("builtins.int", "builtins.float", "builtins.str", "builtins.bool")
 
 Stack = tuple[tree.Node, ...]  # the calls that were followed to get somewhere, outermost first
 
@@ -48,16 +51,22 @@ class Seen(NamedTuple):
     is_of_a_model: bool  # a module, an optimizer or a tensor, a part of one, or a container of such
     is_as_loaded: bool  # a pretrained model that no code has reached into
     composition: Composition | None
+    ancestry: list[Class]  # of an instance of the project's classes
+    run: Observations  # for what happens to the value later
 
 
 class Observations(PyTorch):
     def __init__(self, source: Source, resolver: Resolver) -> None:
         super().__init__()
+        self.source = source
         self.seen: dict[tree.Node, dict[Stack, list[Seen]]] = defaultdict(lambda: defaultdict(list))
         self.callees: dict[tree.Node, dict[Function, None]] = defaultdict(dict)
         self.skipped: set[Stack] = set()  # calls of the project's functions that weren't followed
+        self.keys_of_tensors: set[object] = set()  # the keys and keywords under which a tensor is put, anywhere
+        self.assigned: dict[Value, set[str]] = defaultdict(set)  # the attributes that each object is given
         self._makers: dict[Value, str] = {}
         self._latest: dict[tree.Node, Value] = {}
+        self._makes_classes = False  # with `type`, which the analysis doesn't follow
         self._reached_into: set[Value] = set()
         self.analysis = explore(source, self, resolver, self._watch)
 
@@ -74,11 +83,18 @@ class Observations(PyTorch):
         self._latest[node] = value
         if isinstance(node, tree.Call) and isinstance(value, Symbol) and (maker := self._called(m, node)):
             self._makers.setdefault(value, maker)
+        if isinstance(node, tree.Call) and len(node.arguments) == 3:
+            self._makes_classes |= self._called(m, node) == "builtins.type"
         parent = source.parents.get(node)
         member = parent.name if isinstance(parent, tree.Attribute) else None
         alternatives = list(options(m.narrow(value)))
         if member and not is_conversion(member) and member not in tables.LEAVE_THE_WEIGHTS_IN_PLACE:
             self._reached_into.update(each for each in alternatives if isinstance(each, Pretrained))
+        if parent and member and is_stored_to(source, parent):
+            for each in alternatives:
+                self.assigned[each].add(member)
+        if (keys := _keys_for(node, parent)) and any(_is_a_tensor(m, each) for each in _contents(value)):
+            self.keys_of_tensors.update(keys)
         if (callers[0].source if callers else source) is m.source:  # else it is an imported file's top level
             stack = tuple(each.node for each in callers)
             self.seen[node][stack] += (self._describe(m, each, member) for each in alternatives)
@@ -88,7 +104,7 @@ class Observations(PyTorch):
         if not isinstance(call.func, tree.Attribute):
             callee = self._latest.get(call.func)
             return callee.name if isinstance(callee, External) else None
-        receiver = self._latest[call.func.value]
+        receiver = self._latest.get(call.func.value, UNKNOWN)
         if isinstance(receiver, External):
             return m.external_calls.get(call)
         return f"{self._makers[receiver]}.{call.func.name}" if receiver in self._makers else None
@@ -97,10 +113,12 @@ class Observations(PyTorch):
         return Seen(
             value,
             self._makers.get(value, ""),
-            isinstance(as_tensors(m, value), Tensor),
+            _is_a_tensor(m, value),
             any(map(_is_of_a_model, _contents(value))),
             isinstance(value, Pretrained) and value.is_as_made and value not in self._reached_into,
             self._composition(m, value) if member == "load_state_dict" and isinstance(value, Module) else None,
+            value.cls.ancestry(m) if isinstance(value, Instance) and value.cls else [],
+            self,
         )
 
     def _composition(self, m: Machine, model: Module) -> Composition:
@@ -108,9 +126,35 @@ class Observations(PyTorch):
         held = (
             value for each in modules for key, value in each.cells.items() if key is State.CHILDREN or type(key) is str
         )
-        unknown = [each for value in held for each in _contents(value) if isinstance(each, Symbol | Unknown)]
-        is_complete = not unknown and all(each.is_as_made and State.EXTENDED not in each.cells for each in modules)
+        unknown = [each for value in held for each in _contents(value) if _may_be_a_module(each)]
+        is_all_known = not unknown and not self._makes_classes
+        is_complete = is_all_known and all(each.is_as_made and State.EXTENDED not in each.cells for each in modules)
         return Composition(modules, {self._makers[each] for each in unknown if each in self._makers}, is_complete)
+
+
+def _keys_for(node: tree.Node, parent: tree.Node | None) -> list[object]:
+    """The constant keys under which an expression's value is stored."""
+    keys: list[tree.Node | None] = []
+    match parent:
+        case tree.Argument(_, str(keyword)):
+            return [keyword]
+        case tree.DictDisplay(names, values):
+            keys += (name for name, value in zip(names, values, strict=True) if value is node)
+        case tree.Assign(targets, _, value) if value is node:
+            keys += (each.index for each in targets if isinstance(each, tree.Subscript))
+        case tree.AugAssign(tree.Subscript(_, index), _, value) if value is node:
+            keys.append(index)
+    return [each.value for each in keys if isinstance(each, tree.Constant)]
+
+
+def _may_be_a_module(value: Value) -> bool:
+    if isinstance(value, Symbol):
+        return value.hints.get("type") not in _PLAIN_TYPES
+    return isinstance(value, Unknown | External)
+
+
+def _is_a_tensor(m: Machine, value: Value) -> bool:
+    return isinstance(as_tensors(m, value), Tensor)
 
 
 def _contents(value: Value) -> list[Value]:

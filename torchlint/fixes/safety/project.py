@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
@@ -37,7 +38,7 @@ class Project:
         self._workspace = workspace
         self._roots = roots
         self._importers: dict[tuple[Source, str], list[Source] | None] = {}
-        self._holding: dict[re.Pattern[bytes], list[Source] | None] = {}
+        self._processes: dict[Source, list[Path] | None] = {}
         self._resolvers: dict[Source, Resolver] = {}
 
     def resolver(self, target: Source) -> Resolver:
@@ -57,24 +58,49 @@ class Project:
             )
         return self._importers[source, name]
 
-    def may_import(self, importer: Source, source: Source) -> bool:
-        paths = self._paths_of_importers(source.path)
-        return paths is None or importer.path in paths
+    def holding(self, words: tuple[str, ...]) -> list[Source] | None:
+        """The checked file, and the others in which one of these words stands."""
+        return self._among(self._files, _finder(words))
 
-    def holding(self, pattern: re.Pattern[bytes]) -> list[Source] | None:
-        """The checked file, and the others in which a pattern is found."""
-        if pattern not in self._holding:
-            paths = self._files and [each for each in self._files if self._scanned(each, pattern.findall)]
-            self._holding[pattern] = self._parsed(None if paths is None else {*paths, self.checked.path})
-        return self._holding[pattern]
+    def running_with(self, source: Source, pattern: str) -> list[Source] | None:
+        """The checked file, and those with a match for the pattern that may run in one process with `source`."""
+        if source not in self._processes:
+            importers = [] if source.document.is_notebook else self._paths_of_importers(source.path)
+            self._processes[source] = None if importers is None else self._with_their_imports([source.path, *importers])
+        return self._among(self._processes[source], re.compile(pattern.encode()).findall)
+
+    def _among(self, paths: list[Path] | None, scan: _Scan) -> list[Source] | None:
+        if paths is None:
+            return None
+        return self._parsed({self.checked.path, *(each for each in paths if self._scanned(each, scan))})
+
+    def _with_their_imports(self, paths: list[Path]) -> list[Path]:
+        found = dict.fromkeys([self.checked.path, *paths])
+        for path in (pending := list(found)):
+            is_checked = path == self.checked.path  # its text may not be on disk
+            names = (
+                _imported_modules(self.checked.document.data) if is_checked else self._scanned(path, _imported_modules)
+            )
+            imported = [other for name in names for other in self._by_module_name.get(name, ())]
+            new = [each for each in dict.fromkeys([*imported, path.with_name("__init__.py")]) if each not in found]
+            found.update(dict.fromkeys(new))
+            pending += new
+        return pending
+
+    @cached_property
+    def _by_module_name(self) -> dict[bytes, list[Path]]:
+        index = defaultdict(list)
+        for path in (each for each in self._files or () if each.suffix == ".py"):
+            for name in _module_names(path):
+                index[name].append(path)
+        return index
 
     def _paths_of_importers(self, path: Path) -> list[Path] | None:
         if self._files is None:
             return None
         found = {path: None}
         for each in (pending := [path]):
-            parts = (each.parent if each.stem == "__init__" else each.with_suffix("")).parts
-            names = (".".join(parts[start:]).encode() for start in range(len(parts)))
+            names = _module_names(each)
             new = [other for name in names for other in self._by_imported_module.get(name, ()) if other not in found]
             found.update(dict.fromkeys(new))
             pending += (other for other in dict.fromkeys(new) if other.suffix == ".py")
@@ -90,9 +116,10 @@ class Project:
 
     def _scanned(self, path: Path, scan: _Scan) -> frozenset[bytes]:
         """What is found is kept, since each checked file asks about the same others."""
-        known, digest = _SCANNED.setdefault(self._workspace, {}), self._workspace.answer(f"bytes {path}")
-        if (path, scan) not in known or known[path, scan][0] != digest:
-            known[path, scan] = digest, frozenset(scan(self._bytes(path)))
+        known, question = _SCANNED.setdefault(self._workspace, {}), f"bytes {path}"
+        if (path, scan) not in known or known[path, scan][0] != self._workspace.answer(question):
+            found = frozenset(scan(self._bytes(path)))
+            known[path, scan] = self._workspace.answer(question), found
         return known[path, scan][1]
 
     def _bytes(self, path: Path) -> bytes:
@@ -127,6 +154,20 @@ class Project:
             if len(files) > _MAX_FILES or len(pending) > _MAX_FOLDERS:
                 return None
         return files
+
+
+def _module_names(path: Path) -> list[bytes]:
+    """Any folder above a file may be the one that it is imported from."""
+    *folders, name = path.parts
+    parts = folders if name == "__init__.py" else [*folders, name.rpartition(".")[0]]
+    return [os.fsencode(".".join(parts[start:])) for start in range(len(parts))]
+
+
+@cache
+def _finder(words: tuple[str, ...]) -> _Scan:
+    """Many times as fast as a pattern with these alternatives."""
+    encoded = [each.encode() for each in words]
+    return lambda text: [each for each in encoded if each in text]
 
 
 def _imported_modules(text: bytes) -> Iterator[bytes]:

@@ -6,6 +6,7 @@ import re
 import sys
 
 from torchlint.fixes.safety.observations import Seen
+from torchlint.fixes.safety.process import may_be_overridden, may_call
 from torchlint.fixes.safety.program import Program, enclosing_function
 from torchlint.fixes.safety.restoring import copies_its_argument
 from torchlint.flow.classes import Instance
@@ -37,12 +38,13 @@ _METHODS_OF_A_MODEL = ("parameters", "named_parameters", "train", "eval", "requi
 _METHODS_OF_A_SHAPE = ("dim", "numel", "size")
 _METHODS_OF_DATA = ("startswith", "endswith", "lower", "format", "get")
 _MAKE_STATE_AT_ONCE = "torch.optim.Adagrad"
+_REPLACE_THE_PARAMETERS = ("torch.__future__.set_overwrite_module_params_on_conversion",)
 
 
 def commutes(program: Program, move: Site, statement: tree.Stmt, skipped: list[tree.Stmt], is_stranded: bool) -> bool:
     """`statement` holds the move. With `is_stranded`, a run that steps is known to fail for the optimizer's state."""
     check = _Check(program, move, statement)
-    is_inert = check.is_self_contained() and all(map(check.statement, skipped))
+    is_inert = check.is_self_contained() and all(map(check.statement, skipped)) and check.keeps_the_parameters()
     return is_inert and (is_stranded or not check.makes_state or _never_moves_back(program, move))
 
 
@@ -71,6 +73,29 @@ class _Check:
         parts += [self.hoisted.test] if isinstance(self.hoisted, tree.If) else []
         return self._is_a_path(self.move.receiver.node) and all(self._is_plain(each, False) for each in parts)
 
+    def keeps_the_parameters(self) -> bool:
+        """The move calls `_apply` on each submodule, and a switch makes that replace the Parameter objects."""
+        program, source = self.program, self.move.source
+        assert isinstance(self.move.node, tree.Call)
+        return (
+            self._is_a_method_of_torch(self.move.node)
+            and not program.once(may_be_overridden, program, source, "_apply")
+            and not program.once(may_call, program, source, _REPLACE_THE_PARAMETERS)
+        )
+
+    def _is_a_method_of_torch(self, call: tree.Call) -> bool:
+        assert isinstance(call.func, tree.Attribute)
+        program, method = self.program, call.func.name
+
+        def inherits_it(seen: Seen) -> bool:
+            model = seen.value
+            if not isinstance(model, Module) or model.stands_for:
+                return False
+            return not model.cls or method not in model.cls.defined_names()
+
+        is_known = program.always(self.move.at(call.func.value), inherits_it)
+        return is_known or not program.once(may_be_overridden, program, self.move.source, method)
+
     def statement(self, node: tree.Stmt) -> bool:
         match node:
             case tree.Assign(targets, _, tree.Expr() as value):
@@ -93,7 +118,11 @@ class _Check:
         values, owners = ([each.value for each in self._seen(node)] for node in (value, target.value))
         stays_put = bool(values) and all(map(_is_left_alone_by_a_move, values))
         return bool(owners) and all(
-            isinstance(each, Instance) and each.cls and (stays_put or not isinstance(each, Module)) for each in owners
+            isinstance(each, Instance)
+            and each.cls
+            and "__setattr__" not in each.cls.defined_names()
+            and (stays_put or not isinstance(each, Module))
+            for each in owners
         )
 
     def _has_held_items(self, node: tree.Node, is_kept: bool) -> bool:
@@ -163,7 +192,8 @@ class _Check:
                 return is_plain and copies_its_argument(self.program, call)
             case tree.Attribute(receiver, method), _ if method in _METHODS_OF_A_MODEL and self._is_a_path(receiver):
                 is_a_model = all(each.is_of_a_model for each in self._seen(receiver))
-                return (is_a_model or "parameters" in method) and all(self._is_plain(each, False) for each in arguments)
+                is_known = (is_a_model or "parameters" in method) and self._is_a_method_of_torch(node)
+                return is_known and all(self._is_plain(each, False) for each in arguments)
         return False
 
     def _is_plain(self, node: tree.Node, is_kept: bool) -> bool:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 import sys
 
-from torchlint.fixes.safety.observations import Composition, Seen
+from torchlint.fixes.safety.observations import Composition, Observations, Seen
+from torchlint.fixes.safety.process import imports_only_plain_modules
 from torchlint.fixes.safety.program import Program
 from torchlint.fixes.safety.uses import all_uses
 from torchlint.fixes.safety.variables import is_stored_to
@@ -18,12 +19,12 @@ from torchlint.library.pretrained import is_model_class
 from torchlint.library.training_calls import Scaler, Scheduler
 from torchlint.source import tree
 from torchlint.source.parsing import Source
-from torchlint.source.uses import attributes_named, names_in
+from torchlint.source.uses import attributes_named, names_in, nodes_of
 
 # The ways in which a submodule gets to see a state dict.
 _METHODS = ("_load_from_state_dict", "set_extra_state")
 _HOOKS = ("register_load_state_dict_pre_hook", "_register_load_state_dict_pre_hook")
-_TAKES_PART = re.compile("|".join((*_METHODS, *_HOOKS)).encode())
+_HOOKS_OF_AN_OPTIMIZER = ("register_load_state_dict_pre_hook", "register_load_state_dict_post_hook")
 _COPYING_BASE = re.compile(r"torch\.nn\.[A-Z]\w+|(lightning|pytorch_lightning)(\.\w+)*\.LightningModule")
 _COPYING_MAKER = re.compile(
     r"torch\.(?!ao\.|quantization\.|hub\.|jit\.|load|nn\.quantized)|(torchvision|transformers|numpy)\."
@@ -47,22 +48,35 @@ def copies_its_argument(program: Program, call: Site) -> bool:
 def _copies(program: Program, call: Site, receiver: Seen) -> bool:
     value = receiver.value
     if receiver.composition:
-        return _module_copies(program, receiver.composition)
+        return _module_copies(program, receiver.composition, receiver.run)
     if isinstance(value, Optimizer):
-        return _has_plain_options(program, value.site) and program.once(
-            _reads_only_hyperparameters, program, call.source
+        return (
+            _has_plain_options(program, value.site)
+            and _has_plain_groups(receiver.run)
+            and not (value.cls and value.cls.defined_names() & {"load_state_dict", "__setstate__"})
+            and all(program.attributes(call.source, each) == [] for each in _HOOKS_OF_AN_OPTIMIZER)
+            and program.once(_reads_only_hyperparameters, program, call.source)
         )
     if isinstance(value, Scheduler):  # it keeps what it is given, which is numbers unless its options are more
         optimizer = value.optimizer
         has_plain_rates = not isinstance(optimizer, Optimizer) or _has_plain_options(program, optimizer.site)
-        return has_plain_rates and _has_plain_options(program, value.site)
+        is_as_made = receiver.run.assigned[value] <= {"last_epoch"}  # its state is all of its attributes
+        return (
+            has_plain_rates
+            and is_as_made
+            and _has_plain_groups(receiver.run)
+            and _has_plain_options(program, value.site)
+        )
     return isinstance(value, Scaler) or is_none(value) or receiver.maker.startswith("transformers.get_")
 
 
-def _module_copies(program: Program, model: Composition) -> bool:
+def _module_copies(program: Program, model: Composition, run: Observations) -> bool:
     if not all(_is_plain(each) for each in model.modules) or not all(map(_makes_plain_modules, model.makers)):
         return False
-    return model.is_complete or not program.once(_has_custom_loading, program)
+    return model.is_complete or (
+        program.once(imports_only_plain_modules, program, (run.source, *run.analysis.imported))
+        and not program.once(_has_custom_loading, program)
+    )
 
 
 def _is_plain(module: Module) -> bool:
@@ -82,12 +96,21 @@ def _makes_plain_modules(maker: str) -> bool:
 
 def _has_custom_loading(program: Program) -> bool:
     """A submodule that the analysis lost sight of may be of any class in the project."""
-    sources = program.project.holding(_TAKES_PART)
-    return sources is None or any(
-        name in program.variables(each).function_names or attributes_named(each, name)
-        for each in sources
-        for name in (*_METHODS, *_HOOKS)
-    )
+    names = (*_METHODS, *_HOOKS)
+    sources = program.project.holding(names)
+    return sources is None or any(_may_define(program, each, name) for each in sources for name in names)
+
+
+def _may_define(program: Program, source: Source, name: str) -> bool:
+    """With `def`, by an assignment, or as the text that `setattr` and `type` take."""
+    variables = program.variables(source)
+    is_named = name in variables.function_names or attributes_named(source, name) or variables.named(name)
+    return bool(is_named) or any(each.value == name for each in nodes_of(source, tree.Constant))
+
+
+def _has_plain_groups(run: Observations) -> bool:
+    """A group can be given its own rate when it is made, when it is added, or at any time after."""
+    return run.keys_of_tensors & _HYPERPARAMETERS <= {"params"}
 
 
 def _has_plain_options(program: Program, made: Site) -> bool:

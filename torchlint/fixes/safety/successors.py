@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from torchlint.fixes.safety.handlers import may_be_caught
+from torchlint.fixes.safety.process import may_be_patched
 from torchlint.fixes.safety.program import Program, is_called
 from torchlint.fixes.safety.uses import all_uses
 from torchlint.flow.events import Site
@@ -25,6 +26,8 @@ def is_interchangeable(program: Program, event: ChangedApiUsed, versions: Versio
     site, change = event.scene.site, event.change
     still_there = change.older_than(change.removed, versions)
     if not event.alias and not _is_always_that_name(program, event):
+        return False
+    if program.once(may_be_patched, program, site.source, event.name):
         return False
     if still_there is not Share.ALL and may_be_caught(program, site, *_OF_A_MISSING_API):
         return False

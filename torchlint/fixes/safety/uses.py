@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 
 from torchlint.fixes.safety.program import Program, enclosing_function
@@ -10,9 +11,11 @@ from torchlint.flow.events import Site
 from torchlint.flow.functions import Function
 from torchlint.flow.imports import ProjectModule
 from torchlint.source import tree
+from torchlint.source.parsing import Source
 from torchlint.source.uses import is_discarded
 
 _MAX_USES = 400
+_QUIET_BASE = re.compile(r"(torch|transformers|lightning|pytorch_lightning|abc)\.")
 
 
 def all_uses(program: Program, sites: list[Site] | None, is_harmless: Callable[[Site], bool]) -> bool:
@@ -60,10 +63,39 @@ def _handed_on(program: Program, site: Site) -> list[Site] | None:
 def _reads_of(program: Program, assignment: Site, target: tree.Expr) -> list[Site] | None:
     source = assignment.source
     if isinstance(target, tree.Attribute):
+        if not _is_only_read_by_name(program, assignment.at(target.value)):
+            return None
         return program.attributes(source, target.name) or None  # with no read here, a base class has them
     if not isinstance(target, tree.Name):
         return None
     return program.reads(assignment, target.id, program.variables(source).reads_after(assignment.node, target.id))
+
+
+def _is_only_read_by_name(program: Program, owner: Site) -> bool:
+    """Whether nothing goes through all of an object's attributes, as `vars` does, and the `repr` of a dataclass."""
+    owners = program.ever(owner)
+    if not owners or not all(_shows_no_attributes(each.ancestry) for each in owners):
+        return False
+    listed = program.once(_listed_objects, program, owner.source)
+    return listed is not None and not any(each.ancestry[0].syntax in listed for each in owners)
+
+
+def _shows_no_attributes(ancestry: list[Class]) -> bool:
+    if not ancestry or any(each.has_unknown_base or each.syntax.decorators for each in ancestry):
+        return False
+    return all(map(_QUIET_BASE.match, ancestry[0].external_bases))
+
+
+def _listed_objects(program: Program, source: Source) -> set[tree.ClassDef] | None:
+    """The classes of the objects whose `__dict__` is taken."""
+    members, callers = program.attributes(source, "__dict__"), program.around(source, "vars")
+    if members is None or callers is None:
+        return None
+    objects = [each.at(each.node.value) for each in members if isinstance(each.node, tree.Attribute)]
+    for other in callers:
+        calls = (other.parents[each] for each in program.variables(other).named("vars"))
+        objects += (Site(other, each.value) for call in calls if isinstance(call, tree.Call) for each in call.arguments)
+    return {cls.syntax for each in objects for seen in program.ever(each) for cls in seen.ancestry}
 
 
 def _parameter_reads(program: Program, argument: Site) -> list[Site] | None:

@@ -13,6 +13,7 @@ _LOSS = r"torch\.nn\.(\w+Loss|functional\.(\w+_loss|\w*cross_entropy\w*|kl_div))
 
 # The weights that `pretrained=True` stands for, by the builder's name. They are often not the `DEFAULT` ones.
 _LEGACY_WEIGHTS = (
+    (r"(\w+\.)?get_\w+", None),  # `get_model` builds any kind
     (r"(quantization|optical_flow)\..*|.*(_128gf|vit_h_14)", None),
     (r"detection\.(\w+\.)?(fasterrcnn|maskrcnn|retinanet|fcos|ssd)\w+", "COCO_V1"),
     (r"segmentation\.(\w+\.)?(fcn|deeplabv3|lraspp)_\w+", "COCO_WITH_VOC_LABELS_V1"),

@@ -3,6 +3,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from torchlint.fixes.patch import Patch, add_argument, replace_method
+from torchlint.fixes.safety.process import always_calls
 from torchlint.flow.events import Site
 from torchlint.library.api.uses import is_called_by_name
 from torchlint.library.fresh_moves import MovedAtOnce
@@ -47,7 +48,7 @@ def _fix(event: MovedAtOnce, context: Context) -> Patch | None:
         is_settled
         and all(each.numbers == "same" for each in everywhere)
         and all(each.keyword in _SAY_ONLY_WHAT_IT_HOLDS for each in factory.node.arguments)
-        and context.program.callee(factory) == f"torch.{event.name}"
+        and always_calls(context.program, factory, f"torch.{event.name}")
     )
     splices = [*added, replace_method(move, "")]
     return Patch("safe" if is_safe else "unsafe", "Make it on the device", splices) if added else None

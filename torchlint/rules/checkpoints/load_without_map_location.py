@@ -6,6 +6,7 @@ from torchlint.fixes.imports import module_name
 from torchlint.fixes.patch import Patch, add_argument, replace
 from torchlint.fixes.safety.checkpoints import device_is_irrelevant
 from torchlint.fixes.safety.handlers import may_be_caught
+from torchlint.fixes.safety.process import always_calls
 from torchlint.library.events import CheckpointLoaded
 from torchlint.rules.rule import Context, Report, rule
 from torchlint.source import tree
@@ -32,7 +33,9 @@ def _fix(event: CheckpointLoaded, context: Context) -> Patch | None:
         return None
     program = context.program
     suits_the_cpu = device_is_irrelevant(program, site)
-    is_safe = suits_the_cpu and program.callee(site) == "torch.load" and not may_be_caught(program, site, RuntimeError)
+    is_safe = (
+        suits_the_cpu and always_calls(program, site, "torch.load") and not may_be_caught(program, site, RuntimeError)
+    )
     torch = None if suits_the_cpu else module_name(site, "torch")
     if suits_the_cpu:
         location, message = '"cpu"', "Load onto the CPU"
