@@ -18,9 +18,9 @@ _PLAIN_PACKAGES = frozenset(
     """torch torchvision transformers accelerate peft trl timm lightning pytorch_lightning einops safetensors
     tokenizers datasets huggingface_hub sentencepiece tiktoken numpy scipy pandas sklearn skimage h5py PIL cv2 imageio
     albumentations matplotlib seaborn tqdm rich loguru wandb mlflow tensorboard tensorboardX yaml omegaconf click typer
-    fire requests typing_extensions packaging""".split()
+    fire requests typing_extensions packaging psutil onnx onnxruntime gym gymnasium nltk librosa soundfile""".split()
 )
-_PARTS_OF_TORCH_THAT_ARE_NOT_PLAIN = re.compile(r"torch\.(ao|quantization|hub|nn\.quantized)\b")
+_NOT_PLAIN = re.compile(r"(torch\.(ao|quantization|hub|nn\.quantized)|importlib(?!\.(metadata|resources)))\b")
 _MAX_IMPORTED = 40
 
 
@@ -71,7 +71,7 @@ def imports_only_plain_modules(program: Program, starts: Collection[Source]) -> 
                 return False
         parts = (node for name in ("ao", "quantization", "hub", "quantized") for node in attributes_named(source, name))
         names = (program.library_name(Site(source, each)) or "" for each in parts)
-        if len(pending) > _MAX_IMPORTED or any(map(_PARTS_OF_TORCH_THAT_ARE_NOT_PLAIN.match, names)):
+        if len(pending) > _MAX_IMPORTED or any(map(_NOT_PLAIN.match, names)):
             return False
     return True
 
@@ -79,7 +79,7 @@ def imports_only_plain_modules(program: Program, starts: Collection[Source]) -> 
 def _is_plain(module: str) -> bool:
     package = module.partition(".")[0]
     is_known = package in _PLAIN_PACKAGES or package in sys.stdlib_module_names
-    return is_known and not _PARTS_OF_TORCH_THAT_ARE_NOT_PLAIN.match(module)
+    return is_known and not _NOT_PLAIN.match(module)
 
 
 def _imports(program: Program, source: Source) -> Iterator[tuple[int, str]]:
