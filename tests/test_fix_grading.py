@@ -63,7 +63,7 @@ def test_a_name_is_followed_through_the_files_that_pass_it_on(project):
     assert grades(project("tools/restore.py", RESTORE)) == ["unsafe"]
 
 
-def test_a_new_importer_outdates_the_cached_grade(project, cli):
+def test_a_new_or_edited_importer_outdates_the_cached_grade(project, cli):
     def grade():
         (finding,) = json.loads(cli("check", "--output-format", "json", "tools/restore.py").stdout)
         return finding["fix"]["applicability"]
@@ -71,6 +71,11 @@ def test_a_new_importer_outdates_the_cached_grade(project, cli):
     project("tools/restore.py", RESTORE)
     assert [grade(), grade()] == ["safe", "safe"]
     project("scripts/main.py", READER)
+    assert grade() == "unsafe"
+    project("scripts/main.py", "import tools.restore, compat\n")
+    project("scripts/compat.py", "")
+    assert grade() == "safe"
+    project("scripts/compat.py", "import torch\ntorch.load = print\n")
     assert grade() == "unsafe"
 
 

@@ -58,18 +58,20 @@ class Project:
             )
         return self._importers[source, name]
 
-    def holding(self, words: tuple[str, ...]) -> list[Source] | None:
-        """The checked file, and the others in which one of these words stands."""
-        return self._among(self._files, _finder(words))
+    def may_have(self, words: tuple[str, ...], test: Callable[[Source], bool]) -> bool:
+        """Whether a file may pass a test that needs one of these words. Parsing is dear, so the smallest goes first."""
+        if self._files is None or test(self.checked):
+            return True
+        paths = [each for each in self._files if self._scanned(each, _finder(words))]
+        parsed = (self._parsed([each]) for each in sorted(paths, key=lambda each: len(self._bytes(each))))
+        return len(paths) > _MAX_PARSED or any(each is None or test(each[0]) for each in parsed)
 
     def running_with(self, source: Source, pattern: str) -> list[Source] | None:
         """The checked file, and those with a match for the pattern that may run in one process with `source`."""
         if source not in self._processes:
             importers = [] if source.document.is_notebook else self._paths_of_importers(source.path)
             self._processes[source] = None if importers is None else self._with_their_imports([source.path, *importers])
-        return self._among(self._processes[source], re.compile(pattern.encode()).findall)
-
-    def _among(self, paths: list[Path] | None, scan: _Scan) -> list[Source] | None:
+        paths, scan = self._processes[source], re.compile(pattern.encode()).findall
         if paths is None:
             return None
         return self._parsed({self.checked.path, *(each for each in paths if self._scanned(each, scan))})

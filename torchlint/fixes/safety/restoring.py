@@ -97,8 +97,7 @@ def _makes_plain_modules(maker: str) -> bool:
 def _has_custom_loading(program: Program) -> bool:
     """A submodule that the analysis lost sight of may be of any class in the project."""
     names = (*_METHODS, *_HOOKS)
-    sources = program.project.holding(names)
-    return sources is None or any(_may_define(program, each, name) for each in sources for name in names)
+    return program.project.may_have(names, lambda source: any(_may_define(program, source, each) for each in names))
 
 
 def _may_define(program: Program, source: Source, name: str) -> bool:
