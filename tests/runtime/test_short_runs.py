@@ -68,6 +68,18 @@ SHAPES = {
         4,
         ["late"],
     ),
+    "schedule": (
+        "import math\ndef rate(i):\n    if i < 100:\n        return i / 100\n    ratio = (i - 100) / 900\n"
+        "    return math.sqrt(ratio)\nfor i in range(999):\n    step()\n    rate(i)",
+        3,
+        [],
+    ),
+    "late penalty": (
+        "def total(i, loss):\n    if i > 100:\n        return loss + 1\n    return loss\n"
+        "for i in range(999):\n    step()\n    seen.append(int(total(i, torch.zeros(()))))",
+        5,
+        [0, 0, 0, 0, 1],
+    ),
     "error": ("for i in range(999):\n    step()\n    if i > 500:\n        raise ValueError", 3, []),
 }
 

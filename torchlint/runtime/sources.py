@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-import textwrap
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -31,13 +29,8 @@ def pieces(document: Document, marks: Marks) -> Pieces:
     return [
         {
             "name": f"{document.path}:cell {cell.number}",
-            "text": _runnable(document.source(cell.number)) if document.is_notebook else document.text,
+            "text": mask_magics(document.source(cell.number)) if document.is_notebook else document.text,
             "marks": {name: rows for name, (number, rows) in marks.items() if number == cell.number},
         }
         for cell in document.cells
     ]
-
-
-def _runnable(cell: str) -> str:
-    code = mask_magics(cell)
-    return textwrap.dedent(code) if re.match(r"\s*?^[ \t]+\S", code, re.MULTILINE) else code

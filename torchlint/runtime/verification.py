@@ -61,7 +61,7 @@ def verify(candidates: Candidates, devices: Sequence[str], trials: TrialMaker) -
         for is_long in (False, True):
             experiment = experiments[device] = Experiment(len(candidates.fixes), trials(device, is_long))
             outcomes[device] = experiment.outcomes()
-            if is_long or not _needs_longer_trials(experiment):
+            if is_long or not may_fail_from_the_cut(experiment.run(experiment.best)):
                 break
             discarded_runs += experiment.runs
         _doubt_what_never_ran(candidates, experiment, outcomes[device])
@@ -90,11 +90,6 @@ def verify(candidates: Candidates, devices: Sequence[str], trials: TrialMaker) -
         for device, experiment in experiments.items()
     ]
     return Verification(candidates, results, accepted, discarded_runs + sum(e.runs for e in experiments.values()))
-
-
-def _needs_longer_trials(experiment: Experiment) -> bool:
-    best = experiment.run(experiment.best)
-    return may_fail_from_the_cut(best) or (best.ending == "failed" and bool(best.forced_branches))
 
 
 def _doubt_what_never_ran(candidates: Candidates, experiment: Experiment, outcomes: dict[int, Outcome]) -> None:

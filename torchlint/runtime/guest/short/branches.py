@@ -40,6 +40,7 @@ class Condition:
         self.untaken = untaken  # the outcomes that lead to code of their own
         self.leaves_the_loop = leaves_the_loop
         self.inside = inside
+        self.all_inputs: list[str] | None = None  # of its function, if that only does arithmetic
         self.on_the_way: bool | None = None  # the outcome to take once more, for a condition inside this one
         self.operands: set[Operand] = set()
 

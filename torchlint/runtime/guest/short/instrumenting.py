@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from .. import frames
+from .arithmetic import inputs_of
 from .branches import Branch, Condition, Operand
 
 PROBES = "__torchlint__"
@@ -74,7 +75,10 @@ class Instrumenter(ast.NodeTransformer):
             return node
         outer = self._function, self._inside, self._counters
         self._function, self._inside, self._counters = f"{self._function}.{node.name}", [], _counters(node)
+        inputs, count = inputs_of(node), len(self.conditions)
         self.generic_visit(node)
+        for condition in self.conditions[count:] if inputs else ():
+            condition.all_inputs = inputs
         self._function, self._inside, self._counters = outer
         return node
 

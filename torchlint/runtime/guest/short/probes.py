@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import builtins
 import numbers
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from types import CodeType
@@ -14,6 +15,7 @@ import torch
 
 from ..protocol import Report
 from ..tensors import is_compiling
+from .arithmetic import are_plain
 from .branches import Branches
 from .instrumenting import PROBES, Instrumenter, bind_probes, mark
 from .loops import Loops
@@ -90,7 +92,12 @@ class Probes:
     def decided(self, condition: int, outcome: Any) -> Any:
         if is_compiling() or not self._loops or not isinstance(outcome, bool):
             return outcome
-        return self._branches.decide(self._instrumenter.conditions[condition], outcome, self._loops.active)
+        known = self._instrumenter.conditions[condition]
+        if known.all_inputs:
+            if are_plain(known.all_inputs, sys._getframe(1)):
+                known.untaken.clear()
+            known.all_inputs = None
+        return self._branches.decide(known, outcome, self._loops.active)
 
 
 def _while_it_goes_on(loops: Loops, name: str, place: str, items: Iterator[Any]) -> Iterator[Any]:
