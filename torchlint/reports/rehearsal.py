@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -16,6 +15,8 @@ _MOST_SHOWN = 12
 
 
 def remarks(report: Report, effects: Effects) -> list[str]:
+    if not effects.is_complete:
+        return ["the trial's supervisor was ended, and the program with it; nothing was written"]
     return [*_ending(report, effects), *_set_aside(report, effects)]
 
 
@@ -50,15 +51,16 @@ def _set_aside(report: Report, effects: Effects) -> list[str]:
 
 def _worth_telling(changes: Sequence[Change]) -> list[Change]:
     """A new folder stands for what is in it. Libraries' own housekeeping is left out, and the project comes first."""
-    here, temporary = Path.cwd(), Path(tempfile.gettempdir()).resolve()
-    caches = [Path.home().resolve() / ".cache", Path("/dev/shm"), *cache_folders()]
+    here = Path.cwd()
+    caches = [Path.home().resolve() / ".cache", Path("/var/cache"), Path("/dev/shm"), *cache_folders()]
     created = {change.path for change in changes if change.verb == "created"}
 
     def is_housekeeping(change: Change) -> bool:
         path = Path(change.path)
         if any(path.is_relative_to(cache) and not here.is_relative_to(cache) for cache in caches):
-            return change.verb == "created" or path.suffix == ".lock"
-        return change.is_folder and change.verb == "created" and (path.parent == temporary != here)
+            return change.verb != "deleted"
+        is_new_folder = change.is_folder and change.verb == "created"
+        return "__pycache__" in path.parts or (is_new_folder and not path.is_relative_to(here))
 
     content = [change for change in changes if not change.is_folder and not is_housekeeping(change)]
     filled = {str(folder) for change in content for folder in Path(change.path).parents}
