@@ -1,5 +1,8 @@
+import os
+
 import pytest
 from click.testing import CliRunner
+from fork_server import forking
 
 from torchlint.cli.main import main
 
@@ -28,3 +31,14 @@ def project(tmp_path, monkeypatch):
 @pytest.fixture
 def cli():
     return lambda *arguments, **options: CliRunner().invoke(main, arguments, catch_exceptions=False, **options)
+
+
+@pytest.fixture(scope="module")
+def run_forked():
+    if not hasattr(os, "fork"):
+        from running import run  # which imports torch
+
+        yield run
+        return
+    with forking() as forked:
+        yield forked

@@ -6,15 +6,12 @@ its text says "On the CPU" or "On both devices".
 
 import ast
 import inspect
-import os
 import re
 import sys
 from pathlib import Path
 
 import pytest
-from fork_server import forking
 from markdown_cases import read_cases
-from running import run
 
 import torchlint
 from torchlint.rules.registry import all_rules
@@ -64,15 +61,6 @@ def write(case, folder):
 
 def code_in(folder):
     return {file.relative_to(folder): file.read_text() for file in folder.rglob("*.py")}
-
-
-@pytest.fixture(scope="module")
-def run_forked():
-    if not hasattr(os, "fork"):
-        yield run
-        return
-    with forking() as forked:
-        yield forked
 
 
 def test_every_rule_with_a_safe_fix_has_a_program_that_gets_it():

@@ -245,3 +245,16 @@ def test_system_call_numbers_are_the_kernels(machine, header):
     numbers.setdefault("newfstatat", numbers.get("fstatat"))
     ours = {each.name: str(each.number) for each in syscalls(ARCHITECTURES[machine]) if each.name != "fchmodat2"}
     assert ours == {name: numbers.get(name) for name in ours}
+
+
+def test_a_full_scratch_disk_is_not_the_programs_fault(project, tmp_path, monkeypatch):
+    (small := tmp_path / "small").mkdir()
+    in_a_namespace = ["unshare", "-rm", "sh", "-c", f'mount -t tmpfs -o size=4m none {small} && exec "$@"', "sh"]
+    if subprocess.run([*in_a_namespace, "true"], capture_output=True).returncode:
+        pytest.skip("needs a mount namespace")
+    monkeypatch.setenv("TMPDIR", str(small))
+    project("a.py", "open('big', 'wb').write(bytes(10**7))")
+    done = subprocess.run(
+        [*in_a_namespace, *command("verify", "--device", "cpu", "a.py")], capture_output=True, text=True
+    )
+    assert (done.returncode, "has no room; set TMPDIR" in done.stdout) == (0, True), done.stderr

@@ -1,6 +1,5 @@
 """Each rule page's wrong program must end as the page says, and its other programs must run."""
 
-import os
 import re
 import shlex
 from pathlib import Path
@@ -9,7 +8,6 @@ from unittest import mock
 import pytest
 import torch
 import transformers
-from fork_server import forking
 from markdown_cases import MARKER, read_cases
 from running import each_gpu, run
 
@@ -43,15 +41,6 @@ def folder(tmp_path_factory):
     with mock.patch("torch.serialization.location_tag", return_value="cuda:0"):
         torch.save(saved, path / "trained-on-a-gpu.pt")
     return path
-
-
-@pytest.fixture(scope="module")
-def run_forked():
-    if not hasattr(os, "fork"):
-        yield run
-        return
-    with forking() as forked:
-        yield forked
 
 
 @each_gpu

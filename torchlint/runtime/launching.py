@@ -130,5 +130,5 @@ def _single_rank() -> dict[str, str]:
 def _report(inside: Enclosure, status: int) -> Report:
     try:
         return Report(**json.loads((inside.folder / "report.json").read_text(encoding="utf-8")))
-    except (OSError, ValueError):  # `os._exit`, or a crash in native code
+    except (OSError, ValueError):  # a crash in native code, or `exec`
         return Report("failed" if status else "finished", error=f"the process ended with status {status}")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import platform
+import shutil
 import signal
 import subprocess
 import sys
@@ -20,6 +21,7 @@ from torchlint.runtime.containment.protocol import Effects, Request
 
 _SHARED_MEMORY = "/dev/shm"
 _SECONDS_TO_END = 10
+_LEAST_ROOM = 1 << 20
 # Isolated from the working directory, where a file of the user's could stand in for a module.
 _SUPERVISOR = (
     "import sys; sys.path[:] = sys.argv[2:]; "
@@ -79,6 +81,10 @@ class _Supervised(Enclosure):
         super().end(process)
 
     def effects(self) -> Effects:
+        if shutil.disk_usage(self.folder).free < _LEAST_ROOM:  # so a failure may not be the program's
+            return Effects(
+                refusals=[f"a write for which {self.folder.parent} has no room; set TMPDIR to a larger disk"]
+            )
         if not self._request.effects_file.exists():
             return Effects(is_complete=False)
         effects = Effects.read(self._request.effects_file)

@@ -8,9 +8,12 @@ import json
 import os
 import sys
 import threading
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from . import frames, publishing
+from .patching import wrap
 from .protocol import SIMULATED, Plan, Report, Unusable
 
 
@@ -24,14 +27,15 @@ def main(plan_file: Path) -> None:
             return
         if report.ending == "finished" and (report.cut_loops or report.halted_at):
             report.ending = "stopped"
-        with open(descriptor, "w", encoding="utf-8", closefd=False) as file:
+        # torchlint notices a full disk by itself.
+        with suppress(OSError), open(descriptor, "w", encoding="utf-8", closefd=False) as file:
             file.seek(0)
             json.dump(dataclasses.asdict(report), file)
             file.truncate()
 
     atexit.register(write)
     try:
-        _set_up_and_run(plan, report)
+        _set_up_and_run(plan, report, write)
     except Unusable as error:
         report.ending, report.error = "unusable", str(error)
         sys.exit(2)
@@ -49,7 +53,7 @@ def _has_other_threads() -> bool:
     return sum(not thread.daemon for thread in threading.enumerate()) > 1
 
 
-def _set_up_and_run(plan: Plan, report: Report) -> None:
+def _set_up_and_run(plan: Plan, report: Report, write: Callable[[], None]) -> None:
     if plan.is_contained or plan.is_compared:
         publishing.turn_off(os.path.dirname(plan.report), report.skipped_uploads)
     try:
@@ -66,6 +70,15 @@ def _set_up_and_run(plan: Plan, report: Report) -> None:
         print(f"torchlint: running on {devices.describe(plan.device)}", file=sys.stderr)
     probes = short.install(plan, report)
     tracker = None if plan.is_compared else origins.install()  # only `run` explains an error
+
+    def exit_at_once(original: Callable[[int], None], status: int) -> None:
+        if status:
+            report.ending, report.error = "failed", f"the process ended with status {status}"
+        probes.finish()
+        write()
+        original(status)
+
+    wrap(os, "_exit", exit_at_once)
     try:
         program.run(plan, probes)
     except short.Halt:

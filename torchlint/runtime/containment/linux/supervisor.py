@@ -10,6 +10,7 @@ import os
 import platform
 import signal
 import tempfile
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import NoReturn
@@ -37,7 +38,8 @@ def main(request_file: str) -> NoReturn:
         status = _supervise(request, effects)
     except _Unenforced as reason:
         effects.unenforced = str(reason)
-    effects.write(request.effects_file)
+    with suppress(OSError):  # torchlint notices a full disk by itself
+        effects.write(request.effects_file)
     os._exit(status)  # the gateway's threads never end
 
 
