@@ -96,6 +96,27 @@ def test_each_rules_wrong_program_in_many_functions(tmp_path, rule):
     assert errors == {None}
 
 
+REDEFINED = {
+    "function": next(each for each in read_cases(PAGES / "none-as-device.md") if each.title == "Wrong").files[
+        "main.py"
+    ],
+    "function with a caller": "def pick(name=None):\n    return torch.device(name)\ndef main():\n    pick()\nmain()\n",
+    "method": "class Job{i}:\n    def run(self, name=None):\n        return torch.device(name)\nJob{i}().run()\n",
+    "initializer": "class Job:\n    def __init__(self, name=None):\n        self.device = torch.device(name)\nJob()\n",
+}
+
+
+@pytest.mark.parametrize("kind", REDEFINED)
+def test_grading_a_fix_in_a_function_that_is_defined_again_and_again(check, kind):
+    def work(count):
+        text = HEAD + "".join(REDEFINED[kind].format(i=i) for i in range(count))
+        return count_calls(lambda: results.append(check("a.py", text)))
+
+    results = []
+    assert_linear(work, step=6, at=1_000)
+    assert [each.fix.applicability for each in results[-1].findings] == ["safe"] * 18
+
+
 @pytest.mark.parametrize("output", [concise, full, github, gitlab, json, lsp, sarif], ids=lambda each: each.__name__)
 def test_output_format(check, output):
     def work(count):

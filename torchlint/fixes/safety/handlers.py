@@ -6,6 +6,7 @@ import builtins
 import re
 from collections.abc import Callable
 from itertools import pairwise
+from typing import Literal, NamedTuple
 
 from torchlint.fixes.safety.program import Program, enclosing_function, is_called
 from torchlint.fixes.safety.variables import is_only_run_as_a_script, is_stored_to
@@ -24,6 +25,7 @@ _LET_ERRORS_THROUGH = re.compile(
     r"torch\.multiprocessing\.spawn|fire\.Fire|typer\.run|absl\.app\.run|builtins\.(super|isinstance|issubclass)"
 )
 _RUN_NO_PROJECT_CODE = re.compile(r"(os|json|shutil)\..*|builtins\.(open|print|int|float)")
+_TAKE_THE_ITEMS = re.compile(r"builtins\.(list|tuple|set|dict|sorted|sum|min|max|any|all|next)")
 
 _Errors = tuple[type[Exception], ...]
 _Finder = Callable[[Program, Source, _Errors], list[Site]]
@@ -33,41 +35,98 @@ def may_be_caught(program: Program, site: Site, *errors: type[Exception]) -> boo
     """By the code around the site, or around any call in the project that leads to it."""
     if _is_guarded(program, site, errors):
         return True
-    function = enclosing_function(site)
-    if function is None and is_only_run_as_a_script(*site):
+    unit = _unit_of(program, site)
+    return unit is not None and program.once(_Callers, program, errors).have_a_guard(unit)
+
+
+class _Unit(NamedTuple):
+    """Code that runs when other code asks for it: a file, a function, or the lazy part of a generator expression."""
+
+    site: Site
+    runs_by: Literal["import", "name", "any call", "any read", "unseen code"]
+
+
+class _Callers:
+    """Keeps its answers, since the findings of a file share most of their callers."""
+
+    def __init__(self, program: Program, errors: _Errors) -> None:
+        self._program = program
+        self._errors = errors
+        self._answers: dict[_Unit, bool] = {}
+
+    def have_a_guard(self, start: _Unit) -> bool:
+        if start not in self._answers:
+            self._answers[start] = self._search(start)
+        return self._answers[start]
+
+    def _search(self, start: _Unit) -> bool:
+        program, met = self._program, {start}
+        for unit in (pending := [start]):
+            outer = program.once(_unguarded_callers, program, unit, self._errors)
+            if outer is None or any(map(self._answers.get, outer)):
+                return True
+            new = [each for each in outer if each not in met and each not in self._answers]
+            met.update(new)
+            pending += new
+        self._answers |= dict.fromkeys(met, False)
         return False
-    return program.once(_is_reached_from_a_guard, program, function or site.at(site.source.module), errors)
 
 
-def _is_reached_from_a_guard(program: Program, start: Site, errors: _Errors) -> bool:
-    for definition in (pending := [start]):
-        causes = _causes(program, definition, errors)
-        if causes is None or any(_is_guarded(program, each, errors) for each in causes):
-            return True
-        for cause in causes:
-            outer = enclosing_function(cause)
-            outer = outer or (None if is_only_run_as_a_script(*cause) else cause.at(cause.source.module))
-            if outer and outer not in pending:
-                pending.append(outer)
-    return False
-
-
-def _causes(program: Program, definition: Site, errors: _Errors) -> list[Site] | None:
-    """The places that may run a file or a function. None if code that isn't seen may."""
-    if isinstance(definition.node, tree.Module):
-        return _imports_of(program, definition.source)
-    assert isinstance(definition.node, tree.FunctionDef)
-    if isinstance(definition.parent.node, tree.Lambda) or program.has_an_opaque_decorator(definition):
+def _unguarded_callers(program: Program, unit: _Unit, errors: _Errors) -> list[_Unit] | None:
+    """None if one of them may catch the error."""
+    causes = _causes(program, unit, errors)
+    if causes is None or any(_is_guarded(program, each, errors) for each in causes):
         return None
-    if program.is_called_implicitly(definition):
-        needs_a_call = definition.node.name in ("forward", "__call__") and not definition.node.is_generator
-        return _guarded(program, definition.source, errors, _guarded_calls if needs_a_call else _guarded_reads)
-    references = program.references(definition)
+    return list(dict.fromkeys(outer for each in causes if (outer := _unit_of(program, each))))
+
+
+def _unit_of(program: Program, site: Site) -> _Unit | None:
+    """None for what only the start of a script runs. Code that is run from the same places is one unit."""
+    file, function = site.at(site.source.module), enclosing_function(site)
+    if _waits_in_a_generator(program, site):
+        return _Unit(file, "any read")
+    if function is None:
+        return None if is_only_run_as_a_script(*site) else _Unit(file, "import")
+    assert isinstance(function.node, tree.FunctionDef)
+    if isinstance(function.parent.node, tree.Lambda) or program.has_an_opaque_decorator(function):
+        return _Unit(file, "unseen code")
+    if program.is_called_implicitly(function):
+        needs_a_call = function.node.name in ("forward", "__call__") and not function.node.is_generator
+        return _Unit(file, "any call" if needs_a_call else "any read")
+    return _Unit(program.namesake(function), "name")
+
+
+def _waits_in_a_generator(program: Program, site: Site) -> bool:
+    """A generator expression runs where its items are taken, which may be far from where it is written."""
+    around = (site.at(each) for each in site.source.ancestors(site.node))
+    generators = (
+        each for each in around if isinstance(each.node, tree.Comprehension) and each.node.kind == "generator"
+    )
+    return not all(_is_used_up(program, each) for each in generators)
+
+
+def _is_used_up(program: Program, generator: Site) -> bool:
+    parent = generator.parent
+    if isinstance(parent.node, tree.Argument) and isinstance(parent.parent.node, tree.Call):
+        return bool(parent.node.star or _TAKE_THE_ITEMS.fullmatch(program.callee(parent.parent)))
+    return isinstance(parent.node, tree.For | tree.Starred)
+
+
+def _causes(program: Program, unit: _Unit, errors: _Errors) -> list[Site] | None:
+    """The places that may run it. None if code that isn't seen may."""
+    source, node = unit.site
+    match unit.runs_by:
+        case "import":
+            return _imports_of(program, source)
+        case "any call" | "any read":
+            return _guarded(program, source, errors, _guarded_calls if unit.runs_by == "any call" else _guarded_reads)
+    references = program.references(unit.site) if unit.runs_by == "name" else None
     if references is None:
         return None
+    assert isinstance(node, tree.FunctionDef)
     others = [each for each in references if not is_called(each) and not _lets_errors_through(program, each)]
-    if definition.node.name == "__init__" and others:  # a subclass, or a table of classes
-        return _guarded(program, definition.source, errors, _guarded_calls)
+    if node.name == "__init__" and others:  # a subclass, or a table of classes
+        return _guarded(program, source, errors, _guarded_calls)
     return None if others else references
 
 

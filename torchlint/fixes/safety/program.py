@@ -30,6 +30,7 @@ class Program:
         self.analysis = analysis
         self.project = project
         self._answers: dict[tuple[object, ...], Any] = {}
+        self._namesakes: dict[tuple[object, ...], Site] = {}
 
     def once(self, question: Callable[..., T], *arguments: object) -> T:
         """Asks a question once, however many of the file's findings need the answer."""
@@ -135,7 +136,18 @@ class Program:
 
     def references(self, definition: Site) -> list[Site] | None:
         """To a function or a class. A method's are all the attributes with its name, and `__init__` has its class's."""
-        return self.once(self._references, definition)
+        return self.once(self._references, self.namesake(definition))
+
+    def namesake(self, definition: Site) -> Site:
+        """One definition stands for all that have the same references, as a function that is defined again does."""
+        source, node = definition
+        assert isinstance(node, tree.FunctionDef | tree.ClassDef)
+        scope = source.scope(node)
+        if not isinstance(scope, tree.ClassDef):
+            owner: object = self.variables(source).owner(node, node.name), is_only_run_as_a_script(source, node)
+        else:
+            owner = self.namesake(definition.at(scope)) if node.name == "__init__" else None
+        return self._namesakes.setdefault((source, type(node), node.name, owner), definition)
 
     def _references(self, definition: Site) -> list[Site] | None:
         source, node = definition

@@ -36,6 +36,7 @@ class Variables:
         self._reads: dict[str, dict[tree.Node, list[tree.Name]]] = {}
         self._assignments: dict[tree.Stmt, dict[str, list[tree.Assign]]] = {}  # by the first statement of their block
         self._groups: dict[_Variable, _Groups] = {}
+        self._meanings: dict[_Variable, str | None] = {}
         scopes = [source.module, *nodes_of(source, tree.ClassDef), *nodes_of(source, tree.FunctionDef)]
         for scope in sorted(scopes, key=lambda each: len(source.ancestors(each))):
             for name, node in bindings(scope):
@@ -134,9 +135,12 @@ class Variables:
             return owner and usual_spelling(f"{owner}.{node.name}")
         if not isinstance(node, tree.Name):
             return None
-        meanings = map(self._imported_as, self.bindings(node, node.id))
-        first = next(meanings, f"builtins.{node.id}" if node.id in builtins.NAMES else None)
-        return first if first and all(each == first for each in meanings) else None
+        variable = self.owner(node, node.id), node.id
+        if variable not in self._meanings:  # a notebook may repeat an import in every cell
+            meanings = map(self._imported_as, self._bound.get(variable, ()))
+            first = next(meanings, f"builtins.{node.id}" if node.id in builtins.NAMES else None)
+            self._meanings[variable] = first if all(each == first for each in meanings) else None
+        return self._meanings[variable]
 
     def _imported_as(self, binding: tree.Node) -> str | None:
         match binding, self.source.parents[binding]:
