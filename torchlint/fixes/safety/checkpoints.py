@@ -9,6 +9,8 @@ from torchlint.fixes.safety.variables import is_stored_to
 from torchlint.flow.events import Site
 from torchlint.library.checkpoint_events import CheckpointRead
 from torchlint.source import tree
+from torchlint.source.parsing import Source
+from torchlint.source.uses import nodes_of
 
 _MAX_DEPTH = 6
 _GIVE_NO_TENSOR = ("builtins.len", "builtins.int", "builtins.float", "builtins.bool", "builtins.range")
@@ -112,7 +114,7 @@ class _Uses:
         return function in _GIVE_NO_TENSOR or function in _TAKE_HOST_DATA
 
     def is_a_number(self, keys: _Keys) -> bool:
-        """It bounds a `range`, or every save to the same path puts a number there."""
+        """It bounds a `range`, or every save to the same path puts a number there, and no other save may put more."""
         # A tensor can bound a range too, and a file can be renamed.
         if keys[-1] in self.program.observations(self.load.source).keys_of_tensors:
             return False
@@ -121,34 +123,55 @@ class _Uses:
         reads = self.program.analysis.events_at(self.load.node, CheckpointRead)
         saves = [each.saves(self.program.analysis) for each in reads]
         sites = {save.scene.site for each in saves for save in each}
-        return bool(reads) and all(saves) and all(self._saves_a_number(each, keys) for each in sites)
+        program = self.program
+        if not reads or not all(saves) or not all(_saves_a_number(program, each, keys) for each in sites):
+            return False
+        return program.once(_no_save_has_a_tensor, program, self.load.source, keys[0])
 
-    def _saves_a_number(self, save: Site, keys: _Keys) -> bool:
-        match save.node, keys:
-            case tree.Call(_, [tree.Argument(tree.DictDisplay(names, values)), *_]), (key,) if all(names):
-                saved = [
-                    value for name, value in zip(names, values, strict=True) if getattr(name, "value", name) == key
-                ]
-                return bool(saved) and self._is_written_as_a_number(save.at(saved[-1]))
-        return False
 
-    def _is_written_as_a_number(self, site: Site) -> bool:
-        match site.node:
-            case tree.Binary(left, _, right):
-                return all(self._is_written_as_a_number(site.at(each)) for each in (left, right))
-            case tree.Call(tree.Attribute(_, "item"), []) | tree.Constant():
-                return True
-            case tree.Call():
-                return self.program.callee(site) in _GIVE_NO_TENSOR
-            case tree.Name(name):
-                bindings = self.program.variables(site.source).bindings(site.node, name)
-                return bool(bindings) and all(self._binds_a_number(site.at(each)) for each in bindings)
-        return False
+def _no_save_has_a_tensor(program: Program, source: Source, key: object) -> bool:
+    """Any save may be to this file: through an open file, by a path that is computed, or with a later copy."""
+    sources = program.around(source, "save")
+    calls = (Site(other, each) for other in sources or () for each in nodes_of(other, tree.Call))
+    saves = (each for each in calls if program.callee(each) == "torch.save")
+    return sources is not None and all(_lacks(each, key) or _saves_a_number(program, each, (key,)) for each in saves)
 
-    def _binds_a_number(self, binding: Site) -> bool:
-        match binding.node:
-            case tree.For(tree.Name(), tree.Call() as iterable):
-                return self.program.callee(binding.at(iterable)) == "builtins.range"
-            case tree.Assign([tree.Name()], _, tree.Constant()) | tree.AugAssign(_, _, tree.Constant()):
-                return True
-        return False
+
+def _lacks(save: Site, key: object) -> bool:
+    match save.node:
+        case tree.Call(_, [tree.Argument(tree.DictDisplay(names, _)), *_]):
+            return all(isinstance(each, tree.Constant) and each.value != key for each in names)
+        case tree.Call(_, [tree.Argument(tree.Call(tree.Attribute(_, "state_dict"))), *_]):
+            return True  # its keys name weights, and the one in question has been seen to name a number
+    return False
+
+
+def _saves_a_number(program: Program, save: Site, keys: _Keys) -> bool:
+    match save.node, keys:
+        case tree.Call(_, [tree.Argument(tree.DictDisplay(names, values)), *_]), (key,) if all(names):
+            saved = [value for name, value in zip(names, values, strict=True) if getattr(name, "value", name) == key]
+            return bool(saved) and _is_written_as_a_number(program, save.at(saved[-1]))
+    return False
+
+
+def _is_written_as_a_number(program: Program, site: Site) -> bool:
+    match site.node:
+        case tree.Binary(left, _, right):
+            return all(_is_written_as_a_number(program, site.at(each)) for each in (left, right))
+        case tree.Call(tree.Attribute(_, "item"), []) | tree.Constant():
+            return True
+        case tree.Call():
+            return program.callee(site) in _GIVE_NO_TENSOR
+        case tree.Name(name):
+            bindings = program.variables(site.source).bindings(site.node, name)
+            return bool(bindings) and all(_binds_a_number(program, site.at(each)) for each in bindings)
+    return False
+
+
+def _binds_a_number(program: Program, binding: Site) -> bool:
+    match binding.node:
+        case tree.For(tree.Name(), tree.Call() as iterable):
+            return program.callee(binding.at(iterable)) == "builtins.range"
+        case tree.Assign([tree.Name()], _, tree.Constant()) | tree.AugAssign(_, _, tree.Constant()):
+            return True
+    return False

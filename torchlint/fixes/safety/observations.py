@@ -11,6 +11,7 @@ from torchlint.flow.arguments import Call
 from torchlint.flow.classes import Class, Instance
 from torchlint.flow.containers import Container
 from torchlint.flow.entries import explore
+from torchlint.flow.events import Site
 from torchlint.flow.functions import Function
 from torchlint.flow.library import External
 from torchlint.flow.machine import Machine
@@ -29,6 +30,8 @@ from torchlint.source import tree
 from torchlint.source.parsing import Source
 
 _MAX_CONTENTS = 100
+_VIEWS_OF_A_MODULE = ("state_dict", "buffers", "named_buffers", "get_buffer")
+_VIEWS_OF_A_PARAMETER = ("data", "detach")
 _PLAIN_TYPES = ("builtins.int", "builtins.float", "builtins.str", "builtins.bool")
 
 Stack = tuple[tree.Node, ...]  # the calls that were followed to get somewhere, outermost first
@@ -40,6 +43,7 @@ class Composition(NamedTuple):
     modules: list[Module]
     makers: set[str]  # the library calls whose results they hold, and which the analysis has no model of
     is_complete: bool
+    views: list[Site]  # the expressions so far that may have given another tensor with their memory
 
 
 class Seen(NamedTuple):
@@ -68,6 +72,7 @@ class Observations(PyTorch):
         self._latest: dict[tree.Node, Value] = {}
         self._makes_classes = False  # with `type`, which the analysis doesn't follow
         self._reached_into: set[Value] = set()
+        self._views: dict[Value | None, dict[Site, None]] = defaultdict(dict)  # by their module, where it is known
         self.analysis = explore(source, self, resolver, self._watch)
 
     def call_skipped(self, m: Machine, function: Function, call: Call) -> None:
@@ -90,6 +95,7 @@ class Observations(PyTorch):
         alternatives = list(options(m.narrow(value)))
         if member and not is_conversion(member) and member not in tables.LEAVE_THE_WEIGHTS_IN_PLACE:
             self._reached_into.update(each for each in alternatives if isinstance(each, Pretrained))
+        self._note_views(m, Site(source, node), alternatives, member)
         if parent and member and is_stored_to(source, parent):
             for each in alternatives:
                 self.assigned[each].add(member)
@@ -99,6 +105,17 @@ class Observations(PyTorch):
             stack = tuple(each.node for each in callers)
             self.seen[node][stack] += (self._describe(m, each, member) for each in alternatives)
         m.steps, m.logic.operations = spent
+
+    def _note_views(self, m: Machine, site: Site, values: list[Value], member: str | None) -> None:
+        for value in values:
+            is_a_parameter = isinstance(value, Tensor) and value.is_parameter
+            if isinstance(value, Module) and member in _VIEWS_OF_A_MODULE:
+                self._views[value][site.parent] = None
+            elif member in _VIEWS_OF_A_PARAMETER and (is_a_parameter or _is_part_of_a_model(value)):
+                self._views[None][site.parent] = None
+            elif isinstance(value, Tensor) and not is_a_parameter and isinstance(site.node, tree.Attribute):  # a buffer
+                for owner in options(self._latest.get(site.node.value, UNKNOWN)):
+                    self._views[owner][site] = None
 
     def _called(self, m: Machine, call: tree.Call) -> str | None:
         if not isinstance(call.func, tree.Attribute):
@@ -129,7 +146,9 @@ class Observations(PyTorch):
         unknown = [each for value in held for each in _contents(value) if _may_be_a_module(each)]
         is_all_known = not unknown and not self._makes_classes
         is_complete = is_all_known and all(each.is_as_made and State.EXTENDED not in each.cells for each in modules)
-        return Composition(modules, {self._makers[each] for each in unknown if each in self._makers}, is_complete)
+        makers = {self._makers[each] for each in unknown if each in self._makers}
+        views = [site for each in (None, *modules) for site in self._views.get(each, ())]
+        return Composition(modules, makers, is_complete, views)
 
 
 def _keys_for(node: tree.Node, parent: tree.Node | None) -> list[object]:
@@ -168,6 +187,10 @@ def _contents(value: Value) -> list[Value]:
         found |= new
         pending += new.values()
     return pending
+
+
+def _is_part_of_a_model(value: Value) -> bool:
+    return isinstance(value, Symbol) and owner_of(value) is not None
 
 
 def _is_of_a_model(value: Value) -> bool:

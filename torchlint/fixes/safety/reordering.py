@@ -8,10 +8,12 @@ import sys
 from torchlint.fixes.safety.observations import Seen
 from torchlint.fixes.safety.process import may_be_overridden, may_call
 from torchlint.fixes.safety.program import Program, enclosing_function
-from torchlint.fixes.safety.restoring import copies_its_argument
+from torchlint.fixes.safety.restoring import copies_its_argument, writes_to_shared_memory
 from torchlint.flow.classes import Instance
+from torchlint.flow.containers import Container
 from torchlint.flow.dicts import Dict
 from torchlint.flow.events import Site
+from torchlint.flow.functions import Function
 from torchlint.flow.library import External
 from torchlint.flow.values import Const, Value
 from torchlint.library.devices import Device
@@ -22,13 +24,17 @@ from torchlint.library.optimizers import Optimizer
 from torchlint.library.tensors import Tensor
 from torchlint.library.training_calls import Scaler, Scheduler
 from torchlint.source import tree
+from torchlint.source.uses import nodes_of
 
 # These only keep what they are given. A move keeps each Parameter object, so it doesn't matter when they get one.
 _CONSTRUCTORS = re.compile(
     r"torch\.(optim\.([A-Z]\w+|lr_scheduler\.[A-Z]\w+)|nn\.[A-Z]\w+Loss|nn\.L1Loss|((cuda\.)?amp\.)?GradScaler"
     r"|utils\.data\.(DataLoader|TensorDataset|Subset|\w+Sampler))|transformers\.(get_\w+|AdamW|Adafactor)"
 )
-_COLLECT = re.compile(r"builtins\.(list|tuple|dict|len|enumerate|zip)|itertools\.chain")
+# These run the code that they are given as soon as they are made.
+_CALL_A_SCHEDULE = re.compile(r"torch\.optim\.lr_scheduler\.(LambdaLR|MultiplicativeLR|CyclicLR)")
+_ASK_FOR_A_LENGTH = re.compile(r"torch\.utils\.data\.(DataLoader|\w+Sampler)")
+_COLLECT = re.compile(r"builtins\.(list|tuple|dict|enumerate|zip)|itertools\.chain")
 _COMPUTE = re.compile(
     r"builtins\.(print|int|float|str|min|max|sum|any|all|range)|math\.\w+|os\.(path\.\w+|getenv|environ\.get)"
     r"|torch\.(load|device|cuda\.(is_available|device_count|current_device)|backends\.mps\.is_available)"
@@ -37,6 +43,8 @@ _SAME_ON_ANY_DEVICE = ("requires_grad", "ndim", "shape", "dtype")
 _METHODS_OF_A_MODEL = ("parameters", "named_parameters", "train", "eval", "requires_grad_")
 _METHODS_OF_A_SHAPE = ("dim", "numel", "size")
 _METHODS_OF_DATA = ("startswith", "endswith", "lower", "format", "get")
+_DESCRIBE_AN_OBJECT = ("__repr__", "__str__", "__format__", "__bool__")  # run by a `print` or an `if`
+_POSITION_OF_SCALE_FN = 7
 _MAKE_STATE_AT_ONCE = "torch.optim.Adagrad"
 _REPLACE_THE_PARAMETERS = ("torch.__future__.set_overwrite_module_params_on_conversion",)
 
@@ -65,6 +73,9 @@ class _Check:
         self.move = move
         self.hoisted = statement
         self.makes_state = False
+        # All lengths are checked together, so one may rest on another.
+        self._is_in_a_length = isinstance(move.node, tree.FunctionDef) and move.node.name == "__len__"
+        self._followed: set[tree.Node] = set()
 
     def is_self_contained(self) -> bool:
         """Whether the move only moves, and runs none of the project's code to find out what and where."""
@@ -126,8 +137,52 @@ class _Check:
         )
 
     def _has_held_items(self, node: tree.Node, is_kept: bool) -> bool:
-        """The items of a tensor are views of its memory."""
-        return not any(isinstance(each.value, Tensor) for each in self._seen(node)) and self._is_held(node, is_kept)
+        """The items of a tensor are views of its memory, and the project's own objects compute theirs."""
+        is_stored = not any(
+            isinstance(e.value, Tensor) or _defines(e, "__iter__", "__getitem__") for e in self._seen(node)
+        )
+        return is_stored and self._is_held(node, is_kept)
+
+    def _has_nothing_left_to_run(self, name: tree.Name) -> bool:
+        """A variable may hold a generator or a `filter`, which runs when it is read, as if it were written there."""
+        for binding in self.program.variables(self.move.source).bindings(name, name.id):
+            if isinstance(binding, tree.Assign) and binding.value and binding not in self._followed:
+                self._followed.add(binding)
+                if self._is_lazy(binding.value) and not self._is_held(binding.value, is_kept=False):
+                    return False
+        return True
+
+    def _is_lazy(self, node: tree.Expr) -> bool:
+        if not isinstance(node, tree.Call):
+            return isinstance(node, tree.Comprehension) and node.kind == "generator"
+        callees = self.program.observations(self.move.source).callees.get(node, ())
+        is_a_generator = any(each.syntax.is_generator for each in callees)
+        return is_a_generator or self.program.callee(self.move.at(node)) in ("builtins.filter", "builtins.map")
+
+    def _is_a_plain_schedule(self, node: tree.Expr) -> bool:
+        if isinstance(node, tree.Display):
+            return all(map(self._is_a_plain_schedule, node.items))
+        if isinstance(node, tree.Lambda | tree.Constant):  # it is checked as any other argument is
+            return True
+        return self.program.always(
+            self.move.at(node),
+            lambda each: isinstance(each.value, Function) and _only_computes(self.program, each.value.site),
+        )
+
+    def _has_a_plain_length(self, node: tree.Expr) -> bool:
+        """An unknown value, or one of a library's wrappers, may pass the question on to any class of the project."""
+        seen = self._seen(node)
+        is_builtin = bool(seen) and all(isinstance(each.value, Const | Container | Tensor) for each in seen)
+        return is_builtin or self.program.once(_lengths_only_compute, self.program)
+
+    def computes(self, node: tree.Stmt) -> bool:
+        """A statement of a function that a library calls."""
+        match node:
+            case tree.Return(value) | tree.ExprStmt(value) | tree.Assign([tree.Name()], _, value):
+                return value is None or self._is_plain(value, False)
+            case tree.If(test, body, orelse):
+                return self._is_plain(test, False) and all(map(self.computes, (*body, *orelse)))
+        return isinstance(node, tree.Pass | tree.Raise)
 
     def _is_held(self, node: tree.Node, is_kept: bool) -> bool:
         """Whether the value is the same object either way. It may be, or hold, the model or its parameters.
@@ -136,7 +191,7 @@ class _Check:
         """
         match node:
             case tree.Name():
-                return True
+                return self._has_nothing_left_to_run(node)
             case tree.Starred(value):
                 return self._has_held_items(value, is_kept)
             case tree.Display(_, items):
@@ -176,7 +231,9 @@ class _Check:
         function = self.program.callee(call)
         if _CONSTRUCTORS.fullmatch(function):
             self.makes_state |= function == _MAKE_STATE_AT_ONCE
-            return all(self._is_held(each, is_kept=False) for each in arguments)
+            return all(self._is_held(each, False) for each in arguments) and self._runs_only_plain_code(node, function)
+        if function == "builtins.len":
+            return self._call_is_plain(node, is_kept)
         if _COLLECT.fullmatch(function):
             return all(self._has_held_items(each, is_kept) for each in arguments)
         match node.func, arguments:
@@ -189,12 +246,25 @@ class _Check:
             case tree.Attribute(receiver, "load_state_dict"), _:
                 self.makes_state |= any(isinstance(each.value, Optimizer) for each in self._seen(receiver))
                 is_plain = self._is_a_path(receiver) and all(self._is_plain(each, False) for each in arguments)
-                return is_plain and copies_its_argument(self.program, call)
+                is_private = not writes_to_shared_memory(self.program, self.move.at(receiver))
+                return is_plain and is_private and copies_its_argument(self.program, call)
             case tree.Attribute(receiver, method), _ if method in _METHODS_OF_A_MODEL and self._is_a_path(receiver):
                 is_a_model = all(each.is_of_a_model for each in self._seen(receiver))
                 is_known = (is_a_model or "parameters" in method) and self._is_a_method_of_torch(node)
                 return is_known and all(self._is_plain(each, False) for each in arguments)
         return False
+
+    def _runs_only_plain_code(self, node: tree.Call, constructor: str) -> bool:
+        if _ASK_FOR_A_LENGTH.fullmatch(constructor):
+            return self.program.once(_lengths_only_compute, self.program)
+        if not _CALL_A_SCHEDULE.fullmatch(constructor):
+            return True
+        position = _POSITION_OF_SCALE_FN if constructor.endswith("CyclicLR") else 1
+        return not any(each.star for each in node.arguments) and all(
+            self._is_a_plain_schedule(each.value)
+            for index, each in enumerate(node.arguments)
+            if each.keyword in ("lr_lambda", "scale_fn") or (index == position and not each.keyword)
+        )
 
     def _is_plain(self, node: tree.Node, is_kept: bool) -> bool:
         """Whether the value has nothing to do with where any model is."""
@@ -203,6 +273,8 @@ class _Check:
                 return True
             case tree.Attribute(value, name) if name in _SAME_ON_ANY_DEVICE:
                 return self._is_a_path(value)
+            case tree.Subscript(tree.Attribute(_, "shape")):
+                return self._is_a_path(node)
             case tree.Name() | tree.Attribute() | tree.Subscript():
                 return self._is_a_setting(node, is_kept)
             case tree.Call():
@@ -224,7 +296,8 @@ class _Check:
             return False
         function, arguments = self.program.callee(self.move.at(node)), [each.value for each in node.arguments]
         if function == "builtins.len":
-            return all(self._is_held(each, False) for each in arguments)
+            is_at_hand = all(self._is_a_path(each) or self._is_held(each, False) for each in arguments)
+            return is_at_hand and (self._is_in_a_length or all(map(self._has_a_plain_length, arguments)))
         match node.func:
             case tree.Attribute(receiver, method) if method in _METHODS_OF_A_SHAPE:
                 is_known = self._is_a_path(receiver)
@@ -236,7 +309,7 @@ class _Check:
 
     def _is_a_setting(self, node: tree.Expr, is_kept: bool) -> bool:
         """`self.lr` is one even where `self` is a module, since the project's own code put it there."""
-        if not self._is_a_path(node):
+        if not self._is_a_path(node) or any(_defines(each, *_DESCRIBE_AN_OBJECT) for each in self._seen(node)):
             return False
         is_data = False
         for link in (chain := [node]):
@@ -261,6 +334,27 @@ class _Check:
 
     def _seen(self, node: tree.Node) -> list[Seen]:
         return self.program.ever(self.move.at(node))
+
+
+def _only_computes(program: Program, function: Site) -> bool:
+    """Whether a function gives the same wherever any model is, and changes nothing."""
+    node = function.node
+    assert isinstance(node, tree.FunctionDef)
+    return not node.decorators and all(map(_Check(program, function, node).computes, node.body))
+
+
+def _lengths_only_compute(program: Program) -> bool:
+    functions = [
+        Site(source, each)
+        for source in program.opened
+        for each in nodes_of(source, tree.FunctionDef)
+        if each.name == "__len__"
+    ]
+    return all(_only_computes(program, each) for each in functions)
+
+
+def _defines(seen: Seen, *methods: str) -> bool:
+    return any(each.defined_names().intersection(methods) for each in seen.ancestry)
 
 
 def _is_left_alone_by_a_move(value: Value) -> bool:

@@ -19,7 +19,7 @@ from torchlint.library.pretrained import is_model_class
 from torchlint.library.training_calls import Scaler, Scheduler
 from torchlint.source import tree
 from torchlint.source.parsing import Source
-from torchlint.source.uses import attributes_named, names_in, nodes_of
+from torchlint.source.uses import attributes_named, is_discarded, names_in, nodes_of
 
 # The ways in which a submodule gets to see a state dict.
 _METHODS = ("_load_from_state_dict", "set_extra_state")
@@ -29,6 +29,8 @@ _COPYING_BASE = re.compile(r"torch\.nn\.[A-Z]\w+|(lightning|pytorch_lightning)(\
 _COPYING_MAKER = re.compile(
     r"torch\.(?!ao\.|quantization\.|hub\.|jit\.|load|nn\.quantized)|(torchvision|transformers|numpy)\."
 )
+_GIVE_NO_VIEW = ("clone", "item", "tolist", "keys", "shape", "size", "numel", "dtype")
+_KEEP_NO_ARGUMENT = re.compile(r"torch\.(save|nn\.init\.\w+)|copy\.deepcopy|builtins\.(print|len)")
 _HYPERPARAMETERS = frozenset(
     "params lr initial_lr max_lr min_lr weight_decay momentum betas eps dampening nesterov amsgrad alpha".split()
 )
@@ -43,6 +45,28 @@ def copies_its_argument(program: Program, call: Site) -> bool:
     if program.variables(call.source).is_unbound(receiver.node):  # then no run gets past this call
         return True
     return program.always(receiver, lambda each: _copies(program, call, each))
+
+
+def writes_to_shared_memory(program: Program, receiver: Site) -> bool:
+    """Whether the program has kept a view of the weights, which shows what is restored only until the model moves."""
+    views = (view for each in program.ever(receiver) if each.composition for view in each.composition.views)
+    return any(program.once(_may_be_kept, program, each) for each in views)
+
+
+def _may_be_kept(program: Program, view: Site) -> bool:
+    parent = view.parent
+    if is_stored_to(*view) or is_discarded(*view):
+        return False
+    match parent.node:
+        case tree.Attribute(_, name):
+            return name not in _GIVE_NO_VIEW and _may_be_kept(program, parent)
+        case tree.Call() | tree.Subscript() | tree.Display() | tree.DictDisplay():
+            return _may_be_kept(program, parent)
+        case tree.Argument() if isinstance(call := parent.parent.node, tree.Call):
+            if isinstance(call.func, tree.Attribute) and call.func.name in ("load_state_dict", "copy_"):
+                return any(each.keyword == "assign" for each in call.arguments)
+            return not _KEEP_NO_ARGUMENT.fullmatch(program.callee(parent.parent))
+    return not isinstance(parent.node, tree.Binary | tree.Compare | tree.AugAssign)
 
 
 def _copies(program: Program, call: Site, receiver: Seen) -> bool:
