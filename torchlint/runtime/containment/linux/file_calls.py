@@ -161,7 +161,8 @@ class FileCalls:
 
     def _remove(self, call: Call) -> None:
         as_folder = call.syscall.name == "rmdir" or bool(call.integer("remove_flags") & _REMOVE_FOLDER)
-        self._overlay.remove(_named_entry(self._place(call, _path(call))), as_folder)
+        place = self._place(call, _path(call))
+        self._overlay.remove(_named_entry(place) if as_folder else place.existing(), as_folder)
         call.answer(0)
 
     def _rename(self, call: Call) -> None:
