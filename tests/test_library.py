@@ -19,7 +19,7 @@ from torchlint.library import collectives, tables
 from torchlint.library.devices import DTYPES
 from torchlint.library.names import usual_spelling
 from torchlint.library.pretrained import is_model_class
-from torchlint.library.pytorch import MODELS
+from torchlint.library.world import MODELS
 
 # Names that only other releases have.
 ELSEWHERE = {"transformers.AdamW", "peft.prepare_model_for_int8_training"}

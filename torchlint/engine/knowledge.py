@@ -11,10 +11,10 @@ from torchlint.engine.places import node_at
 from torchlint.engine.presenting import step_at
 from torchlint.engine.verdicts import resolver_for
 from torchlint.findings import Step
-from torchlint.flow.entries import explore
+from torchlint.flow.entry_points.exploring import explore
 from torchlint.flow.machine import Machine
-from torchlint.flow.values import Value
-from torchlint.library.describing import Fact, describe
+from torchlint.flow.values.base import Value
+from torchlint.library.describing import Description, describe
 from torchlint.library.pytorch import PyTorch
 from torchlint.source import tree
 from torchlint.source.document import Location
@@ -24,7 +24,7 @@ from torchlint.source.workspace import Workspace
 
 
 class Known(NamedTuple):
-    """A `Fact` as plain data."""
+    """A `Description` as plain data."""
 
     topic: str
     text: str
@@ -33,9 +33,9 @@ class Known(NamedTuple):
 
 def facts_of(
     nodes: Collection[tree.Node], source: Source, workspace: Workspace, settings: Settings
-) -> dict[tree.Node, list[Fact]]:
+) -> dict[tree.Node, list[Description]]:
     """Over every time that each is evaluated."""
-    found: dict[tree.Node, list[Fact]] = {node: [] for node in nodes}
+    found: dict[tree.Node, list[Description]] = {node: [] for node in nodes}
 
     def watch(m: Machine, node: tree.Expr, value: Value) -> None:
         if node in found:

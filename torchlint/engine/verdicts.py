@@ -10,9 +10,9 @@ from torchlint.config.pins import versions_for
 from torchlint.config.settings import Settings
 from torchlint.fixes.safety.program import Program
 from torchlint.fixes.safety.project import Project
-from torchlint.flow.entries import explore
+from torchlint.flow.entry_points.exploring import explore
 from torchlint.flow.events import Scene, Site
-from torchlint.flow.resolution import Resolver
+from torchlint.flow.imports.resolution import Resolver
 from torchlint.library.pytorch import PyTorch
 from torchlint.rules.registry import rules_for
 from torchlint.rules.rule import Context, Report, Rule
@@ -78,8 +78,13 @@ def _verdicts(source: Source, workspace: Workspace, settings: Settings) -> Itera
             site = next((each for each in (scene.site, *reversed(scene.callers)) if each.source is source), None)
             if site and rule.check and (site is scene.site or not rule.is_local):
                 # An imported file's branch that isn't understood is most likely for other callers.
-                reports = (each for each in rule.check(event, context) if scene.follows_from(site))
+                reports = (each for each in rule.check(event, context) if _follows_from(site, scene))
                 yield from (Verdict(rule, report, scene, site) for report in reports)
+
+
+def _follows_from(call: Site, scene: Scene) -> bool:
+    """Whether one of the scene's callers leads to it with no opaque condition on the way."""
+    return all(scene.is_reached_whenever(path) for site, path in scene.paths_of_calls if site == call)
 
 
 def _one_for_each_cause(verdicts: Sequence[Verdict]) -> list[Verdict]:

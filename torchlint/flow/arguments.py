@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 
 from torchlint.flow.events import Site
-from torchlint.flow.values import ABSENT, UNKNOWN, Value
+from torchlint.flow.values.base import ABSENT, UNKNOWN, Value
 from torchlint.source import tree
 
 

@@ -63,58 +63,45 @@ class Scene:
         source, node = (*self.callers, self.site)[0]
         return source.scope(node)
 
-    def _reaching(self, *facts: Guard) -> Guard:
-        """The path, less what ended before it got here."""
-        return self.logic.both(self.path, self.logic.avoiding(self.excluded, (self.path, *facts)))
+    def is_possible(self, *facts: Guard, by_default: bool = False) -> bool:
+        """Whether some run gets here with these facts: with `by_default`, one that overrides no default."""
+        logic = self.logic
+        together = logic.all_of(self.path, *facts)
+        if self.is_dead_code or together == NEVER:
+            return False
+        runs = logic.both(together, self._not_raised(*facts))
+        return (logic.by_default(runs) if by_default else runs) != NEVER
 
-    def possible(self, *facts: Guard) -> bool:
-        together = self.logic.all_of(self.path, *facts)
-        return (
-            not self.is_dead_code and together != NEVER and self.logic.both(together, self._reaching(*facts)) != NEVER
-        )
+    def needs_no_coincidence(self, *facts: Guard) -> bool:
+        """Whether a run gets here with these facts without two opaque conditions having to agree."""
+        return self.is_possible(*facts) and any(self._brings(each, facts) for each in (*self.conditions, *facts))
 
-    def plausible(self, *facts: Guard) -> bool:
-        """Whether the facts can meet here without two opaque conditions having to agree."""
-        if not self.possible(*facts):
+    def is_inevitable(self, *facts: Guard, given: Guard | None = None) -> bool:
+        """Whether, on some machine and with some settings, every run of this statement has these facts.
+
+        With `given`, it is every run in which that holds, and only the defaults that stand in its way are overridden.
+        """
+        if given is None:
+            return self.is_possible(*facts) and self._brings(self.conditions[0], facts)
+        if not self.needs_no_coincidence(*facts, given):
             return False
         logic = self.logic
-        alive, everything = logic.avoiding(self.excluded, (self.path, *facts)), logic.all_of(self.path, *facts)
-        return any(
-            logic.forces(logic.both(fact, alive), everything, Atom.HARDWARE, Atom.USUAL)
-            for fact in (*self.conditions, *facts)
-        )
+        outcome = logic.all_of(*facts, self.path)
+        premise = logic.all_of(self.conditions[0], self._not_raised(*facts, given), given)
+        return logic.forces(logic.both(premise, logic.usual(logic.both(premise, outcome))), outcome, Atom.HARDWARE)
 
-    def certain(self, fact: Guard, given: Guard) -> bool:
-        """Whether `fact` holds whenever `given` does, on some machine, with no more overrides than the two need."""
-        if not self.plausible(fact, given):
-            return False
-        logic = self.logic
-        alive, fact = logic.avoiding(self.excluded, (self.path, fact, given)), logic.both(fact, self.path)
-        premise = logic.all_of(self.conditions[0], alive, given)
-        usual = logic.usual(logic.both(premise, fact))
-        return logic.forces(logic.both(premise, usual), fact, Atom.HARDWARE)
-
-    def surely(self, *facts: Guard) -> bool:
-        """Whether, on some machine and with some settings, getting here always brings these facts."""
-        everything = self.logic.all_of(self.path, *facts)
-        arrived = self.logic.both(self.conditions[0], self.logic.avoiding(self.excluded, (self.path, *facts)))
-        return self.possible(*facts) and self.logic.forces(arrived, everything, Atom.HARDWARE, Atom.USUAL)
-
-    def leads_here(self, fact: Guard) -> bool:
+    def is_reached_whenever(self, fact: Guard) -> bool:
         """Whether, on some machine and with some settings, `fact` is enough to get here."""
-        alive = self.logic.avoiding(self.excluded, (self.path, fact))
-        return self.logic.forces(self.logic.both(fact, alive), self.path, Atom.HARDWARE, Atom.USUAL)
+        return self._brings(fact, (fact,))
 
-    def follows_from(self, call: Site) -> bool:
-        """Whether one of the `callers` leads here with no opaque condition on the way."""
-        return all(self.leads_here(path) for site, path in self.paths_of_calls if site == call)
+    def _brings(self, premise: Guard, facts: tuple[Guard, ...]) -> bool:
+        logic = self.logic
+        outcome = logic.all_of(self.path, *facts)
+        return logic.forces(logic.both(premise, self._not_raised(*facts)), outcome, Atom.HARDWARE, Atom.USUAL)
 
-    def by_default(self, *facts: Guard) -> bool:
-        """Whether the facts can meet here when nobody overrides a default."""
-        return self.logic.by_default(self.logic.all_of(self._reaching(*facts), *facts)) != NEVER
-
-    def always(self, fact: Guard) -> bool:
-        return self.logic.implies(self._reaching(fact), fact)
+    def _not_raised(self, *facts: Guard) -> Guard:
+        """What it says about the path and the facts that the run didn't end before it got here."""
+        return self.logic.avoiding(self.excluded, (self.path, *facts))
 
     @property
     def error_is_expected(self) -> bool:

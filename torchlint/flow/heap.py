@@ -6,8 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from torchlint.flow.logic import ALWAYS, NEVER, Guard, Logic
-from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import FALSE, TRUE, UNKNOWN, Choice, Obj, Value
+from torchlint.flow.values.base import FALSE, TRUE, UNKNOWN, Choice, Obj, Value
+from torchlint.flow.values.symbols import Symbol
 
 MAX_ALTERNATIVES = 6
 # A value becomes unknown once telling its alternatives apart takes more atoms than this, or than the path and this.

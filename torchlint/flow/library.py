@@ -7,16 +7,16 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Protocol
 
 from torchlint.flow.events import Site
-from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import Definite, Value, certainty
+from torchlint.flow.values.base import Definite, Value, certainty
+from torchlint.flow.values.symbols import Symbol
 from torchlint.source import tree
 
 if TYPE_CHECKING:
     from torchlint.flow.arguments import Call
-    from torchlint.flow.classes import Class, Instance
-    from torchlint.flow.functions import Function
     from torchlint.flow.logic import Guard
     from torchlint.flow.machine import Machine
+    from torchlint.flow.values.classes import Class, Instance
+    from torchlint.flow.values.functions import Function
 
 
 class Library(Protocol):

@@ -12,15 +12,15 @@ from torchlint.flow.heap import Heap
 from torchlint.flow.library import Library
 from torchlint.flow.logic import ALWAYS, NEVER, Guard
 from torchlint.flow.scopes import Deferred, Frame, Pass, Scope
-from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import UNKNOWN, Choice, Const, Value
+from torchlint.flow.values.base import UNKNOWN, Choice, Const, Value
+from torchlint.flow.values.symbols import Symbol
 from torchlint.source import tree
 from torchlint.source.parsing import Source
 
 if TYPE_CHECKING:
-    from torchlint.flow.classes import Class
-    from torchlint.flow.functions import Function
-    from torchlint.flow.imports import Importer
+    from torchlint.flow.imports.modules import Importer
+    from torchlint.flow.values.classes import Class
+    from torchlint.flow.values.functions import Function
 
 DETACHED_STEPS = 400
 

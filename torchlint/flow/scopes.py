@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from torchlint.flow.events import Site
 from torchlint.flow.logic import ALWAYS, NEVER, Guard
-from torchlint.flow.values import UNKNOWN, Obj, Value
+from torchlint.flow.values.base import UNKNOWN, Obj, Value
 from torchlint.source import tree
 from torchlint.source.parsing import Source
 
 if TYPE_CHECKING:
-    from torchlint.flow.functions import Function
     from torchlint.flow.machine import Machine
+    from torchlint.flow.values.functions import Function
 
 
 class Deferred(Value):

@@ -6,13 +6,13 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 from torchlint.flow.arguments import Call
-from torchlint.flow.classes import Instance
-from torchlint.flow.containers import Seq
 from torchlint.flow.events import Event, Note, Site
 from torchlint.flow.logic import NEVER, Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import ABSENT, FALSE, UNKNOWN, Definite, Value
+from torchlint.flow.values.base import ABSENT, FALSE, UNKNOWN, Definite, Value
+from torchlint.flow.values.classes import Instance
+from torchlint.flow.values.containers import Seq
+from torchlint.flow.values.symbols import Symbol
 from torchlint.library.autograd import backward
 from torchlint.library.data import Loader
 from torchlint.library.device_maps import InferredMap, dispatch
@@ -22,11 +22,12 @@ from torchlint.library.modules import Module
 from torchlint.library.moves import mapped_members
 from torchlint.library.optimizers import HalfParametersScaled, Optimizer
 from torchlint.library.parallel import spread_over_processes
-from torchlint.library.places import META, Placement, Quantization, facts
+from torchlint.library.places import META, Placement, Quantization, cases
 from torchlint.library.pretrained import Pretrained
+from torchlint.library.roles import IS_DEVICE
 from torchlint.library.tensors import Tensor, as_tensors, holding
 from torchlint.library.timeline import Act, record
-from torchlint.library.traits import Gradient, Typed, trait
+from torchlint.library.traits import Gradient, KnownDType, state_of
 from torchlint.library.unknowns import as_module
 from torchlint.library.world import State, models, world
 from torchlint.library.wrappers import placed_by_a_framework
@@ -100,13 +101,13 @@ def _remove_hooks(m: Machine, call: Call) -> Value:
 
 
 def prepare_for_training(m: Machine, model: Value, call: Call) -> None:
-    for guard, module in facts(m, model, Module):
+    for guard, module in cases(m, model, Module):
         with m.assuming(guard):
             members = module.members(m)
             quantized = [
                 (m.logic.both(member.guard, when), quantization)
                 for member in members
-                for when, quantization in facts(m, member.value.cell(State.QUANTIZATION), Quantization)
+                for when, quantization in cases(m, member.value.cell(State.QUANTIZATION), Quantization)
             ]
             # accelerate reads the map off the model that it is given, and only a wrapper hands that on.
             mapped = [each for each in mapped_members(m, members) if each.relation != "parent"]
@@ -119,18 +120,18 @@ def trainer(m: Machine, call: Call) -> Value:
     spread_over_processes(m, model, call.site, None)
     trains = "train" in call.site.source.mentions()
     has_adapter = "peft_config" in call.keywords or bool(call.unseen_keywords)
-    for guard, base in facts(m, model, Pretrained) if not has_adapter else ():
-        if base.is_as_made and State.EXTENDED not in base.cells:
-            for when, quantization in facts(m, base.cell(State.QUANTIZATION), Quantization):
+    for guard, base in cases(m, model, Pretrained) if not has_adapter else ():
+        if base.is_unmodified and State.EXTENDED not in base.cells:
+            for when, quantization in cases(m, base.cell(State.QUANTIZATION), Quantization):
                 m.emit(QuantizedModelTrained(m.scene(call.site), m.logic.both(guard, when), quantization))
-            for settings_guard, settings in facts(m, call.argument(1, "args"), _TrainingArguments) if trains else ():
+            for settings_guard, settings in cases(m, call.argument(1, "args"), _TrainingArguments) if trains else ():
                 _notice_half_precision(m, base, guard, m.logic.both(settings_guard, settings.scales), call.site)
     return UNKNOWN.call(m, call)
 
 
 def _notice_half_precision(m: Machine, model: Module, guard: Guard, scales: Guard, site: Site) -> None:
     for when, dtype in (
-        facts(m, model.cell(State.DTYPE), Typed) if isinstance(model.cell(State.GRADIENT), Gradient) else ()
+        cases(m, model.cell(State.DTYPE), KnownDType) if isinstance(model.cell(State.GRADIENT), Gradient) else ()
     ):
         if dtype.name == "float16":
             m.emit(HalfParametersScaled(m.scene(site), m.logic.both(guard, when), scales, dtype))
@@ -160,25 +161,27 @@ class Trainer(Instance):
 
 
 class _Accelerator(Symbol):
-    __slots__ = ("places",)
+    __slots__ = ("expects_several_processes", "places")
 
     def __init__(self, places: bool) -> None:
         super().__init__()
         self.places = places
+        self.expects_several_processes = False
         self.excluded = (None,)
         device = self.cells["device"] = Symbol()
-        device.excluded, device.hints["is device"] = (None,), True
+        device.excluded = (None,)
+        IS_DEVICE.learn(device)
 
     def attribute(self, m: Machine, name: str) -> Value:
         if name in _ABOUT_SEVERAL_PROCESSES:
-            self.hints["expects several processes"] = True
+            self.expects_several_processes = True
         return self.cell(name)
 
     def call_method(self, m: Machine, name: str, call: Call) -> Value:
         if name in _ABOUT_SEVERAL_PROCESSES:
-            self.hints["expects several processes"] = True
+            self.expects_several_processes = True
         if name == "backward":
-            backward(m, trait(m, as_tensors(m, call.argument(0, "loss"), True), State.GRADIENT), None, call, 2)
+            backward(m, state_of(m, as_tensors(m, call.argument(0, "loss"), True), State.GRADIENT), None, call, 2)
         if name == "clip_grad_norm_":
             record(m, Act.CLIP, call.site, name="accelerate")
         if name in _LEAVES_ITS_ARGUMENTS:

@@ -8,10 +8,10 @@ from torchlint.flow.arguments import Call
 from torchlint.flow.events import Event, Site
 from torchlint.flow.logic import Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.values import ABSENT, UNKNOWN, Value, is_none
-from torchlint.library.places import facts
+from torchlint.flow.values.base import ABSENT, UNKNOWN, Value, is_none
+from torchlint.library.places import cases
 from torchlint.library.tensors import Tensor
-from torchlint.library.traits import Step
+from torchlint.library.traits import Operation
 from torchlint.library.world import State
 
 # What takes raw scores, and the activation that spoils them.
@@ -29,7 +29,7 @@ _TAKES_SCORES = {
 @dataclass(frozen=True)
 class ActivatedAgain(Event):
     guard: Guard
-    first: Step
+    first: Operation
     consumer: str
 
 
@@ -39,17 +39,17 @@ class SoftmaxOverTheBatch(Event):
 
 
 def take_scores(m: Machine, scores: Value, consumer: str, site: Site) -> None:
-    for guard, tensor in facts(m, scores, Tensor):
-        if tensor.step and tensor.step.name == _TAKES_SCORES.get(consumer):
-            m.emit(ActivatedAgain(m.scene(site), guard, tensor.step, consumer))
+    for guard, tensor in cases(m, scores, Tensor):
+        if tensor.operation and tensor.operation.name == _TAKES_SCORES.get(consumer):
+            m.emit(ActivatedAgain(m.scene(site), guard, tensor.operation, consumer))
 
 
-def activated(m: Machine, tensor: Tensor, step: Step, options: Call) -> Tensor:
+def activated(m: Machine, tensor: Tensor, operation: Operation, options: Call) -> Tensor:
     dimension = options.keywords.get("axis") or options.argument(0, "dim")
-    take_scores(m, tensor, step.name, step.site)
-    if step.name.endswith("softmax") and (dimension is ABSENT or is_none(dimension)) and tensor.shape.rank == 3:
-        m.emit(SoftmaxOverTheBatch(m.scene(step.site)))
-    result = tensor.computed(m, tensor.shape, step)
+    take_scores(m, tensor, operation.name, operation.site)
+    if operation.name.endswith("softmax") and (dimension is ABSENT or is_none(dimension)) and tensor.shape.rank == 3:
+        m.emit(SoftmaxOverTheBatch(m.scene(operation.site)))
+    result = tensor.computed(m, tensor.shape, operation)
     if "dtype" in options.keywords or len(options.positional) > 1:
         result.cells[State.DTYPE] = UNKNOWN
     return result

@@ -8,7 +8,7 @@ from typing import Literal
 
 from torchlint.flow.events import Event, Site
 from torchlint.flow.machine import Machine
-from torchlint.library.traits import Step
+from torchlint.library.traits import Operation
 from torchlint.source import tree
 from torchlint.source.parsing import Source, per_source
 from torchlint.source.uses import attributes_named
@@ -70,11 +70,11 @@ def _assigns_true(statement: Site) -> bool:
     return False
 
 
-def copy_of_new_parameter(made_by: Step | None, operand: Site | None, site: Site) -> Step | None:
+def copy_of_new_parameter(made_by: Operation | None, operand: Site | None, site: Site) -> Operation | None:
     """Marks the result of an operation on a parameter that nothing keeps but, at most, a local variable."""
     if made_by is None or made_by.name != "Parameter" or operand is None:
         return None
     match made_by.site.parent.node, operand.node:
         case tree.Assign([tree.Name(name)]), tree.Name(same) if name == same:
-            return Step("parameter copy", site)
-    return Step("parameter copy", site) if made_by.site == operand else None
+            return Operation("parameter copy", site)
+    return Operation("parameter copy", site) if made_by.site == operand else None

@@ -9,11 +9,21 @@ from torchlint.flow.arguments import Call
 from torchlint.flow.events import Event, Note, Scene, Site, Trace
 from torchlint.flow.logic import ALWAYS, NEVER, Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.values import ABSENT, FALSE, UNKNOWN, Obj, Value, certainty, options
+from torchlint.flow.values.base import ABSENT, FALSE, UNKNOWN, Obj, Value, certainty, options
 from torchlint.library import tables
-from torchlint.library.places import facts
+from torchlint.library.places import cases
 from torchlint.library.timeline import Act, record
-from torchlint.library.traits import UNTRACKED, Flaw, Gradient, Graph, Step, Suspended, derived, leaf, with_flaw
+from torchlint.library.traits import (
+    UNTRACKED,
+    Gradient,
+    GradientFault,
+    Graph,
+    NoGrad,
+    Operation,
+    derived,
+    leaf,
+    with_fault,
+)
 from torchlint.library.world import State, world
 from torchlint.source import tree
 from torchlint.source.parsing import Source, per_source
@@ -70,13 +80,13 @@ class _Freed(Value):
     site: Site
 
 
-def is_recording(m: Machine) -> Guard:
+def is_grad_enabled(m: Machine) -> Guard:
     """When autograd is known to be on."""
     return m.when(world(m).cell(State.GRAD_MODE), lambda mode: certainty(mode is ABSENT))
 
 
-def is_suspended(m: Machine) -> Guard:
-    return m.when(world(m).cell(State.GRAD_MODE), lambda mode: certainty(isinstance(mode, Suspended)))
+def is_grad_disabled(m: Machine) -> Guard:
+    return m.when(world(m).cell(State.GRAD_MODE), lambda mode: certainty(isinstance(mode, NoGrad)))
 
 
 def through_weights(m: Machine, weights: Value, inputs: Sequence[Value], site: Site) -> Value:
@@ -91,56 +101,58 @@ def through_weights(m: Machine, weights: Value, inputs: Sequence[Value], site: S
 
 
 def save_for_backward(m: Machine, weights: Value, given: Value, written: Site | None, site: Site) -> None:
-    for guard, gradient in facts(m, given, Gradient):
+    for guard, gradient in cases(m, given, Gradient):
         if gradient.is_inference:
             trains = m.when(weights, lambda each: certainty(isinstance(each, Gradient) and each.is_tracked))
             m.emit(
-                InferenceTensorSaved(m.scene(site), m.logic.all_of(guard, trains, is_recording(m)), gradient, written)
+                InferenceTensorSaved(
+                    m.scene(site), m.logic.all_of(guard, trains, is_grad_enabled(m)), gradient, written
+                )
             )
 
 
-def backward(m: Machine, loss: Value, step: Step | None, call: Call, first_option: int = 0) -> None:
+def backward(m: Machine, loss: Value, operation: Operation | None, call: Call, first_option: int = 0) -> None:
     """`loss` is a gradient, and `step` the last operation that made the loss."""
     scene = m.scene(call.site)
     keeps = [call.argument(first_option + i, name, FALSE) for i, name in ((1, "retain_graph"), (2, "create_graph"))]
     frees = -m.logic.any_of(*map(m.truth, [*keeps, call.keywords.get("retain_variables", FALSE)]))
     graphs: set[Graph] = set()
-    for guard, gradient in facts(m, loss, Gradient):
+    for guard, gradient in cases(m, loss, Gradient):
         graphs |= gradient.graphs
         if gradient.cut and (gradient.is_tracked is False or gradient.is_leaf):
             m.emit(GraphCut(gradient.cut, guard, scene, gradient.trace, raises=not gradient.is_tracked))
         else:
-            for flaw in sorted(gradient.flaws, key=lambda flaw: flaw.scene.site.node.start):
-                m.emit(_consequence(flaw, guard, scene))
+            for fault in sorted(gradient.faults, key=lambda fault: fault.scene.site.node.start):
+                m.emit(_consequence(fault, guard, scene))
         for graph in sorted(gradient.graphs, key=lambda graph: graph.serial):
-            for freed_guard, freed in facts(m, graph.cell(State.GRADIENT), _Freed):
+            for freed_guard, freed in cases(m, graph.cell(State.GRADIENT), _Freed):
                 m.emit(GraphReused(scene, guard, freed_guard, graph.site, freed.site))
             with m.assuming(m.logic.both(guard, frees)):
                 m.write(graph, State.GRADIENT, _Freed(call.site))
     world(m).trains_at_top_level |= not m.importer.in_entry_points
-    record(m, Act.BACKWARD, call.site, step=step, graphs=frozenset(graphs))
+    record(m, Act.BACKWARD, call.site, step=operation, graphs=frozenset(graphs))
 
 
-def _consequence(flaw: Flaw, guard: Guard, backward: Scene) -> Event:
-    if flaw.kind == "cut":
-        return GraphCut(flaw.scene, guard, backward, flaw.trace, raises=False)
-    kind = SavedValueOverwritten if flaw.kind == "overwritten" else CheckpointWithoutGradient
-    return kind(flaw.scene, guard, backward, flaw.trace)
+def _consequence(fault: GradientFault, guard: Guard, backward: Scene) -> Event:
+    if fault.kind == "cut":
+        return GraphCut(fault.scene, guard, backward, fault.trace, raises=False)
+    kind = SavedValueOverwritten if fault.kind == "overwritten" else CheckpointWithoutGradient
+    return kind(fault.scene, guard, backward, fault.trace)
 
 
-def change_in_place(m: Machine, tensor: Obj, step: Step | None, site: Site, sources: Sequence[Value]) -> None:
+def change_in_place(m: Machine, tensor: Obj, operation: Operation | None, site: Site, sources: Sequence[Value]) -> None:
     before = m.narrow(tensor.cells[State.GRADIENT])
-    for guard, gradient in facts(m, before, Gradient):
+    for guard, gradient in cases(m, before, Gradient):
         if gradient.is_tracked and gradient.views_a_leaf:
-            m.emit(LeafOverwritten(m.scene(site), m.logic.both(guard, is_recording(m)), gradient))
+            m.emit(LeafOverwritten(m.scene(site), m.logic.both(guard, is_grad_enabled(m)), gradient))
             return
-    if is_suspended(m) == ALWAYS:
+    if is_grad_disabled(m) == ALWAYS:
         return
     after = derived(m, site, before, *sources)
     is_tracked = all(isinstance(each, Gradient) and each.is_tracked for each in options(before))
-    if step and not step.is_a_copy and step.name in tables.SAVES_ITS_RESULT and is_tracked:
-        saved = Note(step.site, f"`{step.name}` saves this result for the backward pass")
-        after = with_flaw(m, after, Flaw("overwritten", m.scene(site), (saved,)))
+    if operation and not operation.is_a_copy and operation.name in tables.SAVES_ITS_RESULT and is_tracked:
+        saved = Note(operation.site, f"`{operation.name}` saves this result for the backward pass")
+        after = with_fault(m, after, GradientFault("overwritten", m.scene(site), (saved,)))
     m.write(tensor, State.GRADIENT, after)
 
 
@@ -158,15 +170,15 @@ def restarted(gradient: Value, note: Note) -> Gradient:
     """A new leaf, which remembers where its values left a graph."""
     fresh = leaf(note)
     if isinstance(gradient, Gradient):
-        fresh.cut, fresh.flaws, fresh.trace = gradient.cut, gradient.flaws, (*gradient.trace, note)
+        fresh.cut, fresh.faults, fresh.trace = gradient.cut, gradient.faults, (*gradient.trace, note)
     return fresh
 
 
 def accumulate(m: Machine, gradient: Value, site: Site) -> None:
     """A `+=` in a loop."""
-    for guard, known in facts(m, gradient, Gradient) if _spans_the_batches(m, site) else ():
-        if known.graphs and m.logic.both(guard, is_recording(m)) != NEVER:
-            with m.assuming(m.logic.both(guard, is_recording(m))):
+    for guard, known in cases(m, gradient, Gradient) if _spans_the_batches(m, site) else ():
+        if known.graphs and m.logic.both(guard, is_grad_enabled(m)) != NEVER:
+            with m.assuming(m.logic.both(guard, is_grad_enabled(m))):
                 record(m, Act.ACCUMULATE, site, graphs=known.graphs)
 
 

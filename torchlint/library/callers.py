@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from torchlint.flow.classes import Instance
 from torchlint.flow.events import Note
-from torchlint.flow.functions import Function
 from torchlint.flow.logic import NEVER
 from torchlint.flow.machine import Machine
-from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import ABSENT, FALSE, UNKNOWN, Value
+from torchlint.flow.values.base import ABSENT, FALSE, UNKNOWN, Value
+from torchlint.flow.values.classes import Instance
+from torchlint.flow.values.facts import TYPE
+from torchlint.flow.values.functions import Function
+from torchlint.flow.values.symbols import Symbol
 from torchlint.library import names
 from torchlint.library.modules import Module
-from torchlint.library.places import Placement, facts, with_the_caller
+from torchlint.library.places import Placement, cases, with_the_caller
+from torchlint.library.roles import ARGUMENT_OF, IS_DEVICE, IS_INPUT_DEVICE, IS_MODULE_DEVICE, IS_TENSOR, MAY_BE_GPU
 from torchlint.library.tensors import Tensor
 from torchlint.library.traits import LEFT_TO_THE_CALLER
 from torchlint.library.world import State, world
@@ -47,7 +49,9 @@ def begin(m: Machine, function: Function, instance: Instance | None) -> None:
     if held is UNKNOWN or function.kind(m) == "static":
         return
     is_an_export = function.syntax.name == "trace" or "onnx" in m.source.mentions(function.syntax)
-    if function.syntax.name in state.builders or (is_an_export and function.syntax.name not in _TAKE_A_BATCH):
+    if function.syntax.name in state.constructor_methods or (
+        is_an_export and function.syntax.name not in _TAKE_A_BATCH
+    ):
         _hand_over(m, instance, UNKNOWN)
         return
     state.model_entry = held
@@ -60,16 +64,16 @@ def release(m: Machine, instance: Instance) -> None:
     state = world(m)
     state.held_by_the_caller = UNKNOWN
     if isinstance(instance, Module):
-        state.builders = builders(m, instance)
+        state.constructor_methods = constructor_methods(m, instance)
         is_a_script = state.trains_at_top_level or any(words <= m.source.mentions() for words in _WORDS_OF_A_SCRIPT)
         if not is_a_script or m.source.mentions() & WORDS_OF_A_MOVE:  # else it is for the CPU alone
             note = Note(instance.site, "whoever holds this module decides where its parameters and inputs are")
-            state.held_by_the_caller = with_the_caller(m, note, "minds its device", "holds the module")
+            state.held_by_the_caller = with_the_caller(m, note, MAY_BE_GPU, IS_MODULE_DEVICE)
     if isinstance(instance, Module) or instance.is_partial:  # a base that can't be seen may be a module
         _hand_over(m, instance, state.held_by_the_caller)
 
 
-def builders(m: Machine, module: Module) -> set[str]:
+def constructor_methods(m: Machine, module: Module) -> set[str]:
     """The methods that `__init__` reaches, which run before anybody can move the module."""
     assert module.cls is not None
     reached, pending = set(), ["__init__"]
@@ -84,21 +88,21 @@ def _hand_over(m: Machine, module: Instance, placement: Value) -> None:
     registered = {member.value for member in module.members(m)} if isinstance(module, Module) else set()
     for value in m.reachable([module]):
         if isinstance(value, Module) or (isinstance(value, Tensor) and (value.is_parameter or value in registered)):
-            stays = any(each.chosen and each.place.kind == "cpu" for _, each in facts(m, value.placement, Placement))
+            stays = any(each.chosen and each.place.kind == "cpu" for _, each in cases(m, value.placement, Placement))
             m.overwrite(value, State.PLACEMENT, placement if value in registered and not stays else UNKNOWN)
             value.forget_traits(m)
             if isinstance(value, Module):
-                m.overwrite(value, State.AS_MADE, FALSE)
+                m.overwrite(value, State.UNMODIFIED, FALSE)
 
 
 def argument(m: Machine, function: Function, parameter: tree.Parameter, types: Sequence[str]) -> Symbol:
     symbol = Symbol()
     if len(types) == 1:
-        symbol.hints["type"] = "torch.Tensor" if types[0] in _TENSOR_TYPES else types[0]
+        TYPE.learn(symbol, "torch.Tensor" if types[0] in _TENSOR_TYPES else types[0])
     if "torch.device" in types:
-        symbol.hints["is device"] = True
-    if symbol.hints.get("type") == "torch.Tensor":
-        symbol.hints["is tensor"] = True
+        IS_DEVICE.learn(symbol)
+    if TYPE.of(symbol) == "torch.Tensor":
+        IS_TENSOR.learn(symbol)
     # What a constructor gets needn't follow the module, and an exporter's helper runs on the CPU.
     if function.syntax.name == "__init__" or "onnx" in function.syntax.name:
         return symbol
@@ -106,10 +110,10 @@ def argument(m: Machine, function: Function, parameter: tree.Parameter, types: S
     takes_a_batch = placement is not None and function.syntax.name in _TAKE_A_BATCH
     if not (takes_a_batch and function.syntax.parameters.index(parameter) == 1):
         note = Note(function.site.at(parameter), "the caller decides where this is")
-        placement = with_the_caller(m, note, *(["minds its device"] if placement is not None else []))
+        placement = with_the_caller(m, note, *([MAY_BE_GPU] if placement is not None else []))
     assert isinstance(placement, Placement) and placement.place.symbol is not None
-    if takes_a_batch or "is tensor" in symbol.hints:
-        placement.place.symbol.hints["is declared"] = True
-    symbol.hints["is argument"] = "of a model" if takes_a_batch else "of a helper"
+    if takes_a_batch or IS_TENSOR.holds(symbol):
+        IS_INPUT_DEVICE.learn(placement.place.symbol)
+    ARGUMENT_OF.learn(symbol, "model" if takes_a_batch else "helper")
     symbol.cells[State.AS_TENSOR] = Tensor(m, placement)
     return symbol

@@ -10,9 +10,9 @@ from torchlint.flow.arguments import Call
 from torchlint.flow.events import Event, Site, Trace
 from torchlint.flow.logic import Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.values import ABSENT, UNKNOWN, Const, Value
+from torchlint.flow.values.base import ABSENT, UNKNOWN, Const, Value
 from torchlint.library import ranks, tables
-from torchlint.library.places import Placement, facts, placement_of
+from torchlint.library.places import Placement, cases, placement_of
 from torchlint.library.tensors import as_tensors
 from torchlint.library.timeline import Act, Action, Timeline, record, reviews
 from torchlint.library.world import MODELS, State, models, world
@@ -61,8 +61,8 @@ def _collective(name: str, m: Machine, call: Call) -> Value:
     record(m, Act.COLLECTIVE, call.site, name=name)
     position = _TENSOR_ARGUMENT.get(name)
     tensor = as_tensors(m, call.argument(position, "tensor")) if position is not None else UNKNOWN
-    for guard, placement in facts(m, placement_of(m, tensor), Placement):
-        for when, backend in facts(m, world(m).cell(State.BACKEND), Const) if placement.place.kind == "cpu" else ():
+    for guard, placement in cases(m, placement_of(m, tensor), Placement):
+        for when, backend in cases(m, world(m).cell(State.BACKEND), Const) if placement.place.kind == "cpu" else ():
             if backend.value == "nccl":
                 written, when = call.site_of(position, "tensor"), m.logic.both(when, world(m).has(m, "cuda"))
                 m.emit(CpuTensorSentToNccl(m.scene(call.site), guard, placement, when, backend.trace, written))

@@ -9,20 +9,21 @@ from functools import partial
 from typing import Literal
 
 from torchlint.flow.arguments import Call
-from torchlint.flow.classes import Instance
 from torchlint.flow.events import Event, Note, Site
-from torchlint.flow.functions import Function
 from torchlint.flow.library import External
 from torchlint.flow.logic import ALWAYS, Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import ABSENT, TRUE, UNKNOWN, Const, Definite, Value
+from torchlint.flow.values.base import ABSENT, TRUE, UNKNOWN, Const, Definite, Value
+from torchlint.flow.values.classes import Instance
+from torchlint.flow.values.facts import MADE_BY
+from torchlint.flow.values.functions import Function
+from torchlint.flow.values.symbols import Symbol
 from torchlint.library import names
 from torchlint.library.conversions import typed
 from torchlint.library.devices import Device, DeviceRefused
-from torchlint.library.places import facts
+from torchlint.library.places import cases
 from torchlint.library.timeline import Act, record
-from torchlint.library.traits import Suspended
+from torchlint.library.traits import NoGrad
 from torchlint.library.world import MODELS, State, models, world
 from torchlint.source import tree
 from torchlint.source.uses import is_discarded
@@ -80,7 +81,7 @@ def _switch_off(name: str, m: Machine, call: Call) -> Value:
     mode = call.argument(0, "mode", TRUE)
     if not isinstance(m.narrow(mode), Const) and name == "torch.no_grad":
         return UNKNOWN
-    off = Suspended(Note(call.site, "autograd is off in this block"), is_inference=name == "torch.inference_mode")
+    off = NoGrad(Note(call.site, "autograd is off in this block"), is_inference=name == "torch.inference_mode")
     return _switch(m, call, name, State.GRAD_MODE, m.either(m.truth(mode), off, UNKNOWN))
 
 
@@ -91,7 +92,7 @@ def _enable(m: Machine, call: Call) -> Value:
 
 @models("torch.set_grad_enabled")
 def _set_enabled(m: Machine, call: Call) -> Value:
-    off = Suspended(Note(call.site, "this switches autograd off"))
+    off = NoGrad(Note(call.site, "this switches autograd off"))
     mode = m.either(m.truth(call.argument(0, "mode")), ABSENT, off)
     if isinstance(call.site.source.parents[call.site.node], tree.ExprStmt):
         m.write(world(m), State.GRAD_MODE, mode)
@@ -101,7 +102,7 @@ def _set_enabled(m: Machine, call: Call) -> Value:
 @models("torch.autocast", "torch.amp.autocast")
 def _autocast(m: Machine, call: Call) -> Value:
     kind = call.argument(0, "device_type")
-    for guard, _ in facts(m, kind, Device):
+    for guard, _ in cases(m, kind, Device):
         m.emit(DeviceRefused(m.scene(call.site), guard, "autocast", call.site_of(0, "device_type")))
     on_cuda = m.when(kind, lambda each: each.compare(m, "==", Const("cuda")) or m.logic.atom())
     return _casting(m, call, on_cuda, call.argument(2, "enabled", TRUE))
@@ -126,7 +127,7 @@ def decorated(m: Machine, function: Function) -> AbstractContextManager[object]:
     stack = ExitStack()
     for name, node in zip(function.decorators(m), function.syntax.decorators, strict=False):
         if name in _SWITCH_OFF and not (isinstance(node, tree.Call) and node.arguments):
-            off = Suspended(Note(function.site.at(node), "autograd is off in here"), name == "torch.inference_mode")
+            off = NoGrad(Note(function.site.at(node), "autograd is off in here"), name == "torch.inference_mode")
             stack.enter_context(world(m).setting(m, State.GRAD_MODE, off))
         elif name and name.endswith("autocast"):
             with m.detached(function.scope):
@@ -142,7 +143,7 @@ def decorated(m: Machine, function: Function) -> AbstractContextManager[object]:
 def unknown_context(m: Machine, manager: Value, site: Site) -> AbstractContextManager[Value]:
     if isinstance(manager, External) and manager.name in _SWITCH_OFF and isinstance(site.node, tree.WithItem):
         m.emit(ContextNotEntered(m.scene(site.at(site.node.manager)), manager.name, "not called"))
-    if isinstance(manager, Symbol) and names.leaves_the_default_device(str(manager.hints.get("made by"))):
+    if isinstance(manager, Symbol) and names.leaves_the_default_device(str(MADE_BY.of(manager))):
         return nullcontext(manager)
     if isinstance(manager, Instance) and manager.cls and not manager.is_partial:
         words = {word for cls in manager.cls.ancestry(m) for word in cls.scope.source.mentions(cls.syntax)}

@@ -7,13 +7,15 @@ from dataclasses import dataclass
 from torchlint.flow.arguments import Call
 from torchlint.flow.events import Event, Note, Site
 from torchlint.flow.machine import Machine
-from torchlint.flow.symbols import Symbol
-from torchlint.flow.text import Prefixed
-from torchlint.flow.values import ABSENT, NONE, UNKNOWN, Const, Obj, Value, is_none, options
+from torchlint.flow.values.base import ABSENT, NONE, UNKNOWN, Const, Obj, Value, is_none, options
+from torchlint.flow.values.facts import TYPE
+from torchlint.flow.values.symbols import Symbol
+from torchlint.flow.values.text import Prefixed
 from torchlint.library.devices import DTYPES, Device, DType, as_device, device_of
 from torchlint.library.events import Conversion
-from torchlint.library.places import CPU, Place, facts, placement_of
-from torchlint.library.traits import Typed, trait
+from torchlint.library.places import CPU, Place, cases, placement_of
+from torchlint.library.roles import IS_MODULE, IS_TENSOR
+from torchlint.library.traits import KnownDType, state_of
 from torchlint.library.world import State
 from torchlint.source import tree
 from torchlint.source.uses import next_statement
@@ -61,8 +63,8 @@ class ConversionDropped(Event):
         """Any use of the receiver, even a later one, may show that."""
         if self.unknown is None:
             return True
-        hints, attributes = self.unknown.hints, {name for name in self.unknown.cells if isinstance(name, str)}
-        return "is tensor" in hints and "is module" not in hints and attributes <= _OF_A_TENSOR
+        attributes = {name for name in self.unknown.cells if isinstance(name, str)}
+        return IS_TENSOR.holds(self.unknown) and not IS_MODULE.holds(self.unknown) and attributes <= _OF_A_TENSOR
 
 
 def is_conversion(method: str) -> bool:
@@ -90,7 +92,7 @@ def read_conversion(m: Machine, method: str, call: Call) -> tuple[Value, Convers
                 dtype = _dtype_name(m, second)
     if method == "to" and not call.values() and call.is_written and not _follows_a_move(call.site):
         m.emit(MoveWithoutTarget(m.scene(call.site)))
-    targets = [(guard, each.place) for guard, each in facts(m, device, Device)]
+    targets = [(guard, each.place) for guard, each in cases(m, device, Device)]
     return device, Conversion(method, targets, dtype, _argument(call, device_site))
 
 
@@ -122,7 +124,7 @@ def typed(m: Machine, value: Value, site: Site, otherwise: Value) -> Value:
 
     def read(option: Value) -> Value:
         if isinstance(option, DType) and option.name != "?":
-            return Typed(option.name, (Note(site, f"this gives {option.name}"),))
+            return KnownDType(option.name, (Note(site, f"this gives {option.name}"),))
         return otherwise if option is ABSENT or is_none(option) else UNKNOWN
 
     return m.replace(m.narrow(value), read)
@@ -143,14 +145,11 @@ def dtype_argument(m: Machine, method: str, call: Call, before: Value) -> Value:
         or (isinstance(each, Symbol) and Place("symbolic", None, each).is_device)
         for each in options(first)
     )
-    return before if first is ABSENT or names_a_device else trait(m, first, State.DTYPE)
+    return before if first is ABSENT or names_a_device else state_of(m, first, State.DTYPE)
 
 
 def _is_dtype(value: Value) -> bool:
-    return any(
-        isinstance(each, DType) or (isinstance(each, Symbol) and each.hints.get("type") == "torch.dtype")
-        for each in options(value)
-    )
+    return any(isinstance(each, DType) or (TYPE.of(each) == "torch.dtype") for each in options(value))
 
 
 def _dtype_name(m: Machine, value: Value) -> str:

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from torchlint.flow.arguments import Call
-from torchlint.flow.classes import Instance
-from torchlint.flow.containers import Seq, elements_of
-from torchlint.flow.dicts import Dict
 from torchlint.flow.events import Note, Site
 from torchlint.flow.machine import Machine
-from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import ABSENT, NONE, UNKNOWN, Elements, Value, is_none
+from torchlint.flow.values.base import ABSENT, NONE, UNKNOWN, Elements, Value, is_none
+from torchlint.flow.values.classes import Instance
+from torchlint.flow.values.containers import Seq, elements_of
+from torchlint.flow.values.dicts import Dict
+from torchlint.flow.values.facts import MADE_BY
+from torchlint.flow.values.symbols import Symbol
 from torchlint.library import loading
 from torchlint.library.host_data import Array, host_data
 from torchlint.library.places import CPU, Placement
 from torchlint.library.tensors import Tensor, as_tensors, holding
 from torchlint.library.timeline import Act, record
-from torchlint.library.traits import ANY_SHAPE, NOT_SCALAR, SCALAR, UNTRACKED, Typed
+from torchlint.library.traits import ANY_SHAPE, NOT_SCALAR, SCALAR, UNTRACKED, KnownDType
 from torchlint.library.world import models
 
 _IMAGE_DATASETS = ("MNIST", "FashionMNIST", "KMNIST", "CIFAR10", "CIFAR100", "SVHN", "STL10", "ImageFolder", "ImageNet")
@@ -121,7 +122,7 @@ def _image_dataset(m: Machine, call: Call) -> Value:
     if not transforms or not all(isinstance(each, _Transform) for each in transforms):
         return _Dataset(UNKNOWN)  # a transform of the project's own could move the image
     on_cpu = Placement(CPU, (Note(call.site, "this dataset's batches are on the CPU"),))
-    classes = SCALAR, Typed("int64", (Note(call.site, "this dataset's labels are int64"),))
+    classes = SCALAR, KnownDType("int64", (Note(call.site, "this dataset's labels are int64"),))
     label = (ANY_SHAPE, UNKNOWN) if "target_transform" in call.keywords else classes
     return _Dataset(Seq(m, "tuple", [Tensor(m, on_cpu, NOT_SCALAR), Tensor(m, on_cpu, *label)]))
 
@@ -159,5 +160,5 @@ class _Progress(Symbol):
 @models("tqdm.tqdm")
 def _progress(m: Machine, call: Call) -> Value:
     progress = _Progress(call.argument(0, "iterable", default=UNKNOWN))
-    progress.hints["made by"] = "tqdm.tqdm"
+    MADE_BY.learn(progress, "tqdm.tqdm")
     return progress

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from torchlint.flow.arguments import Call
-from torchlint.flow.classes import Class
-from torchlint.flow.containers import Seq, elements_of
-from torchlint.flow.functions import Function
+from torchlint.flow.entry_points.parameters import overridable
 from torchlint.flow.machine import Machine
-from torchlint.flow.parameters import overridable
-from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import FALSE, NONE, UNKNOWN, Const, Definite, Supply, Value
+from torchlint.flow.values.base import FALSE, NONE, UNKNOWN, Const, Definite, Supply, Value
+from torchlint.flow.values.classes import Class
+from torchlint.flow.values.containers import Seq, elements_of
+from torchlint.flow.values.functions import Function
+from torchlint.flow.values.symbols import Symbol
 from torchlint.library.world import models
 from torchlint.source import tree
 

@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 from torchlint.flow.events import Site
 from torchlint.flow.machine import Machine
-from torchlint.flow.values import Value
+from torchlint.flow.values.base import Value
 from torchlint.library.modules import Module
 from torchlint.library.optimizers import Optimizer
-from torchlint.library.places import Placement, facts, placement_of
+from torchlint.library.places import Placement, cases, placement_of
 from torchlint.library.tensors import Tensor
 
 
-class Fact(NamedTuple):
+class Description(NamedTuple):
     """One possibility. A value may have several facts of one topic, on different paths."""
 
     topic: str  # "kind", "device" or "dtype"
@@ -21,15 +21,17 @@ class Fact(NamedTuple):
     decided_at: Site | None
 
 
-def describe(m: Machine, value: Value) -> list[Fact]:
-    found: list[Fact] = []
+def describe(m: Machine, value: Value) -> list[Description]:
+    found: list[Description] = []
     for _, option in m.alternatives(value):
         if isinstance(option, Tensor):
-            found.append(Fact("kind", "parameter" if option.is_parameter else "tensor", None))
+            found.append(Description("kind", "parameter" if option.is_parameter else "tensor", None))
         elif isinstance(option, Module | Optimizer):
-            found.append(Fact("kind", "model" if isinstance(option, Module) else "optimizer", option.site))
+            found.append(Description("kind", "model" if isinstance(option, Module) else "optimizer", option.site))
         holders = [each.value for each in option.holders(m)] if isinstance(option, Module) else [option]
         for holder in list(option.holders) if isinstance(option, Optimizer) else holders:
-            placements = facts(m, placement_of(m, holder), Placement)
-            found += [Fact("device", str(each.place), each.trace[-1].site) for _, each in placements if each.trace]
+            placements = cases(m, placement_of(m, holder), Placement)
+            found += [
+                Description("device", str(each.place), each.trace[-1].site) for _, each in placements if each.trace
+            ]
     return list(dict.fromkeys(found))

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from torchlint.flow.arguments import Call
-from torchlint.flow.dicts import Dict
 from torchlint.flow.events import Note, Site, Trace
 from torchlint.flow.machine import Machine
-from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import ABSENT, UNKNOWN, Const, Definite, Value, is_none
+from torchlint.flow.values.base import ABSENT, UNKNOWN, Const, Definite, Value, is_none
+from torchlint.flow.values.dicts import Dict
+from torchlint.flow.values.symbols import Symbol
 from torchlint.library.devices import Device, as_device, placed
 from torchlint.library.modules import Module
 from torchlint.library.places import DISPATCHED, Dispatch, Placement

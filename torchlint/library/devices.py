@@ -12,13 +12,15 @@ from torchlint.flow.arguments import Call
 from torchlint.flow.events import Event, Note, Site, Trace
 from torchlint.flow.logic import NEVER, Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.symbols import Symbol
-from torchlint.flow.text import Prefixed
-from torchlint.flow.values import ABSENT, NONE, UNKNOWN, Const, Definite, Obj, Supply, Value, certainty, is_none
+from torchlint.flow.values.base import ABSENT, NONE, UNKNOWN, Const, Definite, Obj, Supply, Value, certainty, is_none
+from torchlint.flow.values.facts import MINIMUM, TYPE
+from torchlint.flow.values.symbols import Symbol
+from torchlint.flow.values.text import Prefixed
 from torchlint.library.events import NoneUsedAsDevice
 from torchlint.library.gpu_use import AVAILABILITY, follows_a_tensor, hard_coded, note_offer
 from torchlint.library.places import ACCELERATORS, Place, Placement
-from torchlint.library.ranks import used_as_gpu_index
+from torchlint.library.ranks import RANK_READ_AS_TEXT, used_as_gpu_index
+from torchlint.library.roles import IS_DEVICE, IS_DEVICE_OF_UNKNOWN
 from torchlint.library.world import MODELS, State, models, world
 from torchlint.source import tree
 
@@ -180,8 +182,8 @@ def as_device(m: Machine, value: Value, api: str, call: Call, is_certain: bool =
         if not isinstance(option, Symbol):
             return UNKNOWN
         if is_certain:
-            option.hints["is device"] = True
-        return Device(Place("cuda") if option.hints.get("type") == "builtins.int" else Place("symbolic", None, option))
+            IS_DEVICE.learn(option)
+        return Device(Place("cuda") if TYPE.of(option) == "builtins.int" else Place("symbolic", None, option))
 
     for guard, option in m.alternatives(value):
         if isinstance(option, Const) and option.inserted_none and re.fullmatch(r"(\w+:)?None", str(option.value)):
@@ -194,7 +196,7 @@ def as_device(m: Machine, value: Value, api: str, call: Call, is_certain: bool =
 def _check_name(m: Machine, guard: Guard, name: Value, api: str, call: Call) -> None:
     written = call.site_of(None, "device") or call.site_of(1 if api == "torch.load" else 0, "map_location")
     used_as_gpu_index(m, guard, name, call.site)
-    if isinstance(name, Symbol) and isinstance(read := name.hints.get("rank as text"), Note):
+    if read := RANK_READ_AS_TEXT.of(name):
         m.emit(DeviceRefused(m.scene(call.site), guard, "text", written, (read,)))
     if not isinstance(name, Const):
         return
@@ -231,7 +233,7 @@ def _device(m: Machine, call: Call) -> Value:
         return device
     for guard, option in m.alternatives(call.argument(1, "index")):
         used_as_gpu_index(m, guard, option, call.site)
-        read = option.hints.get("rank as text") if isinstance(option, Symbol) else None
+        read = RANK_READ_AS_TEXT.of(option)
         if isinstance(read, Note) or (isinstance(option, Const) and isinstance(option.value, str)):
             trace = (read,) if isinstance(read, Note) else ()
             m.emit(DeviceRefused(m.scene(call.site), guard, "text", call.site_of(1, "index"), trace))
@@ -253,7 +255,8 @@ def _set_device(m: Machine, call: Call) -> Value:
 @models("torch.cuda.current_device")
 def _current_device(m: Machine, call: Call) -> Value:
     index = Symbol()
-    index.hints.update({"type": "builtins.int", "at least": 0})
+    TYPE.learn(index, "builtins.int")
+    MINIMUM.learn(index, 0)
     index.excluded = (None,)
     return index
 
@@ -261,7 +264,8 @@ def _current_device(m: Machine, call: Call) -> Value:
 @models("torch.cuda.device_count")
 def _device_count(m: Machine, call: Call) -> Value:
     several = m.external_symbol("torch.cuda.device_count()")
-    several.hints.update({"type": "builtins.int", "at least": 2})
+    TYPE.learn(several, "builtins.int")
+    MINIMUM.learn(several, 2)
     several.excluded = (None,)
     return m.either(world(m).has(m, "cuda"), m.either(world(m).has(m, "several"), several, Const(1)), Const(0))
 
@@ -284,7 +288,7 @@ def placed(m: Machine, device: Value, site: Site, message: str, otherwise: Value
     """The placement that a device argument gives. `message` has a `{}` for the device."""
     is_literal = call is not None and isinstance(device, Device) and _names_cuda(call, device)
     literal = hard_coded(m, site) if is_literal else None
-    if is_literal and follows_a_tensor(site) and m.scene(site).possible(-world(m).has(m, "cuda")):
+    if is_literal and follows_a_tensor(site) and m.scene(site).is_possible(-world(m).has(m, "cuda")):
         return UNKNOWN  # it goes where that tensor is, which isn't known
 
     def place(option: Value) -> Value:
@@ -324,7 +328,8 @@ def device_of(m: Machine, placement: Value, owner: Obj | None = None) -> Value:
         if isinstance(option, Placement) and option.place.kind not in ("dispatched", "unseen"):
             return Device(option.place, is_of_a_tensor=option.place.kind == "cuda")
         unknown = m.external_symbol(f"<device of {owner.serial}>") if owner else Symbol()
-        unknown.hints.update({"is device": True, "is borrowed": True})
+        IS_DEVICE.learn(unknown)
+        IS_DEVICE_OF_UNKNOWN.learn(unknown)
         unknown.excluded = (None,)
         return unknown
 

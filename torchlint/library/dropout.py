@@ -9,7 +9,7 @@ from typing import Literal
 from torchlint.flow.arguments import Call
 from torchlint.flow.events import Event, Site
 from torchlint.flow.machine import Machine
-from torchlint.flow.values import ABSENT, UNKNOWN, Const, Value
+from torchlint.flow.values.base import ABSENT, UNKNOWN, Const, Value
 from torchlint.library.functions import compute_functional
 from torchlint.library.layers import Layer
 from torchlint.library.modules import ON_RUN, Module

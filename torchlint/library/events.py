@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from torchlint.flow.events import Analysis, Event, Remark, Site, Trace
 from torchlint.flow.logic import NEVER, Guard
-from torchlint.flow.values import Const
+from torchlint.flow.values.base import Const
 from torchlint.library.places import Dispatch, Place, Placement, Quantization
 from torchlint.source import tree
 from torchlint.source.neighbours import Neighbours

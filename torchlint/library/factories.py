@@ -5,11 +5,11 @@ from __future__ import annotations
 from functools import partial
 
 from torchlint.flow.arguments import Call
-from torchlint.flow.containers import Seq, elements_of
 from torchlint.flow.events import Note
 from torchlint.flow.machine import Machine
-from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import FALSE, NONE, TRUE, UNKNOWN, Const, Value, options
+from torchlint.flow.values.base import FALSE, NONE, TRUE, UNKNOWN, Const, Value, options
+from torchlint.flow.values.containers import Seq, elements_of
+from torchlint.flow.values.symbols import Symbol
 from torchlint.library import precision, tables
 from torchlint.library.autograd import restarted
 from torchlint.library.conversions import typed
@@ -26,21 +26,21 @@ from torchlint.library.places import (
     placement_of,
 )
 from torchlint.library.tensor_methods import shape_from
-from torchlint.library.tensors import Tensor, as_tensors, shape_of
+from torchlint.library.tensors import ITEM_OF, Tensor, as_tensors, shape_of
 from torchlint.library.traits import (
     NOT_SCALAR,
     SCALAR,
     UNTRACKED,
-    Flaw,
     Gradient,
+    GradientFault,
+    KnownDType,
+    Operation,
     Shape,
-    Step,
-    Typed,
     default_dtype,
     detached,
     leaf,
-    trait,
-    with_flaw,
+    state_of,
+    with_fault,
 )
 from torchlint.library.world import MODELS, State, models, world
 
@@ -66,7 +66,7 @@ def _made(
     placement = placed(m, device, call.site, "made on {}", placement, call)
     dtype = typed(m, call.argument(1 if name == "as_tensor" else None, "dtype"), call.site, dtype)
     precision.place(m, dtype, placement, call.site)
-    return Tensor(m, placement, shape, dtype, _starting(m, call, past), Step("made", call.site))
+    return Tensor(m, placement, shape, dtype, _starting(m, call, past), Operation("made", call.site))
 
 
 def _starting(m: Machine, call: Call, past: Value) -> Value:
@@ -75,8 +75,8 @@ def _starting(m: Machine, call: Call, past: Value) -> Value:
     return m.either(wanted, m.replace(past, lambda each: restarted(each, note)), past)
 
 
-def _integers(call: Call) -> Typed:
-    return Typed("int64", (Note(call.site, "this makes int64"),))
+def _integers(call: Call) -> KnownDType:
+    return KnownDType("int64", (Note(call.site, "this makes int64"),))
 
 
 def _sized(name: str, m: Machine, call: Call) -> Value:
@@ -112,7 +112,7 @@ def _ranked(name: str, m: Machine, call: Call) -> Value:
 
 def _like(name: str, m: Machine, call: Call) -> Value:
     model = as_tensors(m, call.argument(0, "input"), is_required=True)
-    return _made(m, call, name, shape_of(model), trait(m, model, State.DTYPE), placement_of(m, model))
+    return _made(m, call, name, shape_of(model), state_of(m, model, State.DTYPE), placement_of(m, model))
 
 
 def _from_data(name: str, m: Machine, call: Call) -> Value:
@@ -121,10 +121,10 @@ def _from_data(name: str, m: Machine, call: Call) -> Value:
         return _made(
             m, call, name, _shape_of_data(m, data), _dtype_of_data(m, data, call), past=_past_of_data(m, data, call)
         )
-    past = trait(m, data, State.GRADIENT)
+    past = state_of(m, data, State.GRADIENT)
     past = detached(m, past, Note(call.site, "this copy leaves the graph behind")) if name == "tensor" else UNKNOWN
     # A tensor keeps its device.
-    return _made(m, call, name, shape_of(data), trait(m, data, State.DTYPE), placement_of(m, data), past)
+    return _made(m, call, name, shape_of(data), state_of(m, data, State.DTYPE), placement_of(m, data), past)
 
 
 def _shape_of_data(m: Machine, data: Value, depth: int = 4) -> Shape:
@@ -138,7 +138,7 @@ def _shape_of_data(m: Machine, data: Value, depth: int = 4) -> Shape:
 
 
 def _dtype_of_data(m: Machine, data: Value, call: Call) -> Value:
-    if isinstance(dtype := dtype_of_host_data(m, data, None), Typed):
+    if isinstance(dtype := dtype_of_host_data(m, data, None), KnownDType):
         return dtype
     kinds, pending = set(), [data]
     for value in pending:
@@ -153,20 +153,22 @@ def _dtype_of_data(m: Machine, data: Value, call: Call) -> Value:
 
 def _past_of_data(m: Machine, data: Value, call: Call) -> Value:
     """A number, or a list of 0-dim tensors, brings its values and not their graph."""
-    if isinstance(data, Symbol) and isinstance(item := data.hints.get("item of"), Tensor):
+    if item := ITEM_OF.of(data):
         return item.gradient
     for value in elements_of(m, data).items if isinstance(data, Seq) else ():
         for _, tensor in m.alternatives(value):
             if isinstance(tensor, Symbol) and m.constant(call.argument(None, "requires_grad")) is True:
-                item = tensor.hints.get("item of")
+                item = ITEM_OF.of(tensor)
                 if isinstance(item, Tensor) and isinstance(item.gradient, Gradient) and item.gradient.cut:
-                    return with_flaw(m, UNTRACKED, Flaw("cut", m.scene(call.site), item.gradient.trace))
-            gradient = trait(m, tensor, State.GRADIENT)
-            is_a_loss = isinstance(tensor, Tensor) and tensor.step is not None and tensor.step.name.endswith("loss")
+                    return with_fault(m, UNTRACKED, GradientFault("cut", m.scene(call.site), item.gradient.trace))
+            gradient = state_of(m, tensor, State.GRADIENT)
+            is_a_loss = (
+                isinstance(tensor, Tensor) and tensor.operation is not None and tensor.operation.name.endswith("loss")
+            )
             is_tracked = gradient.is_tracked if isinstance(gradient, Gradient) else is_a_loss
             if is_tracked and shape_of(tensor) == SCALAR:
                 cut = detached(m, gradient, Note(call.site, "this takes the values, and not their graph"))
-                return with_flaw(m, cut, Flaw("cut", m.scene(call.site), getattr(gradient, "trace", ())))
+                return with_fault(m, cut, GradientFault("cut", m.scene(call.site), getattr(gradient, "trace", ())))
     return UNTRACKED
 
 
@@ -181,7 +183,7 @@ def _legacy(name: str, place: Place | None, m: Machine, call: Call) -> Value:
         is_named = name in call.site.source.mentions(call.site.node)  # else it is a setting, which chooses the device
         literal = hard_coded(m, call.site) if place != CPU and is_named else None
         placement = Placement(place, (Note(call.site, f"made on {place}"),), place != CPU or not is_named, literal)
-        dtype = Typed(tables.LEGACY_TYPES[name], (Note(call.site, f"this makes {tables.LEGACY_TYPES[name]}"),))
+        dtype = KnownDType(tables.LEGACY_TYPES[name], (Note(call.site, f"this makes {tables.LEGACY_TYPES[name]}"),))
     shape = _shape_of_data(m, data) if isinstance(data, Seq | Array) else NOT_SCALAR
     return Tensor(m, placement, shape if shape.least_rank else NOT_SCALAR, dtype, _past_of_data(m, data, call))
 
@@ -199,9 +201,9 @@ def _from_numpy(m: Machine, call: Call) -> Value:
 def _parameter(m: Machine, call: Call) -> Value:
     data, trains = as_tensors(m, call.argument(0, "data")), call.argument(1, "requires_grad", TRUE)
     gradient = m.either(m.truth(trains), leaf(Note(call.site, "this parameter requires a gradient")), UNTRACKED)
-    step = Step("Parameter", call.site) if m.constant(trains) is not False else None
+    operation = Operation("Parameter", call.site) if m.constant(trains) is not False else None
     placement = parameter_placement(m, placement_of(m, data))
-    return Tensor(m, placement, shape_of(data), trait(m, data, State.DTYPE), gradient, step, is_parameter=True)
+    return Tensor(m, placement, shape_of(data), state_of(m, data, State.DTYPE), gradient, operation, is_parameter=True)
 
 
 @models("torch.autograd.Variable")

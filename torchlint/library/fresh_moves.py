@@ -9,12 +9,12 @@ from typing import Literal
 from torchlint.flow.arguments import Call
 from torchlint.flow.events import Event, Site
 from torchlint.flow.machine import Machine
-from torchlint.flow.values import Obj, options
+from torchlint.flow.values.base import Obj, options
 from torchlint.library.conversions import read_conversion
 from torchlint.library.devices import Device
 from torchlint.library.places import Place, Placement
 from torchlint.library.tensors import ON_METHOD, Tensor
-from torchlint.library.traits import Typed
+from torchlint.library.traits import KnownDType
 from torchlint.library.world import State
 
 Numbers = Literal["same", "rounded", "random"]
@@ -40,16 +40,21 @@ class MovedAtOnce(Event):
 
 
 def _observe(m: Machine, tensor: Tensor, method: str, call: Call) -> None:
-    if method not in SENDS or not call.is_written or not tensor.step or tensor.step.site != call.site.receiver:
+    if (
+        method not in SENDS
+        or not call.is_written
+        or not tensor.operation
+        or tensor.operation.site != call.site.receiver
+    ):
         return
-    factory, placement = tensor.step.site, tensor.placement
+    factory, placement = tensor.operation.site, tensor.placement
     name = m.external_calls.get(factory.node, "").removeprefix("torch.")
     if name not in FACTORIES or not isinstance(placement, Placement) or placement.place.kind != "cpu":
         return
     if placement.chosen or any(each.keyword in _NEEDS_THE_CPU for each in getattr(factory.node, "arguments", ())):
         return
     device, conversion = read_conversion(m, method, call)
-    counts = name == "arange" and isinstance(tensor.dtype, Typed) and tensor.dtype.name == "int64"
+    counts = name == "arange" and isinstance(tensor.dtype, KnownDType) and tensor.dtype.name == "int64"
     given = options(m.narrow(call.argument(0, "device")))
     is_like_a_tensor = any(isinstance(each, Obj) and State.PLACEMENT in each.cells for each in given)
     m.emit(

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from functools import partial
 
 from torchlint.flow.arguments import Call
-from torchlint.flow.containers import elements_of
 from torchlint.flow.events import Event, Note, Site
 from torchlint.flow.logic import Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import ABSENT, UNKNOWN, Value
+from torchlint.flow.values.base import ABSENT, UNKNOWN, Value
+from torchlint.flow.values.containers import elements_of
+from torchlint.flow.values.symbols import Symbol
 from torchlint.library import (
     autograd,
     tables,
@@ -20,10 +20,19 @@ from torchlint.library import (
 from torchlint.library.activations import activated, take_scores
 from torchlint.library.host_apis import require_tensor
 from torchlint.library.host_data import is_number
-from torchlint.library.places import Placement, default_placement, facts, off_the_cpu, placement_of
+from torchlint.library.places import Placement, cases, default_placement, off_the_cpu, placement_of
 from torchlint.library.tensors import METHODS, Tensor, as_tensors, combine, holding, shape_of, tensor_view
 from torchlint.library.timeline import Act, record
-from torchlint.library.traits import NOT_SCALAR, UNTRACKED, Flaw, Gradient, Shape, Step, trait, with_flaw
+from torchlint.library.traits import (
+    NOT_SCALAR,
+    UNTRACKED,
+    Gradient,
+    GradientFault,
+    Operation,
+    Shape,
+    state_of,
+    with_fault,
+)
 from torchlint.library.world import MODELS, State, models
 from torchlint.source import tree
 
@@ -55,18 +64,18 @@ def _method_form(name: str, m: Machine, call: Call) -> Value:
 
 
 def compute_functional(name: str, m: Machine, call: Call) -> Value:
-    step = Step(name, call.site)
+    operation = Operation(name, call.site)
 
     def compute(tensor: Value) -> Value:
         if not isinstance(tensor, Tensor):
             return UNKNOWN
         if name in tables.ACTIVATIONS:
-            return activated(m, tensor, step, call.without_first())
+            return activated(m, tensor, operation, call.without_first())
         if name == "one_hot":
             return Tensor(m, m.narrow(tensor.placement), tensor.shape.changed_by(1), gradient=UNTRACKED)
         if call.argument(1 if name == "relu" else None, "inplace") is not ABSENT:
-            return tensor.computed(m, tensor.shape, Step("in place", call.site))
-        return tensor.computed(m, tensor.shape._replace(last=None), step)
+            return tensor.computed(m, tensor.shape, Operation("in place", call.site))
+        return tensor.computed(m, tensor.shape._replace(last=None), operation)
 
     return m.each(_first(m, call, name), compute)
 
@@ -76,7 +85,7 @@ def _with_weights(name: str, m: Machine, call: Call) -> Value:
     for position, key in tables.FUNCTIONAL_STRICT[name]:
         if (given := call.argument(position, key)) is not ABSENT and not is_number(given):
             operands.append((as_tensors(m, given, is_required=True), call.site_of(position, key)))
-    result = combine(m, operands, Step(name, call.site), is_pointwise=False)
+    result = combine(m, operands, Operation(name, call.site), is_pointwise=False)
     result.shape = NOT_SCALAR
     if name == "embedding":
         result.cells[State.DTYPE] = UNKNOWN
@@ -89,7 +98,7 @@ def _join(name: str, m: Machine, call: Call) -> Value:
     nodes = written.node.items if written and isinstance(written.node, tree.Display) else []
     sites = [call.site.at(node) for node in nodes] if exact and len(nodes) == len(items) else [None] * len(items)
     tensors = [as_tensors(m, item, is_required=True) for item in items]
-    result = combine(m, list(zip(tensors, sites, strict=True)), Step(name, call.site), is_pointwise=False)
+    result = combine(m, list(zip(tensors, sites, strict=True)), Operation(name, call.site), is_pointwise=False)
     shape = shape_of(tensors[0]) if tensors and exact else Shape()
     result.shape = shape.changed_by(1) if name == "stack" else Shape(max(shape.least_rank, 1))
     if not exact:
@@ -102,7 +111,7 @@ def _over_all_arguments(m: Machine, call: Call) -> Value:
     operands = [(value, call.site_of(i)) for i, value in enumerate(call.positional)]
     if len(operands) < 3:
         return UNKNOWN
-    result = combine(m, operands, Step("where", call.site), is_pointwise=True)
+    result = combine(m, operands, Operation("where", call.site), is_pointwise=True)
     result.shape, result.cells[State.DTYPE] = Shape(), UNKNOWN
     return result
 
@@ -111,7 +120,7 @@ def _over_all_arguments(m: Machine, call: Call) -> Value:
 def _rearranged(m: Machine, call: Call) -> Value:
     def rearrange(value: Value) -> Value:
         if isinstance(value, Tensor):
-            return value.computed(m, Shape(), Step("rearrange", call.site))
+            return value.computed(m, Shape(), Operation("rearrange", call.site))
         return holding(Tensor(m, tensor_view(m, value).placement)) if isinstance(value, Symbol) else UNKNOWN
 
     return m.replace(as_tensors(m, call.argument(0, "tensor")), rearrange)
@@ -125,11 +134,13 @@ def _is_tensor(m: Machine, call: Call) -> Value:
 def require_on_the_cpu(m: Machine, call: Call, position: int, name: str, kind: type[CpuTensorNeeded]) -> None:
     def tensor(given: Value) -> Value:
         view = tensor_view(m, given) if isinstance(given, Symbol) else given
-        may_be_a_list = isinstance(view, Tensor) and view.is_unproven and view.step and view.step.name == "model"
+        may_be_a_list = (
+            isinstance(view, Tensor) and view.is_unproven and view.operation and view.operation.name == "model"
+        )
         return UNKNOWN if may_be_a_list else view
 
     tensors = m.replace(m.narrow(call.argument(position, name)), tensor)
-    for guard, placement in facts(m, placement_of(m, tensors), Placement):
+    for guard, placement in cases(m, placement_of(m, tensors), Placement):
         away = m.logic.both(guard, off_the_cpu(m, placement.place))
         m.emit(kind(m.scene(call.site), away, placement, call.site_of(position, name)))
 
@@ -155,13 +166,15 @@ def _differentiate(m: Machine, call: Call) -> Value:
 @models("torch.utils.checkpoint.checkpoint")
 def _checkpoint(m: Machine, call: Call) -> Value:
     inputs = [each for each in call.positional[1:] if not is_number(each)]
-    gradients = [trait(m, each, State.GRADIENT) for each in inputs]
+    gradients = [state_of(m, each, State.GRADIENT) for each in inputs]
     has_none = all(isinstance(each, Gradient) and each.is_tracked is False for each in gradients)
     is_reentrant = m.constant(call.argument(None, "use_reentrant")) is True and not call.unseen_positional
-    if not (inputs and has_none and is_reentrant and m.logic.implies(m.path, -autograd.is_suspended(m))):
+    if not (inputs and has_none and is_reentrant and m.logic.implies(m.path, -autograd.is_grad_disabled(m))):
         return UNKNOWN.call(m, call)
-    flaw = Flaw("checkpointed", m.scene(call.site), (Note(call.site_of(1) or call.site, "this requires no gradient"),))
-    return Tensor(m, placement_of(m, inputs[0]), gradient=with_flaw(m, UNKNOWN, flaw))
+    fault = GradientFault(
+        "checkpointed", m.scene(call.site), (Note(call.site_of(1) or call.site, "this requires no gradient"),)
+    )
+    return Tensor(m, placement_of(m, inputs[0]), gradient=with_fault(m, UNKNOWN, fault))
 
 
 class _Distribution(Symbol):

@@ -9,9 +9,10 @@ from torchlint.flow.arguments import Call
 from torchlint.flow.events import Analysis, Event, Note, Remark, Scene, Site, Trace
 from torchlint.flow.logic import NEVER, Atom, Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import Value
-from torchlint.library.places import Place, Placement, facts
+from torchlint.flow.values.base import Value
+from torchlint.flow.values.symbols import Symbol
+from torchlint.library.places import Place, Placement, cases
+from torchlint.library.roles import IS_INPUT_DEVICE, IS_MODULE
 from torchlint.library.world import world
 from torchlint.source import tree
 from torchlint.source.uses import bindings_of, is_only_tested, names_in
@@ -50,7 +51,7 @@ class ModelPinned(Remark):
 
     @property
     def is_a_model(self) -> bool:
-        return self.unknown is None or "is module" in self.unknown.hints
+        return self.unknown is None or IS_MODULE.holds(self.unknown)
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ class CudaHardCoded(Event):
         if self.other is None or self.other.symbol is None:
             return False
         pinned = (each for each in analysis.events_of(ModelPinned) if each.scene.site != self.scene.site)
-        return "is declared" not in self.other.symbol.hints or any(each.is_a_model for each in pinned)
+        return not IS_INPUT_DEVICE.holds(self.other.symbol) or any(each.is_a_model for each in pinned)
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,7 @@ def hard_coded(m: Machine, site: Site) -> Scene | None:
     """Announces an operation that names CUDA. Returns its scene, unless the code has made sure of a GPU."""
     scene, has_gpu = m.scene(site), world(m).has(m, "cuda")
     m.emit(GpuNeeded(scene, None, has_gpu))
-    return scene if scene.possible(-has_gpu) and not (follows_a_tensor(site) or _has_a_cpu_twin(site)) else None
+    return scene if scene.is_possible(-has_gpu) and not (follows_a_tensor(site) or _has_a_cpu_twin(site)) else None
 
 
 def _has_a_cpu_twin(site: Site) -> bool:
@@ -122,7 +123,7 @@ def cuda_called(m: Machine, name: str, call: Call) -> None:
 
 
 def note_offer(m: Machine, placement: Value, site: Site) -> None:
-    places = [(guard, each.place) for guard, each in facts(m, placement, Placement) if each.chosen]
+    places = [(guard, each.place) for guard, each in cases(m, placement, Placement) if each.chosen]
     has_gpu = world(m).has(m, "cuda")
     on_the_cpu = m.logic.any_of(*(guard for guard, place in places if place.kind == "cpu"))
     # A setting for where one new tensor goes says nothing of the rest of the program.
@@ -130,7 +131,7 @@ def note_offer(m: Machine, placement: Value, site: Site) -> None:
     if any(place.kind == "cuda" for _, place in places) and m.logic.forces(-has_gpu, on_the_cpu, *free):
         with m.assuming(on_the_cpu):
             m.emit(DeviceOffered(m.scene(site), None))
-    elif len(places) == 1 and places[0][1].kind == "symbolic" and not places[0][1].is_borrowed:
+    elif len(places) == 1 and places[0][1].kind == "symbolic" and not places[0][1].is_device_of_unknown:
         m.emit(DeviceOffered(m.scene(site), places[0][1]))
 
 
@@ -139,10 +140,10 @@ def meets_hard_coded(m: Machine, literal: Scene, guard: Guard, other: Value, wri
     scene = m.scene(written)
     if not (m.logic.implies(m.path, guard) and m.logic.forces(m.conditions[0], literal.path, Atom.HARDWARE)):
         return
-    known = facts(m, other, Placement)
+    known = cases(m, other, Placement)
     moved = m.logic.any_of(*(when for when, each in known if each.place.kind == "cuda"))
     for when, placement in known:
-        if placement.place.kind == "caller" and scene.always(when):
+        if placement.place.kind == "caller" and not scene.is_possible(-when):
             trace = (*placement.trace, Note(written, "and it meets this, which stays with the caller"))
             m.emit(CudaHardCoded(literal, trace, placement.place, written))
         elif (
@@ -165,7 +166,7 @@ def _is_a_switch(move: Site) -> bool:
 
 def _is_optional(m: Machine, scene: Scene, moved: Guard) -> bool:
     on_a_gpu = world(m).has(m, "cuda")
-    return m.logic.forces(m.logic.both(m.path, on_a_gpu), -moved, Atom.HARDWARE, Atom.USUAL) and scene.possible(
+    return m.logic.forces(m.logic.both(m.path, on_a_gpu), -moved, Atom.HARDWARE, Atom.USUAL) and scene.is_possible(
         -moved, on_a_gpu
     )
 
@@ -179,14 +180,14 @@ def review(m: Machine, since: int) -> Iterator[Event]:
         if not isinstance(need, GpuNeeded) or not offers:
             continue
         scene = need.scene
-        if not scene.leads_here(-need.has_gpu) and need.api not in _BOOKKEEPING:
+        if not scene.is_reached_whenever(-need.has_gpu) and need.api not in _BOOKKEEPING:
             continue
         for offer in (each for each in offers if _belong_together(each.scene.site, scene.site)):
             here = offer.scene.site
             if (
                 offer.setting is None
-                and scene.possible(offer.scene.path, -need.has_gpu)
-                and scene.leads_here(-need.has_gpu)
+                and scene.is_possible(offer.scene.path, -need.has_gpu)
+                and scene.is_reached_whenever(-need.has_gpu)
             ):
                 note = Note(here, "this falls back on the CPU when there is no GPU")
                 yield (

@@ -7,16 +7,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from torchlint.flow.arguments import Call
-from torchlint.flow.containers import Seq
 from torchlint.flow.events import Event, Site
 from torchlint.flow.logic import Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.values import Value
-from torchlint.library.autograd import is_recording
+from torchlint.flow.values.base import Value
+from torchlint.flow.values.containers import Seq
+from torchlint.library.autograd import is_grad_enabled
 from torchlint.library.host_data import Array
-from torchlint.library.places import Placement, facts, off_the_cpu
+from torchlint.library.places import Placement, cases, off_the_cpu
 from torchlint.library.tensors import Tensor, as_tensors
-from torchlint.library.traits import Gradient, Typed
+from torchlint.library.traits import Gradient, KnownDType
 
 # How many leading arguments are read as arrays. NumPy's other functions call the tensor's own method first.
 _READERS = [
@@ -38,7 +38,7 @@ class ReadOnHost(Event):
     away: Sequence[tuple[Guard, Placement]]
     may_be_on_the_cpu: bool  # on some path it has been brought back
     tracked: Sequence[tuple[Guard, Gradient]]
-    dtypes: Sequence[tuple[Guard, Typed]]
+    dtypes: Sequence[tuple[Guard, KnownDType]]
     listed_in: Site | None
 
 
@@ -53,12 +53,14 @@ class ArrayGivenAsTensor(Event):
 def read_on_host(
     m: Machine, tensor: Tensor, api: str, written: Site | None, site: Site, listed_in: Site | None = None
 ) -> None:
-    placements = facts(m, tensor.placement, Placement)
+    placements = cases(m, tensor.placement, Placement)
     away = [(m.logic.both(guard, off_the_cpu(m, each.place)), each) for guard, each in placements]
-    gradients = facts(m, tensor.gradient, Gradient)
-    tracked = [(m.logic.both(guard, is_recording(m)), each) for guard, each in gradients if each.is_tracked]
+    gradients = cases(m, tensor.gradient, Gradient)
+    tracked = [(m.logic.both(guard, is_grad_enabled(m)), each) for guard, each in gradients if each.is_tracked]
     is_back = any(each.place.kind == "cpu" and each.chosen for _, each in placements)
-    m.emit(ReadOnHost(m.scene(site), api, written, away, is_back, tracked, facts(m, tensor.dtype, Typed), listed_in))
+    m.emit(
+        ReadOnHost(m.scene(site), api, written, away, is_back, tracked, cases(m, tensor.dtype, KnownDType), listed_in)
+    )
 
 
 def read_arguments(m: Machine, name: str, call: Call) -> None:
@@ -78,11 +80,11 @@ def read_arguments(m: Machine, name: str, call: Call) -> None:
 
 def _may_be_an_array(m: Machine, tensor: Tensor) -> bool:
     """An argument that goes straight to NumPy is more likely to be one."""
-    is_with_the_caller = any(each.place.kind == "caller" for _, each in facts(m, tensor.placement, Placement))
-    return tensor.is_unproven and not tensor.step and is_with_the_caller
+    is_with_the_caller = any(each.place.kind == "caller" for _, each in cases(m, tensor.placement, Placement))
+    return tensor.is_unproven and not tensor.operation and is_with_the_caller
 
 
 def require_tensor(m: Machine, value: Value, written: Site | None, api: str, site: Site) -> Value:
-    for guard, array in facts(m, value, Array):
+    for guard, array in cases(m, value, Array):
         m.emit(ArrayGivenAsTensor(m.scene(site), guard, array.site, written, api))
     return as_tensors(m, value, is_required=True)

@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from torchlint.flow.arguments import Call
-from torchlint.flow.containers import Seq, Slice, elements_of
 from torchlint.flow.events import Note, Site
 from torchlint.flow.library import External
 from torchlint.flow.logic import Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import ABSENT, UNKNOWN, Const, Value, certainty, options
+from torchlint.flow.values.base import ABSENT, UNKNOWN, Const, Value, certainty, options
+from torchlint.flow.values.containers import Seq, Slice, elements_of
+from torchlint.flow.values.facts import MADE_BY, TYPE
+from torchlint.flow.values.symbols import Symbol
 from torchlint.library import tables
-from torchlint.library.traits import ANY_SHAPE, FLOATS, Shape, Typed
+from torchlint.library.traits import ANY_SHAPE, FLOATS, KnownDType, Shape
 
 _MAKERS = ("numpy.", "random.", "json.", "pandas.", "cv2.", "sklearn.", "builtins.range", "math.")
 _NUMBERS = ("builtins.int", "builtins.float")
@@ -35,7 +36,7 @@ class Array(Symbol):
         self.dtype = dtype
         self.shape = shape
         self.excluded = (None,)
-        self.hints["type"] = "numpy.ndarray"
+        TYPE.learn(self, "numpy.ndarray")
 
     def identity(self) -> Hashable:
         return Array, self.dtype.identity(), self.shape
@@ -56,8 +57,13 @@ class Array(Symbol):
     def operate(self, m: Machine, operator: str, other: Value, site: Site, reflected: bool) -> Value | None:
         if not is_host_data(other) or operator[0] in "=!<>":
             return None
-        if operator == "/" and isinstance(self.dtype, Typed) and self.dtype.name not in FLOATS and is_number(other):
-            return Array(self.site, Typed("float64", (Note(site, "NumPy divides whole numbers into float64"),)))
+        if (
+            operator == "/"
+            and isinstance(self.dtype, KnownDType)
+            and self.dtype.name not in FLOATS
+            and is_number(other)
+        ):
+            return Array(self.site, KnownDType("float64", (Note(site, "NumPy divides whole numbers into float64"),)))
         return Array(self.site, next(filter(_is_double, (self.dtype, dtype_of_host_data(m, other, None))), UNKNOWN))
 
     def call_method(self, m: Machine, name: str, call: Call) -> Value:
@@ -69,7 +75,7 @@ class Array(Symbol):
 
 def host_data(kind: str = "builtins.list") -> Symbol:
     data = Symbol()
-    data.hints["type"] = kind
+    TYPE.learn(data, kind)
     return data
 
 
@@ -78,9 +84,9 @@ def numpy_function(m: Machine, name: str, call: Call) -> Value | None:
     given = call.argument(1 if name in tables.NUMPY_TAKES_DTYPE_SECOND else None, "dtype")
     first = m.narrow(call.argument(0))
     if name in tables.NUMPY_MAKES_DOUBLES:
-        dtype: Value = Typed("float64", (Note(call.site, "NumPy makes float64"),))
+        dtype: Value = KnownDType("float64", (Note(call.site, "NumPy makes float64"),))
     elif name in ("random.randint", "random.integers") and call.argument(2, "size") is not ABSENT:
-        dtype = Typed("int64", (Note(call.site, "NumPy makes int64"),))
+        dtype = KnownDType("int64", (Note(call.site, "NumPy makes int64"),))
     elif name in tables.NUMPY_KEEPS_DOUBLES:
         dtype = dtype_of_host_data(m, first, call.site)
         dtype = dtype if _is_double(dtype) else UNKNOWN
@@ -98,7 +104,7 @@ def numpy_function(m: Machine, name: str, call: Call) -> Value | None:
 
 def drawn(m: Machine, generator: Symbol, name: str, call: Call) -> Value | None:
     """A method of a NumPy generator does what the function of that name does."""
-    if generator.hints.get("made by") not in _GENERATORS:
+    if MADE_BY.of(generator) not in _GENERATORS:
         return None
     return numpy_function(m, f"random.{'random' if name == 'standard_normal' else name}", call)
 
@@ -108,14 +114,14 @@ def dtype_of_host_data(m: Machine, value: Value, site: Site | None) -> Value:
     if isinstance(value, Array):
         return value.dtype
     if isinstance(value, Const) and isinstance(value.value, float) and site:
-        return Typed("float64", (Note(site, "NumPy makes float64"),))
+        return KnownDType("float64", (Note(site, "NumPy makes float64"),))
     items = elements_of(m, value).items[:4] if isinstance(value, Seq) and value.kind != "iterator" else ()
     nested = (dtype_of_host_data(m, each, site) for each in items if each is not value)
     return next(filter(_is_double, nested), UNKNOWN)
 
 
 def _is_double(dtype: Value) -> bool:
-    return isinstance(dtype, Typed) and dtype.name == "float64"
+    return isinstance(dtype, KnownDType) and dtype.name == "float64"
 
 
 def _named_dtype(m: Machine, value: Value, site: Site) -> Value:
@@ -123,7 +129,7 @@ def _named_dtype(m: Machine, value: Value, site: Site) -> Value:
     name = value.name.rpartition(".")[2] if isinstance(value, External) else m.constant(value)
     name = _NUMPY_DTYPES.get(str(name), str(name))
     is_known = name in ("float16", "float32", "float64", "int32", "int64", "uint8")
-    return Typed(name, (Note(site, f"this array is {name}"),)) if is_known else UNKNOWN
+    return KnownDType(name, (Note(site, f"this array is {name}"),)) if is_known else UNKNOWN
 
 
 def is_number(value: Value) -> bool:
@@ -131,8 +137,8 @@ def is_number(value: Value) -> bool:
 
 
 def _is_a_number(symbol: Symbol) -> bool:
-    is_a_size = symbol.parent is not None and symbol.parent.hints.get("type") == "torch.Size"
-    return is_a_size or symbol.hints.get("type") in _NUMBERS or str(symbol.hints.get("made by")).startswith("math.")
+    is_a_size = TYPE.of(symbol.parent) == "torch.Size"
+    return is_a_size or TYPE.of(symbol) in _NUMBERS or str(MADE_BY.of(symbol)).startswith("math.")
 
 
 def is_host_data(value: Value) -> bool:
@@ -142,7 +148,7 @@ def is_host_data(value: Value) -> bool:
 
 
 def _is_known(symbol: Symbol) -> bool:
-    if symbol.hints.get("type") in _TYPES or str(symbol.hints.get("made by")).startswith(_MAKERS):
+    if TYPE.of(symbol) in _TYPES or str(MADE_BY.of(symbol)).startswith(_MAKERS):
         return True
     # A part of an array is one too, but a list may hold tensors.
-    return symbol.parent is not None and symbol.parent.hints.get("type") != "builtins.list" and _is_known(symbol.parent)
+    return symbol.parent is not None and TYPE.of(symbol.parent) != "builtins.list" and _is_known(symbol.parent)

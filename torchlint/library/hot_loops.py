@@ -13,7 +13,7 @@ from torchlint.flow.scopes import Pass
 from torchlint.library.conversions import read_conversion
 from torchlint.library.fresh_moves import SENDS
 from torchlint.library.modules import Module
-from torchlint.library.places import Place, Placement, facts, off_the_cpu
+from torchlint.library.places import Place, Placement, cases, off_the_cpu
 from torchlint.library.tensors import ON_METHOD, Tensor
 from torchlint.library.timeline import Act, Action, Timeline, identity, reviews
 from torchlint.library.traits import Gradient
@@ -55,11 +55,11 @@ class ConstantSentAgain(RepeatedCrossing):
 
 def _observe(m: Machine, tensor: Tensor, name: str, call: Call) -> None:
     if name in _WAITS and len(m.passes) > 1 and not m.passes[-1].loop.is_unrolled:
-        for guard, placement in facts(m, tensor.placement, Placement):
+        for guard, placement in cases(m, tensor.placement, Placement):
             if placement.place.kind != "cpu" and not _is_placed_in(m.passes[-1].loop.site, placement):
                 m.emit(Crossing(m.scene(call.site), name, m.passes, guard, placement.place, placement.trace[-1:]))
     elif name in SENDS and m.passes and call.is_written and _is_constant(m, tensor, call.site):
-        for guard, placement in facts(m, tensor.placement, Placement):
+        for guard, placement in cases(m, tensor.placement, Placement):
             for when, place in read_conversion(m, name, call)[1].targets if placement.place.kind == "cpu" else ():
                 both = m.logic.both(guard, when)
                 m.emit(Crossing(m.scene(call.site), name, m.passes, both, place, placement.trace[-1:]))
@@ -74,7 +74,7 @@ def _is_constant(m: Machine, tensor: Tensor, move: Site) -> bool:
     """Whether every pass of the innermost loop sends the same values to the same place."""
     loop, receiver = m.passes[-1].loop.site, move.receiver
     # With no step it has been written in place, or it shares its memory with an array.
-    if receiver is None or tensor.step is None or not isinstance(loop.node, tree.For | tree.While):
+    if receiver is None or tensor.operation is None or not isinstance(loop.node, tree.For | tree.While):
         return False
     if not isinstance(tensor.gradient, Gradient) or tensor.gradient.is_tracked is not False:
         return False
@@ -83,7 +83,7 @@ def _is_constant(m: Machine, tensor: Tensor, move: Site) -> bool:
     match receiver.node:
         case tree.Name(name):
             is_fixed = _is_only_sent(loop.source, loop.node, name)
-        case tree.Call(_, [tree.Argument(tree.Display() as data), *_]) if tensor.step.site == receiver:
+        case tree.Call(_, [tree.Argument(tree.Display() as data), *_]) if tensor.operation.site == receiver:
             is_literal = all(isinstance(each, tree.Display | tree.Constant | tree.Unary) for each in data.walk())
             is_fixed = is_literal and m.external_calls.get(receiver.node) == "torch.tensor"
         case _:
@@ -123,7 +123,7 @@ def _repeated_crossings(timeline: Timeline) -> Iterator[Event]:
             continue  # one wait for each run of a model is how a loss is logged
         away = m.logic.both(crossing.guard, off_the_cpu(m, crossing.place))
         batch = next((each for each in work if _comes_with(timeline, crossing, each)), None)
-        if batch and away != NEVER and crossing.scene.plausible(away):
+        if batch and away != NEVER and crossing.scene.needs_no_coincidence(away):
             kind = SyncedInInnerLoop if is_wait else ConstantSentAgain
             yield kind(crossing.scene, crossing, Note(batch.passes[-1].loop.site, "this loop runs the model"))
 

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from torchlint.flow.arguments import Call
-from torchlint.flow.classes import Class
-from torchlint.flow.containers import Seq
 from torchlint.flow.events import Site
 from torchlint.flow.logic import Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.values import ABSENT, UNKNOWN, Const, Value, certainty, is_none, options
+from torchlint.flow.values.base import ABSENT, UNKNOWN, Const, Value, certainty, is_none, options
+from torchlint.flow.values.classes import Class
+from torchlint.flow.values.containers import Seq
 from torchlint.library import losses, precision, tables
 from torchlint.library.activations import activated
 from torchlint.library.host_apis import require_tensor
 from torchlint.library.modules import Module
 from torchlint.library.places import placement_of
+from torchlint.library.roles import MAY_BE_PACKED
 from torchlint.library.tensors import Tensor, as_tensors, holding, shape_of
-from torchlint.library.traits import NOT_SCALAR, Shape, Step, trait
+from torchlint.library.traits import NOT_SCALAR, Operation, Shape, state_of
 from torchlint.library.weighted import as_input, give_traits, new_weights, run_weights, strict_output
 from torchlint.library.world import State
 
@@ -67,7 +68,7 @@ class Layer(Module):
         return self.kind in tables.LOSS_LAYERS and self.cls is None and not is_weighted
 
     @property
-    def minds_the_mode(self) -> bool:
+    def depends_on_mode(self) -> bool:
         call = self.made_with
         if call is None or self.kind not in tables.MODE_SENSITIVE_LAYERS or "track_running_stats" in call.keywords:
             return False
@@ -113,7 +114,7 @@ class Layer(Module):
 
     def set_attribute(self, m: Machine, name: str, value: Value) -> None:
         if self.has_weights and name in ("weight", "bias"):
-            if name == "weight" and self.is_as_made:
+            if name == "weight" and self.is_unmodified:
                 self.attribute(m, name)
             self.forget_placement(m)
             self.forget_traits(m, State.DTYPE, State.GRADIENT)
@@ -137,8 +138,8 @@ class Layer(Module):
         inputs = [(given, written), *([] if state is ABSENT else [(as_tensors(m, state), call.site_of(1, "hx"))])]
         output = run_weights(m, self, call, inputs, self._shape_after(m, shape_of(given)))
         if self.kind == "Embedding":
-            precision.require_indices(m, trait(m, given, State.DTYPE), written, call.site)
-            output.cells[State.DTYPE] = trait(m, self, State.DTYPE)
+            precision.require_indices(m, state_of(m, given, State.DTYPE), written, call.site)
+            output.cells[State.DTYPE] = state_of(m, self, State.DTYPE)
         is_strict = self.kind in tables.NEED_THEIR_OWN_DTYPE
         return strict_output(m, self, call, (given, written), output) if is_strict else output
 
@@ -164,15 +165,15 @@ class Layer(Module):
         ):
             return UNKNOWN
         name = tables.LAYER_OPERATIONS.get(self.kind, self.kind)
-        step = Step(name, self.site)
+        operation = Operation(name, self.site)
         if name in tables.ACTIVATIONS:
-            return activated(m, given, step, made_with)
+            return activated(m, given, operation, made_with)
         if self.kind in _CHANGE_THE_RANK:
             return given.view(
                 m, Shape(2, True) if self.kind == "Flatten" and not made_with.values() else NOT_SCALAR, call.site, False
             )
         keeps_shape = name in tables.LAYER_OPERATIONS.values() or "Dropout" in name
-        return given.computed(m, given.shape if keeps_shape else given.shape._replace(last=None), step)
+        return given.computed(m, given.shape if keeps_shape else given.shape._replace(last=None), operation)
 
     def _pair(self, m: Machine, call: Call, given: tuple[Value, Site | None]) -> Value:
         state = m.narrow(call.argument(1, "hx"))
@@ -194,5 +195,5 @@ class Layer(Module):
 
 def _perhaps_packed(output: Tensor) -> Value:
     sequence = holding(output, is_tensor=True)
-    sequence.hints["may be packed"] = True
+    MAY_BE_PACKED.learn(sequence)
     return sequence

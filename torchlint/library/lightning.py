@@ -5,7 +5,7 @@ from __future__ import annotations
 from torchlint.flow.arguments import Call
 from torchlint.flow.events import Note
 from torchlint.flow.machine import Machine
-from torchlint.flow.values import NONE, Value
+from torchlint.flow.values.base import NONE, Value
 from torchlint.library.devices import Device, device_of
 from torchlint.library.modules import Module
 from torchlint.library.places import CPU

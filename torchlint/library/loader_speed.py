@@ -6,17 +6,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from torchlint.flow.arguments import Call
-from torchlint.flow.classes import Class, Instance
-from torchlint.flow.containers import Seq
 from torchlint.flow.events import Event, Note, Site
-from torchlint.flow.functions import Function
 from torchlint.flow.logic import Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import ABSENT, Value
+from torchlint.flow.values.base import ABSENT, Value
+from torchlint.flow.values.classes import Class, Instance
+from torchlint.flow.values.containers import Seq
+from torchlint.flow.values.facts import MADE_BY
+from torchlint.flow.values.functions import Function
+from torchlint.flow.values.symbols import Symbol
 from torchlint.library.data import Loader
 from torchlint.library.fresh_moves import SENDS
-from torchlint.library.places import Placement, facts, placement_of
+from torchlint.library.places import Placement, cases, placement_of
 from torchlint.library.timeline import Act, Timeline, reviews
 from torchlint.library.world import ON_CALL
 from torchlint.source import tree
@@ -50,10 +51,10 @@ def _work_for_each_sample(m: Machine, dataset: Value, written: Site) -> Note | N
         return _file_read(m, dataset.cls) if dataset.cls else None
     if not isinstance(dataset, Symbol):
         return None
-    makers = [str(dataset.hints.get("made by"))]
+    makers = [str(MADE_BY.of(dataset))]
     sample = getattr(dataset, "sample", None)
     for image in sample.elements(m).items[:1] if isinstance(sample, Seq) else ():
-        notes = (note for _, each in facts(m, placement_of(m, image), Placement) for note in each.trace)
+        notes = (note for _, each in cases(m, placement_of(m, image), Placement) for note in each.trace)
         makers += (m.external_calls.get(note.site.node, "") for note in notes)
     is_images = any(each.startswith(_IMAGES) for each in makers)
     return Note(written, "this dataset prepares its images one by one") if is_images else None

@@ -6,22 +6,24 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from torchlint.flow.arguments import Call
-from torchlint.flow.classes import Instance
-from torchlint.flow.conditions import compare
-from torchlint.flow.containers import Container
 from torchlint.flow.events import Event, Note, Site
-from torchlint.flow.functions import Function
 from torchlint.flow.logic import ALWAYS, NEVER, Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import ABSENT, FALSE, NONE, TRUE, Const, Value
-from torchlint.library.places import Placement, facts, off_the_cpu
+from torchlint.flow.values.base import ABSENT, FALSE, NONE, TRUE, Const, Value
+from torchlint.flow.values.classes import Instance
+from torchlint.flow.values.comparisons import compare
+from torchlint.flow.values.containers import Container
+from torchlint.flow.values.facts import MADE_BY, Fact
+from torchlint.flow.values.functions import Function
+from torchlint.flow.values.symbols import Symbol
+from torchlint.library.places import Placement, cases, off_the_cpu
 from torchlint.library.step_order import Misordered
 from torchlint.library.tensors import Tensor, as_tensors
 from torchlint.library.timeline import Act, Timeline, reviews
 from torchlint.library.world import models
 from torchlint.source import tree
 
+SAMPLER_MADE_AT = Fact[Site]()
 _ITERABLE = "torch.utils.data.IterableDataset"
 _STARTS_AFRESH = {"spawn", "forkserver", "multiprocessing_context"}
 _MAY_SHARD = {"get_worker_info", "worker_init_fn", "random", "randint", "rand", "randn", "shuffle", "choice"}
@@ -59,22 +61,23 @@ class EpochNeverSet(Misordered):
 
 
 class DistributedSampler(Symbol):
-    __slots__ = ("scene", "shuffles")
+    __slots__ = ("may_be_told_the_epoch", "scene", "shuffles")
 
     def __init__(self, m: Machine, call: Call) -> None:
         super().__init__()
         self.scene = m.scene(call.site)
+        self.may_be_told_the_epoch = False
         is_seeded_anew = bool(m.passes) and call.argument(4, "seed") is not ABSENT
         self.shuffles = NEVER if is_seeded_anew else m.truth(call.argument(3, "shuffle", TRUE))
         self.excluded = (None,)
-        self.hints["made by"] = "torch.utils.data.DistributedSampler"
+        MADE_BY.learn(self, "torch.utils.data.DistributedSampler")
 
     def truth(self, m: Machine) -> Guard:
         return ALWAYS
 
     def forget(self, m: Machine) -> None:
         """A call of one of its methods, such as `set_epoch`, ends here too."""
-        self.hints["may be told the epoch"] = True
+        self.may_be_told_the_epoch = True
 
 
 @models("torch.utils.data.DistributedSampler")
@@ -87,7 +90,8 @@ def _distributed_sampler(m: Machine, call: Call) -> Value:
 )
 def _sampler(m: Machine, call: Call) -> Value:
     sampler = Symbol()
-    sampler.excluded, sampler.hints["is sampler"] = (None, "", 0), call.site
+    sampler.excluded = (None, "", 0)
+    SAMPLER_MADE_AT.learn(sampler, call.site)
     return sampler
 
 
@@ -100,7 +104,7 @@ def check_options(
     if "num_workers" not in call.keywords and len(call.positional) < 6:
         workers = NEVER
     for guard, each in (
-        facts(m, dataset, Instance) if workers != NEVER and "worker_init_fn" not in call.keywords else ()
+        cases(m, dataset, Instance) if workers != NEVER and "worker_init_fn" not in call.keywords else ()
     ):
         several = compare(m, call.argument(5, "num_workers"), ">", Const(1))
         if repeated := _repetition(m, each):
@@ -108,7 +112,7 @@ def check_options(
     if _STARTS_AFRESH & m.source.mentions():
         workers = NEVER
     for guard, tensor in _tensors_in(m, sample(), 2) if (workers, pins) != (NEVER, NEVER) else ():
-        for when, placement in facts(m, tensor.placement, Placement):
+        for when, placement in cases(m, tensor.placement, Placement):
             away = m.logic.all_of(guard, when, off_the_cpu(m, placement.place))
             for option, is_pinned in ((pins, True), (workers, False)):
                 m.emit(GpuDataLoaded(m.scene(call.site), away, placement, option, is_pinned))
@@ -120,11 +124,7 @@ def _check_order(m: Machine, call: Call, dataset: Value, sampler: Value) -> None
     sites = call.site_of(2, "shuffle"), call.site_of(3, "sampler")
     for given in (sampler, call.keywords.get("batch_sampler", NONE)) if shuffles != NEVER else ():
         for guard, each in m.alternatives(given):
-            made = (
-                each.scene.site
-                if isinstance(each, DistributedSampler)
-                else getattr(each, "hints", {}).get("is sampler")
-            )
+            made = each.scene.site if isinstance(each, DistributedSampler) else SAMPLER_MADE_AT.of(each)
             if made or (isinstance(each, Instance) and each.cls):
                 note = Note(made or sites[1] or call.site, "this sampler decides the order")
                 m.emit(
@@ -138,7 +138,7 @@ def _check_order(m: Machine, call: Call, dataset: Value, sampler: Value) -> None
                         sites[1] if given is sampler else None,
                     )
                 )
-    for guard, each in facts(m, dataset, Instance) if shuffles != NEVER else ():
+    for guard, each in cases(m, dataset, Instance) if shuffles != NEVER else ():
         if each.cls and _ITERABLE in each.cls.external_bases:
             note = Note(Site(each.cls.scope.source, each.cls.syntax), "an iterable dataset decides its own order")
             m.emit(ShuffleRefused(m.scene(call.site), shuffles, guard, note, False, sites[0], None))
@@ -162,7 +162,7 @@ def _repetition(m: Machine, dataset: Instance) -> tuple[Note, bool] | None:
     used = method.scope.source.mentions(method.syntax)
     for name, value in dataset.cells.items():
         stores = method.scope.source.module.attribute_stores.get(str(name), ())
-        is_a_generator = isinstance(value, Symbol) and value.hints.get("made by") in _GENERATORS
+        is_a_generator = MADE_BY.of(value) in _GENERATORS
         if (
             is_a_generator
             and _draws(dataset, method, name)
@@ -201,9 +201,7 @@ def _epoch_never_set(timeline: Timeline) -> Iterator[Event]:
         sources = {timeline.m.source, *(site.source for site in (epoch.site, sampler.scene.site, *epoch.scene.callers))}
         is_set = any("set_epoch" in source.mentions() for source in (*sources, epoch.passes[-1].loop.site.source))
         later = [each for each in timeline.between(epoch, None, Act.BACKWARD, Act.ITERATE) if each.site != epoch.site]
-        is_unseen = "may be told the epoch" in sampler.hints or any(
-            each.name == "set_epoch" for each in timeline.of(Act.UNSEEN)
-        )
+        is_unseen = sampler.may_be_told_the_epoch or any(each.name == "set_epoch" for each in timeline.of(Act.UNSEEN))
         computes_gradients = later and later[0].act is Act.BACKWARD and len(later[0].passes) > len(epoch.passes)
         trains = computes_gradients and timeline.next(later[0], Act.STEP, Act.SCALER_STEP, Act.UNSEEN)
         if trains and not is_set and not is_unseen:

@@ -9,15 +9,15 @@ from torchlint.flow.arguments import Call
 from torchlint.flow.events import Event, Note, Site
 from torchlint.flow.logic import Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.values import ABSENT, UNKNOWN, Const, Value
+from torchlint.flow.values.base import ABSENT, UNKNOWN, Const, Value
 from torchlint.library import tables
 from torchlint.library.activations import take_scores
 from torchlint.library.contexts import Autocast
 from torchlint.library.host_apis import require_tensor
 from torchlint.library.operands import Input, meet
-from torchlint.library.places import facts, placement_of
+from torchlint.library.places import cases, placement_of
 from torchlint.library.tensors import Tensor, combine, shape_of
-from torchlint.library.traits import ANY_SHAPE, FLOATS, SCALAR, Step, Typed, trait
+from torchlint.library.traits import ANY_SHAPE, FLOATS, SCALAR, KnownDType, Operation, state_of
 from torchlint.library.world import MODELS, State, world
 
 _TAKE_CLASSES = ("cross_entropy", "nll_loss")
@@ -29,7 +29,7 @@ _REFUSE_TO_BROADCAST = ("binary_cross_entropy", "binary_cross_entropy_with_logit
 @dataclass(frozen=True)
 class TargetOfWrongDType(Event):
     guard: Guard
-    dtype: Typed
+    dtype: KnownDType
     written: Site | None
     loss: str
     needs_classes: bool
@@ -68,10 +68,12 @@ def loss(m: Machine, name: str, call: Call, weight: Input, reduction: Value) -> 
     is_apart = column.last == 1 and column.least_rank > 1 and vector.rank == 1 and vector.last != 1
     if is_apart and name in (*_BROADCAST, *_REFUSE_TO_BROADCAST):
         m.emit(ColumnMetVector(m.scene(call.site), sites[0], sites[1], raises=name in _REFUSE_TO_BROADCAST))
-    for guard, autocast in facts(m, world(m).cell(State.AUTOCAST), Autocast) if name == "binary_cross_entropy" else ():
+    for guard, autocast in cases(m, world(m).cell(State.AUTOCAST), Autocast) if name == "binary_cross_entropy" else ():
         m.emit(UnsafeUnderAutocast(m.scene(call.site), m.logic.both(guard, autocast.on_cuda), autocast.note))
-    step = Step("loss" if m.constant(reduction) == "mean" else "unaveraged loss", call.site)
-    result = combine(m, [(scores, sites[0]), (target, sites[1])], step, name not in tables.FUNCTIONAL_STRICT_LOSSES)
+    operation = Operation("loss" if m.constant(reduction) == "mean" else "unaveraged loss", call.site)
+    result = combine(
+        m, [(scores, sites[0]), (target, sites[1])], operation, name not in tables.FUNCTIONAL_STRICT_LOSSES
+    )
     meet(m, [weight, Input(placement_of(m, scores), sites[0])], call.site)
     result.shape = SCALAR if m.constant(reduction) in ("mean", "sum", "batchmean") else ANY_SHAPE
     return result
@@ -81,7 +83,7 @@ def _check_target(m: Machine, name: str, scores: Value, target: Value, written: 
     ranks = shape_of(scores), shape_of(target).rank
     # `cross_entropy` also takes probabilities, in the shape of the scores.
     is_classes = name == "nll_loss" or (ranks[1] is not None and ranks[1] < ranks[0].least_rank)
-    for guard, dtype in facts(m, trait(m, target, State.DTYPE), Typed):
+    for guard, dtype in cases(m, state_of(m, target, State.DTYPE), KnownDType):
         if name in _TAKE_CLASSES:
             is_wrong = is_classes if dtype.name in FLOATS else dtype.name not in ("int64", "uint8")
         else:

@@ -7,21 +7,21 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from torchlint.flow.arguments import Call
-from torchlint.flow.containers import Seq
 from torchlint.flow.events import Event, Note, Scene, Site
-from torchlint.flow.functions import Function
 from torchlint.flow.logic import ALWAYS, NEVER, Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import ABSENT, TRUE, UNKNOWN, Value
-from torchlint.library.autograd import is_suspended
+from torchlint.flow.values.base import ABSENT, TRUE, UNKNOWN, Value
+from torchlint.flow.values.containers import Seq
+from torchlint.flow.values.functions import Function
+from torchlint.flow.values.symbols import Symbol
+from torchlint.library.autograd import is_grad_disabled
 from torchlint.library.layers import Layer
 from torchlint.library.modules import ON_RUN, Module, module_method
-from torchlint.library.moves import Unfilled
-from torchlint.library.places import facts
+from torchlint.library.moves import Uninitialized
+from torchlint.library.places import cases
 from torchlint.library.tensors import Tensor
 from torchlint.library.timeline import Act, Action, Timeline, identity, may_be_for_the_last_pass, record, reviews
-from torchlint.library.vision_models import ReadyMade
+from torchlint.library.vision_models import PrebuiltModel
 from torchlint.library.world import State
 from torchlint.source import tree
 from torchlint.source.parsing import Source, per_source
@@ -88,7 +88,7 @@ def _apply(m: Machine, module: Module, name: str, call: Call) -> Value:
     is_harmless = isinstance(function, Function) and not _CHANGE_A_TRAIT & function.scope.source.mentions(
         function.syntax
     )
-    module.forget_all_traits(m, *([State.UNFILLED] if is_harmless else []))
+    module.forget_all_traits(m, *([State.UNINITIALIZED] if is_harmless else []))
     if not is_harmless:
         record(m, Act.UNSEEN, call.site, module)
     return module
@@ -97,37 +97,37 @@ def _apply(m: Machine, module: Module, name: str, call: Call) -> Value:
 def _sensitive_layers(m: Machine, model: Module) -> list[Module]:
     """Those that are there whenever the model is."""
     members = (each.value for each in model.members(m) if m.logic.implies(m.path, each.guard))
-    return [each for each in members if isinstance(each, Module) and _minds_the_mode(each)]
+    return [each for each in members if isinstance(each, Module) and _depends_on_mode(each)]
 
 
-def _minds_the_mode(module: Module) -> bool:
-    if isinstance(module, ReadyMade):
-        return module.minds_the_mode
-    return isinstance(module, Layer) and module.minds_the_mode
+def _depends_on_mode(module: Module) -> bool:
+    if isinstance(module, PrebuiltModel):
+        return module.depends_on_mode
+    return isinstance(module, Layer) and module.depends_on_mode
 
 
 def _run(m: Machine, model: Module, call: Call) -> None:
-    for guard, unfilled in facts(m, model.cell(State.UNFILLED), Unfilled):
+    for guard, unfilled in cases(m, model.cell(State.UNINITIALIZED), Uninitialized):
         m.emit(UnfilledModelRun(m.scene(call.site), guard, unfilled.note))
     if isinstance(model, Layer) and not model.has_weights:
         return
-    could_matter = State.MODE not in model.cells and (State.LOADED in model.cells or is_suspended(m) != NEVER)
+    could_matter = State.MODE not in model.cells and (State.LOADED in model.cells or is_grad_disabled(m) != NEVER)
     never_switched = (
         [each for each in _sensitive_layers(m, model) if State.MODE not in each.cells] if could_matter else []
     )
     name = _NEVER_SWITCHED if never_switched and not _is_a_smoke_test(m, call) else ""
-    record(m, Act.RUN, call.site, model, guard=is_suspended(m), name=name, target=Seq(m, "tuple", never_switched))
+    record(m, Act.RUN, call.site, model, guard=is_grad_disabled(m), name=name, target=Seq(m, "tuple", never_switched))
 
 
 def _is_a_smoke_test(m: Machine, call: Call) -> bool:
     """A model that is given made-up values, with autograd on, is run for its shapes or its speed."""
     given = m.narrow(call.argument(0))
-    maker = m.external_calls.get(given.step.site.node) if isinstance(given, Tensor) and given.step else None
-    return maker in _MAKE_UP_VALUES and is_suspended(m) == NEVER
+    maker = m.external_calls.get(given.operation.site.node) if isinstance(given, Tensor) and given.operation else None
+    return maker in _MAKE_UP_VALUES and is_grad_disabled(m) == NEVER
 
 
 def run_unknown(m: Machine, model: Value, call: Call) -> None:
-    record(m, Act.RUN, call.site, model, guard=is_suspended(m))
+    record(m, Act.RUN, call.site, model, guard=is_grad_disabled(m))
 
 
 def _may_be_related(m: Machine, first: Value, second: Value) -> bool:

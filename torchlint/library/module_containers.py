@@ -5,15 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from torchlint.flow.arguments import Call
-from torchlint.flow.classes import Class
-from torchlint.flow.containers import Seq, elements_of
-from torchlint.flow.dicts import Dict
 from torchlint.flow.events import Event, Site
 from torchlint.flow.logic import Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.values import ABSENT, UNKNOWN, Const, Elements, Value
+from torchlint.flow.values.base import ABSENT, UNKNOWN, Const, Elements, Value
+from torchlint.flow.values.classes import Class
+from torchlint.flow.values.containers import Seq, elements_of
+from torchlint.flow.values.dicts import Dict
 from torchlint.library.modules import ON_ASSIGNMENT, Module
-from torchlint.library.places import facts, placement_of
+from torchlint.library.places import cases, placement_of
 from torchlint.library.tensors import Tensor, shape_of
 from torchlint.library.world import State
 from torchlint.source import tree
@@ -69,7 +69,7 @@ class ModuleContainer(Module):
             self._items.extend(m, Elements(found.items or [UNKNOWN] * (not found.exact), found.exact and exact))
 
     def elements(self, m: Machine) -> Elements:
-        self.forget_traits(m, State.UNFILLED)
+        self.forget_traits(m, State.UNINITIALIZED)
         return Elements((), False) if self.kind.endswith("Dict") else self._items.elements(m)
 
     def set_item(self, m: Machine, key: Value, value: Value) -> None:
@@ -102,7 +102,7 @@ def _notice_repetition(m: Machine, call: Call) -> None:
     given = [*call.positional, *call.unseen_positional]
     match call.written, given:
         case [tree.Argument(tree.Binary(tree.Display("list", [tree.Call()]), "*") as product)], [Seq() as layers]:
-            for _, layer in facts(m, layers.elements(m).items[0], Module):
+            for _, layer in cases(m, layers.elements(m).items[0], Module):
                 if any(isinstance(each.value, Module) and each.value.has_weights for each in layer.members(m)):
                     m.emit(LayerRepeated(m.scene(call.site.at(product)), layer.site))
 

@@ -6,21 +6,23 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from torchlint.flow.arguments import Call
-from torchlint.flow.classes import Class, Instance
-from torchlint.flow.containers import Seq
 from torchlint.flow.events import Note, Site, Trace
-from torchlint.flow.functions import Function
 from torchlint.flow.library import External
 from torchlint.flow.logic import ALWAYS, NEVER, Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import FALSE, NONE, UNKNOWN, Const, Obj, Value, certainty
+from torchlint.flow.values.base import FALSE, NONE, UNKNOWN, Const, Obj, Value, certainty
+from torchlint.flow.values.classes import Class, Instance
+from torchlint.flow.values.containers import Seq
+from torchlint.flow.values.facts import Fact
+from torchlint.flow.values.functions import Function
+from torchlint.flow.values.symbols import Symbol
 from torchlint.library import api, tables
 from torchlint.library.operands import running_model
-from torchlint.library.places import UNSEEN, Placement, empty_placement, facts, placement_of
+from torchlint.library.places import UNSEEN, Placement, cases, empty_placement, placement_of
+from torchlint.library.roles import IS_PARAMETER
 from torchlint.library.tensors import Tensor, output_of_unseen_model, shape_of
 from torchlint.library.timeline import record_escape
-from torchlint.library.traits import trait
+from torchlint.library.traits import state_of
 from torchlint.library.world import State, world
 
 # What other files add to every module: its inherited methods, and those who watch what happens to it.
@@ -31,6 +33,7 @@ ON_MISSING: list[Callable[[Machine, Module, str], None]] = []
 ON_INITIALIZED: list[Callable[[Machine, Module, Function], None]] = []
 ON_DIRECT_CALL: list[Callable[[Machine, Module, Call], None]] = []
 ON_RUN: list[Callable[[Machine, Module, Call], None]] = []
+PART_OF = Fact["Module"]()  # an unknown layer, parameter or attribute
 _ITERATORS = frozenset(["parameters", "buffers", "modules", "children"])
 
 
@@ -66,15 +69,15 @@ class Module(Instance):
         self.unsaved_buffers: set[str] = set()
         self.assigned_at: dict[str, Site] = {}
         self.cells[State.PLACEMENT] = placement or Placement(UNSEEN, ())
-        self.unseen.hints["part of"] = self
+        PART_OF.learn(self.unseen, self)
 
     @property
     def placement(self) -> Value:
         return self.cells[State.PLACEMENT]
 
     @property
-    def is_as_made(self) -> bool:
-        return State.AS_MADE not in self.cells
+    def is_unmodified(self) -> bool:
+        return State.UNMODIFIED not in self.cells
 
     @property
     def wrapped(self) -> Value | None:
@@ -133,7 +136,7 @@ class Module(Instance):
 
     def set_attribute(self, m: Machine, name: str, value: Value) -> None:
         if name in self.buffers and value is not NONE:  # a move replaces a buffer, and leaves the caller's tensor
-            value = Tensor(m, placement_of(m, value), shape_of(value), trait(m, value, State.DTYPE))
+            value = Tensor(m, placement_of(m, value), shape_of(value), state_of(m, value, State.DTYPE))
         for observer in ON_ASSIGNMENT:
             observer(m, self, name, value)
         self.assigned_at[name] = m.statement
@@ -157,7 +160,7 @@ class Module(Instance):
 
     def skip_initializer(self, m: Machine) -> None:
         self.is_partial = True
-        self.cells[State.AS_MADE] = FALSE
+        self.cells[State.UNMODIFIED] = FALSE
         if empty := empty_placement(m):
             self.has_weights, self.cells[State.PLACEMENT] = True, empty
 
@@ -166,11 +169,11 @@ class Module(Instance):
         self.forget_placement(m)
         self.forget_traits(m)
         record_escape(m, self)
-        if self.is_as_made:
-            m.overwrite(self, State.AS_MADE, FALSE)
+        if self.is_unmodified:
+            m.overwrite(self, State.UNMODIFIED, FALSE)
 
     def forget_traits(self, m: Machine, *keys: State) -> None:
-        for key in keys or (State.DTYPE, State.GRADIENT, State.MODE, State.UNFILLED):
+        for key in keys or (State.DTYPE, State.GRADIENT, State.MODE, State.UNINITIALIZED):
             if self.cells.get(key) is not UNKNOWN and (key in self.cells or key is State.MODE):
                 m.overwrite(self, key, UNKNOWN)
         for name in self.buffers if not keys or State.DTYPE in keys else ():
@@ -181,7 +184,7 @@ class Module(Instance):
         """Those in plain attributes, such as a recurrent state."""
         for name, value in list(self.cells.items()):
             is_plain = isinstance(name, str) and name not in self.buffers
-            if is_plain and any(not tensor.is_parameter for _, tensor in facts(m, value, Tensor)):
+            if is_plain and any(not tensor.is_parameter for _, tensor in cases(m, value, Tensor)):
                 m.write(self, name, Symbol())
 
     def forget_all_traits(self, m: Machine, *keys: State) -> None:
@@ -218,13 +221,13 @@ class Module(Instance):
     def call_method(self, m: Machine, name: str, call: Call) -> Value:
         for observer in ON_DIRECT_CALL if name == "forward" else ():
             observer(m, self, call)
-        if State.UNFILLED in self.cells and name not in ("__call__", "forward", "eval", "train", "to"):
-            self.forget_traits(m, State.UNFILLED)
+        if State.UNINITIALIZED in self.cells and name not in ("__call__", "forward", "eval", "train", "to"):
+            self.forget_traits(m, State.UNINITIALIZED)
         return super().call_method(m, name, call)
 
     def attribute(self, m: Machine, name: str) -> Value:
-        if State.UNFILLED in self.cells:  # the code may be about to fill that part in
-            self.forget_traits(m, State.UNFILLED)
+        if State.UNINITIALIZED in self.cells:  # the code may be about to fill that part in
+            self.forget_traits(m, State.UNINITIALIZED)
         return super().attribute(m, name)
 
     def forward(self, m: Machine, call: Call) -> Value:
@@ -258,7 +261,8 @@ class Module(Instance):
     def iterator(self, m: Machine, name: str) -> Value:
         sample = Symbol()
         sample.excluded = (None,)
-        sample.hints.update({"part of": self, "is parameter": name.endswith("parameters")})
+        PART_OF.learn(sample, self)
+        IS_PARAMETER.learn(sample, name.endswith("parameters"))
         return Seq(m, "iterator", [Seq(m, "tuple", [UNKNOWN, sample]) if name.startswith("named_") else sample], False)
 
     def _register(self, m: Machine, method: str, call: Call) -> Value:
@@ -287,8 +291,10 @@ def module_method(*names: str) -> Callable[[Method], Method]:
 
 def _may_surprise(m: Machine, argument: Value) -> bool:
     """Whether more is known of an argument than that it is with the caller."""
-    placements = facts(m, placement_of(m, argument), Placement)
-    return any(each.place.kind != "caller" for _, each in placements) or trait(m, argument, State.DTYPE) is not UNKNOWN
+    placements = cases(m, placement_of(m, argument), Placement)
+    return (
+        any(each.place.kind != "caller" for _, each in placements) or state_of(m, argument, State.DTYPE) is not UNKNOWN
+    )
 
 
 def _holds_parameters(value: Module | Tensor) -> bool:
@@ -299,7 +305,7 @@ def owner_of(symbol: Symbol) -> Module | None:
     """The module that an unknown layer, parameter or attribute belongs to."""
     current: Symbol | None = symbol
     while current is not None:
-        owner = current.hints.get("part of") or (current is not symbol and current.cells.get(State.AS_MODULE))
+        owner = PART_OF.of(current) or (current is not symbol and current.cells.get(State.AS_MODULE))
         if isinstance(owner, Module):
             return owner
         current = current.parent

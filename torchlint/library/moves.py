@@ -9,7 +9,7 @@ from torchlint.flow.arguments import Call
 from torchlint.flow.events import Note
 from torchlint.flow.logic import Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.values import ABSENT, NONE, UNKNOWN, Value, certainty, options
+from torchlint.flow.values.base import ABSENT, NONE, UNKNOWN, Value, certainty, options
 from torchlint.library import precision
 from torchlint.library.conversions import CASTS, MOVES, dtype_argument, read_conversion
 from torchlint.library.devices import as_device, placed
@@ -18,9 +18,9 @@ from torchlint.library.gpu_use import ModelPinned
 from torchlint.library.layers import Layer
 from torchlint.library.modules import Member, Module, module_method
 from torchlint.library.optimizers import Optimizer
-from torchlint.library.places import Dispatch, Moved, Placement, Quantization, facts, off_the_cpu
+from torchlint.library.places import Dispatch, Moved, Placement, Quantization, cases, off_the_cpu
 from torchlint.library.staleness import replace_parameters
-from torchlint.library.traits import FLOATS, Typed
+from torchlint.library.traits import FLOATS, KnownDType
 from torchlint.library.world import State, world
 
 
@@ -43,7 +43,7 @@ def convert(m: Machine, module: Module, method: str, call: Call) -> Value:
             any(map(_is_unmapped_layer, members)),
             all(_is_dispatched(each) for _, each in m.alternatives(module.placement)),
             world(m).has(m, "cuda"),
-            facts(m, module.cell(State.QUANTIZATION), Quantization),
+            cases(m, module.cell(State.QUANTIZATION), Quantization),
             empty_members(m, members),
             _first_placements(m, members, conversion),
         )
@@ -75,7 +75,7 @@ def convert(m: Machine, module: Module, method: str, call: Call) -> Value:
 
 def _cast(m: Machine, members: Sequence[Member], dtype: Value) -> None:
     def after(before: Value, given: Value) -> Value:
-        is_whole_numbers = isinstance(before, Typed) and before.name not in FLOATS
+        is_whole_numbers = isinstance(before, KnownDType) and before.name not in FLOATS
         return before if given is ABSENT or is_whole_numbers else given
 
     for guard, member, _ in members if dtype is not ABSENT else ():
@@ -103,7 +103,7 @@ def _after_move(m: Machine, before: Value, target: Value) -> Value:
 
 
 @dataclass(slots=True, eq=False)
-class Unfilled(Value):
+class Uninitialized(Value):
     note: Note
 
 
@@ -113,7 +113,9 @@ def _materialize(m: Machine, module: Module, name: str, call: Call) -> Value:
         m, module, call.site, "`to_empty`", m.logic.any_of(*(g for g, _ in empty_members(m, module.members(m))))
     )
     if module.cls is None or not module.cls.find(m, "_apply"):
-        m.write(module, State.UNFILLED, Unfilled(Note(call.site, "this gives storage, and puts nothing in it")))
+        m.write(
+            module, State.UNINITIALIZED, Uninitialized(Note(call.site, "this gives storage, and puts nothing in it"))
+        )
     target = placed(
         m, as_device(m, call.argument(None, "device"), ".to_empty", call), call.site, "given storage on {}", UNKNOWN
     )
@@ -135,7 +137,7 @@ def mapped_members(m: Machine, members: Sequence[Member]) -> list[Mapped]:
             ),
         )
         for guard, member, through in members
-        for mapped_guard, dispatch in facts(m, member.cell(State.DISPATCH), Dispatch)
+        for mapped_guard, dispatch in cases(m, member.cell(State.DISPATCH), Dispatch)
     ]
 
 
@@ -144,7 +146,7 @@ def empty_members(m: Machine, members: Sequence[Member]) -> list[tuple[Guard, Pl
         (m.logic.both(guard, placed_guard), placement)
         for guard, member, _ in members
         if not isinstance(member, Module) or member.has_weights
-        for placed_guard, placement in facts(m, member.cells[State.PLACEMENT], Placement)
+        for placed_guard, placement in cases(m, member.cells[State.PLACEMENT], Placement)
         if placement.place.kind == "meta"
     ]
 
@@ -157,14 +159,14 @@ class Inspection(Value):
 
 
 def _map_was_checked(m: Machine, member: Member) -> bool:
-    inspections = facts(m, member.value.cell(State.MAP_INSPECTED), Inspection)
+    inspections = cases(m, member.value.cell(State.MAP_INSPECTED), Inspection)
     return any(not m.logic.implies(each.path, m.path) for _, each in inspections)
 
 
 def _first_placements(m: Machine, members: Sequence[Member], conversion: Conversion) -> list[FirstPlacement]:
     found: dict[FirstPlacement, None] = {}
     for guard, member, _ in members:
-        for optimizer_guard, optimizer in facts(m, member.cell(State.OPTIMIZER), Optimizer):
+        for optimizer_guard, optimizer in cases(m, member.cell(State.OPTIMIZER), Optimizer):
             unplaced = m.when(member.cells[State.PLACEMENT], _was_never_placed)
             leaves = m.logic.any_of(*(m.logic.both(when, off_the_cpu(m, place)) for when, place in conversion.targets))
             everything = m.logic.all_of(guard, optimizer_guard, unplaced, leaves, -optimizer.has_stepped(m))

@@ -8,15 +8,15 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from torchlint.flow.arguments import Call
-from torchlint.flow.dicts import Dict
 from torchlint.flow.events import Scene, Site
 from torchlint.flow.logic import NEVER, Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.values import UNKNOWN, Value, options
+from torchlint.flow.values.base import UNKNOWN, Value, options
+from torchlint.flow.values.dicts import Dict
 from torchlint.library.events import DevicesMet, EmptyModelRun, MetaTensorUsed, Operand
 from torchlint.library.gpu_use import meets_hard_coded
-from torchlint.library.places import CPU, META, Placement, facts, off_the_cpu, placement_of
-from torchlint.library.traits import trait
+from torchlint.library.places import CPU, META, Placement, cases, off_the_cpu, placement_of
+from torchlint.library.traits import state_of
 from torchlint.library.world import State, world
 from torchlint.source import tree
 
@@ -53,7 +53,7 @@ def running_model(m: Machine, call: Call) -> Iterator[None]:
     inputs = [argument(m, call, i) for i in range(len(call.positional))]
     inputs += [argument(m, call, None, name) for name in call.keywords]
     calls = world(m).model_calls
-    dtypes = [trait(m, each, State.DTYPE) for each in (*call.positional, *call.keywords.values())]
+    dtypes = [state_of(m, each, State.DTYPE) for each in (*call.positional, *call.keywords.values())]
     calls.append(_ModelCall(m.scene(call.site), inputs, dtypes))
     try:
         yield
@@ -63,7 +63,7 @@ def running_model(m: Machine, call: Call) -> Iterator[None]:
 
 def meet(m: Machine, inputs: Sequence[Input], site: Site, generates: bool = False, pretrained: bool = False) -> Value:
     """Emits an event for each mismatch, and returns where the result is."""
-    known = [(each, guard, placement) for each in inputs for guard, placement in facts(m, each.placement, Placement)]
+    known = [(each, guard, placement) for each in inputs for guard, placement in cases(m, each.placement, Placement)]
     on_cpu = [entry for entry in known if entry[2].place.kind == "cpu" and not entry[0].may_stay_on_cpu]
     for cpu, cpu_guard, cpu_placement in on_cpu:
         for other, guard, placement in known:
@@ -92,7 +92,7 @@ def meet(m: Machine, inputs: Sequence[Input], site: Site, generates: bool = Fals
 def _real_inputs(m: Machine, inputs: Sequence[Input]) -> list[tuple[Guard, Placement]]:
     """Those of an operation, and those of the model that it is a part of."""
     given = [each for call in world(m).model_calls[:1] if isinstance(call, _ModelCall) for each in call.arguments]
-    return [fact for each in (*inputs, *given) for fact in facts(m, each.placement, Placement)]
+    return [fact for each in (*inputs, *given) for fact in cases(m, each.placement, Placement)]
 
 
 def _away(m: Machine, placement: Placement) -> Guard:
@@ -106,7 +106,7 @@ def _result(m: Machine, inputs: Sequence[Input]) -> Value:
     may_mix = has_model or any(each.may_stay_on_cpu for each in inputs)
 
     fixed = (each for each in inputs if not each.may_stay_on_cpu and not has_model)
-    anchors = [known for each in fixed for _, known in facts(m, each.placement, Placement) if known.place == CPU]
+    anchors = [known for each in fixed for _, known in cases(m, each.placement, Placement) if known.place == CPU]
 
     def merge(first: Value, second: Value) -> Value:
         kinds = [each.place.kind if isinstance(each, Placement) else "unseen" for each in (first, second)]
@@ -131,7 +131,7 @@ def _result(m: Machine, inputs: Sequence[Input]) -> Value:
 
 
 def _strength(placement: Placement) -> tuple[bool, bool]:
-    return not placement.place.is_borrowed and placement.place.may_be_a_gpu, placement.place.kind != "caller"
+    return not placement.place.is_device_of_unknown and placement.place.may_be_a_gpu, placement.place.kind != "caller"
 
 
 _NOT_AN_ACCELERATOR = ("cpu", "meta", "unseen", "dispatched")

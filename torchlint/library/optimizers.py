@@ -7,21 +7,21 @@ from dataclasses import dataclass
 from functools import partial
 
 from torchlint.flow.arguments import Call
-from torchlint.flow.classes import Class, Instance
-from torchlint.flow.containers import Container, Seq
 from torchlint.flow.events import Event, Note, Scene, Site, Trace
 from torchlint.flow.logic import ALWAYS, NEVER, Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import ABSENT, FALSE, TRUE, UNKNOWN, Const, Obj, Value, certainty, options
+from torchlint.flow.values.base import ABSENT, FALSE, TRUE, UNKNOWN, Const, Obj, Value, certainty, options
+from torchlint.flow.values.classes import Class, Instance
+from torchlint.flow.values.containers import Container, Seq
+from torchlint.flow.values.symbols import Symbol
 from torchlint.library import assignments, tables
 from torchlint.library.events import StateLeftBehind, StateRestored
 from torchlint.library.modules import Module, owner_of
 from torchlint.library.parameter_lists import take_parameters
-from torchlint.library.places import Moved, Placement, apart, facts, off_the_cpu
+from torchlint.library.places import Moved, Placement, apart, cases, off_the_cpu
 from torchlint.library.tensors import Tensor
 from torchlint.library.timeline import Act, may_be_for_the_last_pass, record, record_escape
-from torchlint.library.traits import Gradient, Typed
+from torchlint.library.traits import Gradient, KnownDType
 from torchlint.library.world import MODELS, State, world
 
 _STEPPED = ("stepped",)
@@ -44,7 +44,7 @@ class ParametersReplaced(Event):
 class HalfParametersScaled(Event):
     guard: Guard
     scales: Guard
-    dtype: Typed
+    dtype: KnownDType
 
 
 @dataclass(frozen=True)
@@ -157,7 +157,7 @@ class Optimizer(Instance):
     def step(self, m: Machine, site: Site) -> None:
         self.check(m, (Note(site, "the step meets parameters and state on different devices"),))
         world(m).watched.update(self.models)
-        for guard, stale in facts(m, self.cell(State.STALE), Stale):
+        for guard, stale in cases(m, self.cell(State.STALE), Stale):
             if stale.newcomer is None or not any(
                 State.OPTIMIZER in each.value.cells for each in stale.newcomer.holders(m)
             ):
@@ -171,7 +171,7 @@ class Optimizer(Instance):
             trains = m.when(
                 holder.cell(State.GRADIENT), lambda each: certainty(isinstance(each, Gradient) and each.is_tracked)
             )
-            for guard, dtype in facts(m, holder.cell(State.DTYPE), Typed):
+            for guard, dtype in cases(m, holder.cell(State.DTYPE), KnownDType):
                 if dtype.name == "float16":
                     kind = HalfParametersScaled if scales else HalfParametersInAdam
                     m.emit(kind(m.scene(site), m.logic.all_of(held, trains, guard), scales or ALWAYS, dtype))
@@ -184,10 +184,10 @@ class Optimizer(Instance):
     def check(self, m: Machine, step: Trace, unless_made_by_step: bool = False) -> None:
         """Emits an event if a step, now, would find the state away from the parameters."""
         for holder in self.holders:
-            for state_guard, kept in facts(m, self.cell(("state", holder)), _Kept):
+            for state_guard, kept in cases(m, self.cell(("state", holder)), _Kept):
                 if kept.by_step and unless_made_by_step:
                     continue
-                for guard, now in facts(m, holder.cells[State.PLACEMENT], Moved):
+                for guard, now in cases(m, holder.cells[State.PLACEMENT], Moved):
                     apart_guard = m.logic.both(guard, _apart(m, kept, now))
                     if (
                         now.scene

@@ -10,19 +10,19 @@ from torchlint.flow.events import Event, Note, Site, Trace
 from torchlint.flow.library import External
 from torchlint.flow.logic import ALWAYS, NEVER, Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import ABSENT, NONE, UNKNOWN, Const, Value, certainty
+from torchlint.flow.values.base import ABSENT, NONE, UNKNOWN, Const, Value, certainty
+from torchlint.flow.values.symbols import Symbol
 from torchlint.library import tables
-from torchlint.library.autograd import is_suspended
+from torchlint.library.autograd import is_grad_disabled
 from torchlint.library.conversions import CASTS
 from torchlint.library.devices import DTYPES
 from torchlint.library.events import Mapped
 from torchlint.library.modules import ON_RUN, Module
 from torchlint.library.moves import mapped_members
-from torchlint.library.places import UNSEEN, Placement, facts
+from torchlint.library.places import UNSEEN, Placement, cases
 from torchlint.library.ranks import used_as_gpu_index
 from torchlint.library.timeline import Act, Timeline, record, reviews
-from torchlint.library.traits import Typed
+from torchlint.library.traits import KnownDType
 from torchlint.library.world import State, models, world
 from torchlint.library.wrappers import Wrapper, wrapped_argument
 from torchlint.source import tree
@@ -41,7 +41,7 @@ class WrapperLacksAttribute(Event):
     def may_be_assigned(self) -> bool:
         """Code that wasn't followed may have put it on the wrapper."""
         stores = self.scene.site.source.module.attribute_stores.get(self.name, ())
-        return not self.wrapper.is_as_made and any(not store.is_on_self for store in stores)
+        return not self.wrapper.is_unmodified and any(not store.is_on_self for store in stores)
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class WrappedOnTheCpu(Event):
     @property
     def is_never_moved(self) -> bool:
         """A move that needs a GPU, or a flag for one, is taken to happen in a distributed run."""
-        return self.scene.always(self.scene.logic.either(-self.names_gpus, self.guard))
+        return not self.scene.is_possible(-self.scene.logic.either(-self.names_gpus, self.guard))
 
 
 @dataclass(frozen=True)
@@ -88,14 +88,14 @@ class Parallel(Wrapper):
 
     def _read(self, m: Machine, name: str, site: Site | None) -> None:
         entry = (*m.callers, m.frame)[:2][-1].function
-        if entry and entry.owner and entry.syntax.name in world(m).builders - {"__init__"}:
+        if entry and entry.owner and entry.syntax.name in world(m).constructor_methods - {"__init__"}:
             return  # `__init__` calls this method, perhaps before it wraps the model
         match site:
             case Site(_, tree.Attribute(receiver) | tree.Call(tree.Attribute(receiver))) if self._lacks(name):
                 m.emit(WrapperLacksAttribute(m.scene(site), name, self, site.at(receiver)))
 
     def _has_dtype(self, m: Machine, name: str) -> bool:
-        return any(dtype.name == name for _, dtype in facts(m, self.holders(m)[0].value.cell(State.DTYPE), Typed))
+        return any(dtype.name == name for _, dtype in cases(m, self.holders(m)[0].value.cell(State.DTYPE), KnownDType))
 
     def member(self, m: Machine, name: str) -> Value | None:
         if name == "module":
@@ -134,7 +134,7 @@ def spread_over_processes(
     m: Machine, model: Value, site: Site, accelerator: Symbol | None, ddp: Call | None = None
 ) -> None:
     has_group = ALWAYS if ddp else m.when(world(m).cell(State.BACKEND), lambda each: certainty(isinstance(each, Const)))
-    for guard, module in facts(m, model, Module):
+    for guard, module in cases(m, model, Module):
         with m.assuming(guard):
             if mapped := [each for each in mapped_members(m, module.members(m)) if each.dispatch.prefers_first_gpu]:
                 m.emit(
@@ -158,7 +158,7 @@ def _distributed(m: Machine, call: Call) -> Value:
                 used_as_gpu_index(m, m.logic.both(guard, when), option, call.site)
     names_gpus = m.when(gpus, lambda each: certainty(each.elements(m).exact and each.elements(m).items))
     for guard, holder, _ in wrapper.holders(m)[:1]:
-        for when, placement in facts(m, holder.placement, Placement):
+        for when, placement in cases(m, holder.placement, Placement):
             if placement.place.kind == "cpu" and not placement.chosen:
                 m.emit(WrappedOnTheCpu(m.scene(call.site), m.logic.both(guard, when), names_gpus, placement))
     return wrapper
@@ -180,8 +180,8 @@ def _data_parallel(m: Machine, call: Call) -> Value:
 
 def _run(m: Machine, model: Module, call: Call) -> None:
     match call.site.node:
-        case tree.Call(tree.Attribute(tree.Name() as name, "module")) if is_suspended(m) == NEVER:
-            for guard, wrapper in facts(m, m.evaluate(name), Parallel):
+        case tree.Call(tree.Attribute(tree.Name() as name, "module")) if is_grad_disabled(m) == NEVER:
+            for guard, wrapper in cases(m, m.evaluate(name), Parallel):
                 if wrapper.kind == DISTRIBUTED:
                     record(m, Act.RUN, call.site, UNKNOWN, target=wrapper, guard=guard, name=_BYPASS)
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from torchlint.flow.containers import Exhausted, Seq, exhaust, exhaustion
-from torchlint.flow.dicts import Dict
 from torchlint.flow.events import Event, Site
 from torchlint.flow.logic import Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import Value
-from torchlint.library.places import facts
+from torchlint.flow.values.base import Value
+from torchlint.flow.values.containers import Exhausted, Seq, exhaust, exhaustion
+from torchlint.flow.values.dicts import Dict
+from torchlint.library.places import cases
+from torchlint.library.roles import IS_PARAMETER
 from torchlint.library.tensors import Tensor
 from torchlint.library.traits import Gradient
 
@@ -35,7 +35,7 @@ def take_parameters(
 ) -> None:
     for guard, option in m.alternatives(given):
         if isinstance(option, Tensor) and is_optimizer:
-            for when, gradient in facts(m, option.gradient, Gradient):
+            for when, gradient in cases(m, option.gradient, Gradient):
                 if gradient.is_tracked and not gradient.is_leaf and not gradient.graphs:
                     m.emit(NonLeafOptimized(m.scene(site), m.logic.both(guard, when), gradient))
         elif isinstance(option, Dict) and depth:
@@ -48,8 +48,8 @@ def take_parameters(
                     m.write(option, "params", as_a_list)
         elif isinstance(option, Seq):
             items = option.elements(m).items
-            if any(isinstance(each, Symbol) and each.hints.get("is parameter") for each in m.reachable(items[:1])[:8]):
-                for when, spent in facts(m, exhaustion(option), Exhausted):
+            if any(IS_PARAMETER.holds(each) for each in m.reachable(items[:1])[:8]):
+                for when, spent in cases(m, exhaustion(option), Exhausted):
                     raises = is_optimizer and depth == 2
                     m.emit(SpentIteratorGiven(m.scene(site), m.logic.both(guard, when), spent.site, written, raises))
             with m.assuming(guard):

@@ -9,9 +9,11 @@ from typing import NamedTuple, TypeVar
 from torchlint.flow.events import Note, Scene, Site, Trace
 from torchlint.flow.logic import NEVER, Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import ABSENT, Const, Value
-from torchlint.library.traits import trait
+from torchlint.flow.values.base import ABSENT, Const, Value
+from torchlint.flow.values.facts import TYPE, Flag
+from torchlint.flow.values.symbols import Symbol
+from torchlint.library.roles import IS_DEVICE, IS_DEVICE_OF_UNKNOWN, IS_MODULE_DEVICE, MAY_BE_GPU
+from torchlint.library.traits import state_of
 from torchlint.library.world import State, world
 
 ACCELERATORS = ("cuda", "mps", "xpu")
@@ -38,23 +40,26 @@ class Place(NamedTuple):
     @property
     def is_device(self) -> bool:
         """The argument of `.to(x)` may be a dtype, unless some use of `x`, even a later one, shows that it isn't."""
-        hints = self.symbol.hints if self.symbol else {"is device": True}
-        return "is device" in hints or hints.get("type") in ("builtins.str", "builtins.int", "torch.device")
+        return (
+            self.symbol is None
+            or IS_DEVICE.holds(self.symbol)
+            or TYPE.of(self.symbol) in ("builtins.str", "builtins.int", "torch.device")
+        )
 
     @property
-    def is_borrowed(self) -> bool:
+    def is_device_of_unknown(self) -> bool:
         """Whether it is just the `.device` of something unknown, which may never have left the CPU."""
-        return self.symbol is not None and "is borrowed" in self.symbol.hints
+        return IS_DEVICE_OF_UNKNOWN.holds(self.symbol)
 
     @property
     def may_be_a_gpu(self) -> bool:
         """A helper's argument may always be on the CPU, unless some use of it, even a later one, minds its device."""
-        return self.kind != "caller" or (self.symbol is not None and "minds its device" in self.symbol.hints)
+        return self.kind != "caller" or MAY_BE_GPU.holds(self.symbol)
 
     @property
     def is_with_the_model(self) -> bool:
         """Whether it is chosen, or is that of an entry point's module. Another argument may be kept elsewhere."""
-        return self.kind != "caller" or (self.symbol is not None and "holds the module" in self.symbol.hints)
+        return self.kind != "caller" or IS_MODULE_DEVICE.holds(self.symbol)
 
     def __str__(self) -> str:
         if self.kind == "caller":
@@ -110,20 +115,21 @@ class Quantization(Value):
     bits: int | None  # of bitsandbytes; None for GPTQ
 
 
-def facts(m: Machine, value: Value, kind: type[V]) -> list[tuple[Guard, V]]:
+def cases(m: Machine, value: Value, kind: type[V]) -> list[tuple[Guard, V]]:
     """The alternatives of one kind that are possible on the current path."""
     return [(guard, option) for guard, option in m.alternatives(value) if isinstance(option, kind)]
 
 
 def placement_of(m: Machine, value: Value) -> Value:
-    return trait(m, value, State.PLACEMENT)
+    return state_of(m, value, State.PLACEMENT)
 
 
-def with_the_caller(m: Machine, note: Note, *hints: str) -> Placement:
+def with_the_caller(m: Machine, note: Note, *flags: Flag) -> Placement:
     """A caller is taken to use the GPU whenever there is one."""
     symbol = Symbol()
     symbol.excluded = (None,)
-    symbol.hints.update(dict.fromkeys(("is device", *hints), True))
+    for flag in (IS_DEVICE, *flags):
+        flag.learn(symbol)
     kind, has_gpu = Symbol(symbol), world(m).has(m, "cuda")
     symbol.cells["type"], symbol.answers["==", "cpu"] = kind, -has_gpu
     kind.answers.update({("==", "cpu"): -has_gpu, ("==", "cuda"): has_gpu})
@@ -131,15 +137,15 @@ def with_the_caller(m: Machine, note: Note, *hints: str) -> Placement:
 
 
 def note_move(m: Machine, placement: Value) -> None:
-    for _, each in facts(m, placement, Placement):
+    for _, each in cases(m, placement, Placement):
         each.was_left = True
 
 
 def note_device_use(m: Machine, placement: Value) -> None:
     """The code asks where a tensor is, or brings it to the CPU: it expects that it may be elsewhere."""
-    for _, each in facts(m, placement, Placement):
+    for _, each in cases(m, placement, Placement):
         if each.place.symbol:
-            each.place.symbol.hints["minds its device"] = True
+            MAY_BE_GPU.learn(each.place.symbol)
 
 
 def off_the_cpu(m: Machine, place: Place) -> Guard:

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from torchlint.flow.events import Event, Site
 from torchlint.flow.logic import Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.values import ABSENT, Value, certainty
+from torchlint.flow.values.base import ABSENT, Value, certainty
 from torchlint.library.operands import blamed_call
-from torchlint.library.places import Placement, facts
-from torchlint.library.traits import FLOATS, Typed
+from torchlint.library.places import Placement, cases
+from torchlint.library.traits import FLOATS, KnownDType
 from torchlint.library.world import State, world
 
 _LARGEST_HALF = 65504
@@ -21,10 +21,10 @@ class DTypesMet(Event):
     """An operation that needs one dtype got two."""
 
     guard: Guard
-    given: Typed
+    given: KnownDType
     given_site: Site | None
     other_guard: Guard
-    other: Typed
+    other: KnownDType
     other_is_model: bool
     is_model_seen: bool = True
 
@@ -32,7 +32,7 @@ class DTypesMet(Event):
 @dataclass(frozen=True)
 class HalfOverflowed(Event):
     guard: Guard
-    dtype: Typed
+    dtype: KnownDType
     value: Site | None
     number: float
 
@@ -40,7 +40,7 @@ class HalfOverflowed(Event):
 @dataclass(frozen=True)
 class DoubleSentToMps(Event):
     guard: Guard
-    dtype: Typed
+    dtype: KnownDType
     mps_guard: Guard
     placement: Placement
 
@@ -59,8 +59,8 @@ def require_same_dtype(
     other_is_model: bool = False,
     is_model_seen: bool = True,
 ) -> None:
-    for guard, first in facts(m, given[0], Typed):
-        for other_guard, second in facts(m, other[0], Typed):
+    for guard, first in cases(m, given[0], KnownDType):
+        for other_guard, second in cases(m, other[0], KnownDType):
             if first.name == second.name or not (is_model_seen or first.name in FLOATS):
                 continue
             if not {first.name, second.name} - set(FLOATS[:-1]):  # autocast reconciles these
@@ -71,21 +71,21 @@ def require_same_dtype(
 
 
 def require_indices(m: Machine, dtype: Value, written: Site | None, site: Site) -> None:
-    for guard, given in facts(m, dtype, Typed):
+    for guard, given in cases(m, dtype, KnownDType):
         if given.name not in ("int64", "int32"):
             scene, written = blamed_call(m, site, given, written)
-            m.emit(DTypesMet(scene, guard, given, written, m.path, Typed("int64"), True))
+            m.emit(DTypesMet(scene, guard, given, written, m.path, KnownDType("int64"), True))
 
 
 def fill(m: Machine, dtype: Value, number: object, written: Site | None, site: Site) -> None:
     if isinstance(number, int | float) and _LARGEST_HALF < abs(number) < float("inf"):
-        for guard, given in facts(m, dtype, Typed):
+        for guard, given in cases(m, dtype, KnownDType):
             if given.name == "float16":
                 m.emit(HalfOverflowed(m.scene(site), guard, given, written, number))
 
 
 def place(m: Machine, dtype: Value, placement: Value, site: Site) -> None:
-    for guard, given in facts(m, dtype, Typed):
-        for mps_guard, target in facts(m, placement, Placement) if given.name == "float64" else ():
+    for guard, given in cases(m, dtype, KnownDType):
+        for mps_guard, target in cases(m, placement, Placement) if given.name == "float64" else ():
             if target.place.kind == "mps":
                 m.emit(DoubleSentToMps(m.scene(site), guard, given, mps_guard, target))

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from torchlint.flow.arguments import Call
-from torchlint.flow.classes import Class
 from torchlint.flow.events import Event, Note
 from torchlint.flow.logic import NEVER, Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import ABSENT, NONE, UNKNOWN, Const, Definite, Value, certainty
+from torchlint.flow.values.base import ABSENT, NONE, UNKNOWN, Const, Definite, Value, certainty
+from torchlint.flow.values.classes import Class
+from torchlint.flow.values.symbols import Symbol
 from torchlint.library.autograd import through_weights
 from torchlint.library.conversions import typed
 from torchlint.library.device_maps import STRATEGIES, dispatch
@@ -21,10 +21,10 @@ from torchlint.library.events import Mapped
 from torchlint.library.modules import Module
 from torchlint.library.moves import Inspection, mapped_members
 from torchlint.library.operands import argument, meet
-from torchlint.library.places import Dispatch, Quantization, default_placement, facts
+from torchlint.library.places import Dispatch, Quantization, cases, default_placement
 from torchlint.library.quantization import quantization_of
 from torchlint.library.tensors import Tensor, holding
-from torchlint.library.traits import UNTRACKED, Step, leaf, outside_autocast, trait
+from torchlint.library.traits import UNTRACKED, Operation, leaf, outside_autocast, state_of
 from torchlint.library.weighted import as_input, new_weights
 from torchlint.library.world import State, models, world
 
@@ -89,9 +89,10 @@ class Pretrained(Module):
         if self.cell(State.QUANTIZATION) is not ABSENT:
             return UNKNOWN
         gradient = UNTRACKED if generates else through_weights(m, self.cell(State.GRADIENT), [], call.site)
-        dtype = UNKNOWN if generates else outside_autocast(m, trait(m, self, State.DTYPE))
+        dtype = UNKNOWN if generates else outside_autocast(m, state_of(m, self, State.DTYPE))
         return holding(
-            Tensor(m, placement, dtype=dtype, gradient=gradient, step=Step("model", call.site)), is_tensor=True
+            Tensor(m, placement, dtype=dtype, gradient=gradient, operation=Operation("model", call.site)),
+            is_tensor=True,
         )
 
     def unknown_method(self, m: Machine, name: str, call: Call) -> Value:
@@ -141,10 +142,10 @@ def _pipeline(m: Machine, call: Call) -> Value:
     is_given = m.when(device, lambda each: NEVER if each is ABSENT else -(each.compare(m, "is", NONE) or NEVER))
     mapped = [
         each._replace(guard=m.logic.both(guard, each.guard))
-        for guard, model in facts(m, call.argument(1, "model"), Module)
+        for guard, model in cases(m, call.argument(1, "model"), Module)
         for each in mapped_members(m, model.members(m))
     ]
-    for guard, strategy in facts(m, call.argument(None, "device_map"), Const):
+    for guard, strategy in cases(m, call.argument(None, "device_map"), Const):
         if strategy.value in STRATEGIES:
             trace = (Note(call.site_of(None, "device_map") or call.site, "may spread the layers over several devices"),)
             mapped.append(Mapped(guard, Dispatch(trace, f'`device_map="{strategy.value}"`', True), "itself", ()))

@@ -9,15 +9,16 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 
 from torchlint import library
-from torchlint.flow import builtins
 from torchlint.flow.arguments import Call
-from torchlint.flow.classes import Class, Instance
 from torchlint.flow.events import Note, Site
-from torchlint.flow.functions import Function
+from torchlint.flow.execution import builtins
 from torchlint.flow.library import External
 from torchlint.flow.machine import Machine
-from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import UNKNOWN, Value
+from torchlint.flow.values.base import UNKNOWN, Value
+from torchlint.flow.values.classes import Class, Instance
+from torchlint.flow.values.facts import MADE_BY
+from torchlint.flow.values.functions import Function
+from torchlint.flow.values.symbols import Symbol
 from torchlint.library import (
     accelerate,
     api,
@@ -45,7 +46,7 @@ from torchlint.library import (
 from torchlint.library.devices import DTYPES, DType
 from torchlint.library.modules import Module
 from torchlint.library.optimizers import Optimizer
-from torchlint.library.places import empty_placement, facts
+from torchlint.library.places import cases, empty_placement
 from torchlint.library.tensors import as_tensors, result_of_other_operation
 from torchlint.library.world import MODELS, ON_CALL, State, World
 from torchlint.source import tree
@@ -100,7 +101,7 @@ class PyTorch(World):
         if _TRAINER.fullmatch(name):
             return accelerate.trainer(m, call)
         if _VISION_MODEL.fullmatch(name):
-            return vision_models.ReadyMade(m, call, method)
+            return vision_models.PrebuiltModel(m, call, method)
         if owner in ("torchvision.transforms", "torchvision.transforms.v2"):
             return data.transform(m, name, call)
         if name == "logging.getLogger":
@@ -113,7 +114,7 @@ class PyTorch(World):
             m.unseen_calls += 1
             m.escape(*call.values())
         result = Symbol()
-        result.hints["made by"] = name
+        MADE_BY.learn(result, name)
         if (method[:1].isupper() or method == "from_config") and (empty := empty_placement(m)):
             unknowns.as_module(m, result, call.site).cells[State.PLACEMENT] = empty
         return result
@@ -161,7 +162,7 @@ class PyTorch(World):
     def call_skipped(self, m: Machine, function: Function, call: Call) -> None:
         training_calls.call_skipped(m, function, call)
         for given in call.values() if function.syntax.is_generator else ():  # such as one that logs progress
-            for _, loader in facts(m, given, data.Loader):
+            for _, loader in cases(m, given, data.Loader):
                 loader.start(m)
 
     def text_joined(self, m: Machine, start: str, rest: Value, site: Site) -> None:

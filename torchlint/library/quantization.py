@@ -6,7 +6,7 @@ from torchlint.flow.arguments import Call
 from torchlint.flow.events import Note
 from torchlint.flow.logic import NEVER
 from torchlint.flow.machine import Machine
-from torchlint.flow.values import ABSENT, FALSE, UNKNOWN, Definite, Value, is_none
+from torchlint.flow.values.base import ABSENT, FALSE, UNKNOWN, Definite, Value, is_none
 from torchlint.library.places import Quantization
 from torchlint.library.world import models
 

@@ -9,11 +9,14 @@ from torchlint.flow.arguments import Call
 from torchlint.flow.events import Event, Note, Site
 from torchlint.flow.logic import Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import ABSENT, UNKNOWN, Const, Value, is_none
+from torchlint.flow.values.base import ABSENT, UNKNOWN, Const, Value, is_none
+from torchlint.flow.values.facts import AS_INT, MINIMUM, TYPE, Fact
+from torchlint.flow.values.symbols import Symbol
 from torchlint.library.world import models
 from torchlint.source import tree
 
+GLOBAL_RANK = Fact[Note]()
+RANK_READ_AS_TEXT = Fact[Note]()
 VARIABLES = ("LOCAL_RANK", "RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
 _ONE_MACHINE = re.compile(r"(tcp://)?(localhost|127\.0\.0\.1)")
 
@@ -38,13 +41,14 @@ class RankText(Symbol):
     def __init__(self, m: Machine, name: str, site: Site) -> None:
         super().__init__()
         number = _rank(m, name, Note(site, f"`{name}` counts the processes of all machines"))
-        self.hints.update({"rank as text": Note(site, f"`{name}` is read as a string"), "as int": number})
+        RANK_READ_AS_TEXT.learn(self, Note(site, f"`{name}` is read as a string"))
+        AS_INT.learn(self, number)
 
     def operate(self, m: Machine, operator: str, other: Value, site: Site, reflected: bool) -> Value | None:
         operands = getattr(site.node, "operands", None)
         if operands and isinstance(other, Const) and type(other.value) is int and other.value >= 0:  # -1 is a sentinel
-            read = self.hints["rank as text"]
-            assert isinstance(read, Note)
+            read = RANK_READ_AS_TEXT.of(self)
+            assert read is not None
             m.emit(RankComparedAsText(m.scene(site), read, site.at(operands[reflected])))
         return None
 
@@ -52,11 +56,12 @@ class RankText(Symbol):
 def _rank(m: Machine, name: str, origin: Note) -> Symbol:
     rank = m.external_symbol(f"<{name}>")
     rank.excluded = (None, "")
-    rank.hints.update({"type": "builtins.int", "at least": 0})
+    TYPE.learn(rank, "builtins.int")
+    MINIMUM.learn(rank, 0)
     source, node = origin.site
-    is_only_compared = isinstance(source.parents.get(node), tree.Compare) and "global rank" in rank.hints
+    is_only_compared = isinstance(source.parents.get(node), tree.Compare) and GLOBAL_RANK.of(rank) is not None
     if name == "RANK" and not is_only_compared:
-        rank.hints["global rank"] = origin
+        GLOBAL_RANK.learn(rank, origin)
     return rank
 
 
@@ -75,7 +80,7 @@ def is_first(m: Machine) -> list[Guard]:
 
 
 def used_as_gpu_index(m: Machine, guard: Guard, index: Value, site: Site) -> None:
-    origin = index.hints.get("global rank") if isinstance(index, Symbol) else None
+    origin = GLOBAL_RANK.of(index)
     is_checked = isinstance(origin, Note) and any(_is_compared_with_the_gpus(each) for each in (site, origin.site))
     if (
         isinstance(origin, Note)

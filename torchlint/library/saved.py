@@ -7,12 +7,13 @@ from dataclasses import replace
 from typing import Literal
 
 from torchlint.flow.arguments import Call
-from torchlint.flow.dicts import Dict
-from torchlint.flow.entries import explore
+from torchlint.flow.entry_points.exploring import explore
 from torchlint.flow.events import Event, Note, Site
 from torchlint.flow.machine import Machine
-from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import ABSENT, NONE, UNKNOWN, Const, Value, options
+from torchlint.flow.values.base import ABSENT, NONE, UNKNOWN, Const, Value, options
+from torchlint.flow.values.dicts import Dict
+from torchlint.flow.values.facts import AS_TEXT, MADE_BY, Fact
+from torchlint.flow.values.symbols import Symbol
 from torchlint.library.checkpoint_events import (
     CheckpointRead,
     CheckpointSaved,
@@ -24,16 +25,19 @@ from torchlint.library.checkpoint_events import (
 )
 from torchlint.library.host_data import Array
 from torchlint.library.modules import Module
+from torchlint.library.roles import IS_NAMESPACE
 from torchlint.library.state_dicts import A_DICT_LACKS, ONLY_A_MODEL_HAS, Snapshot, key_prefixes
 from torchlint.library.tensors import Tensor, holding
 from torchlint.library.timeline import Act, record
 from torchlint.library.world import models, world
 
+LOADED_FROM = Fact[CheckpointRead](is_lost_on_change=True)
+
 
 def _path(m: Machine, value: Value) -> Const | None:
     """The constant, or the default, that names a file."""
-    given = [each.hints.get("text", each) if isinstance(each, Symbol) else each for _, each in m.alternatives(value)]
-    texts = [text for each in given if isinstance(each, Value) for text in options(each) if isinstance(text, Const)]
+    given = [AS_TEXT.of(each) or each for _, each in m.alternatives(value)]
+    texts = [text for each in given for text in options(each) if isinstance(text, Const)]
     return texts[0] if len(texts) == 1 and isinstance(texts[0].value, str) else None
 
 
@@ -44,9 +48,10 @@ def _join(m: Machine, call: Call) -> Value:
 
 def joined(m: Machine, given: list[Value], site: Site) -> Value:
     path, parts = Symbol(), [_path(m, each) for each in given]
-    path.excluded, path.hints["made by"] = (None,), "os.path.join"
+    path.excluded = (None,)
+    MADE_BY.learn(path, "os.path.join")
     if all(parts):
-        path.hints["text"] = Const("/".join(str(each.value) for each in parts if each), site)
+        AS_TEXT.learn(path, Const("/".join(str(each.value) for each in parts if each), site))
     return path
 
 
@@ -65,7 +70,7 @@ def _describe(m: Machine, value: Value, keys: Keys, site: Site) -> Iterator[tupl
                     Note(site, f"this saves {'a whole model' if isinstance(each, Module) else 'a NumPy array'}"),
                 ),
             )
-        elif isinstance(each, Symbol) and "is namespace" in each.hints:
+        elif IS_NAMESPACE.holds(each):
             yield keys, Content("object", Note(site, "this saves an `argparse.Namespace`"))
         else:
             yield keys, Content("other")
@@ -115,17 +120,17 @@ def loaded(m: Machine, call: Call, placement: Value) -> Value:
     )
     m.emit(read)
     checkpoint = holding(Tensor(m, placement))
-    checkpoint.hints["loaded"] = read
+    LOADED_FROM.learn(checkpoint, read)
     return checkpoint
 
 
 def entry_read(checkpoint: Symbol, key: Value, entry: Symbol) -> None:
-    if isinstance(read := checkpoint.hints.get("loaded"), CheckpointRead) and isinstance(key, Const):
-        entry.hints.setdefault("loaded", replace(read, keys=(*read.keys, key.value)))
+    if isinstance(read := LOADED_FROM.of(checkpoint), CheckpointRead) and isinstance(key, Const):
+        LOADED_FROM.learn(entry, LOADED_FROM.of(entry) or replace(read, keys=(*read.keys, key.value)))
 
 
 def method_called(m: Machine, symbol: Symbol, name: str, call: Call) -> None:
-    read = symbol.hints.get("loaded")
+    read = LOADED_FROM.of(symbol)
     was_examined = any(question in ("is instance", "has attribute") for question, _ in symbol.answers)
     if isinstance(read, CheckpointRead) and name in A_DICT_LACKS and not was_examined:
         m.emit(UsedAsModel(m.scene(call.site), name, read, name in ONLY_A_MODEL_HAS))
@@ -135,7 +140,7 @@ def restored(m: Machine, receiver: Value, call: Call) -> None:
     is_strict = m.constant(call.argument(1, "strict")) is not False
     made = receiver.site if isinstance(receiver, Module) else None
     for guard, given in m.alternatives(call.argument(0, "state_dict")):
-        source = given.content if isinstance(given, Snapshot) else getattr(given, "hints", {}).get("loaded")
+        source = given.content if isinstance(given, Snapshot) else LOADED_FROM.of(given)
         with m.assuming(guard):
             if isinstance(given, Snapshot):
                 record(m, Act.KEEP, call.site, given)

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from torchlint.flow.classes import Instance
 from torchlint.flow.events import Event, Note, Site
 from torchlint.flow.logic import Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.values import Value
+from torchlint.flow.values.base import Value
+from torchlint.flow.values.classes import Instance
 from torchlint.library.modules import Module
 from torchlint.library.step_order import Misordered, optimizer_steps
 from torchlint.library.timeline import Act, Action, Timeline, identity, reviews

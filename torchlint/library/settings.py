@@ -5,17 +5,19 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from torchlint.flow.arguments import Call
-from torchlint.flow.containers import Seq
+from torchlint.flow.entry_points.parameters import overridable
 from torchlint.flow.events import Site
 from torchlint.flow.library import External
 from torchlint.flow.logic import ALWAYS, Atom, Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.parameters import overridable
-from torchlint.flow.symbols import Symbol
-from torchlint.flow.text import Prefixed
-from torchlint.flow.values import ABSENT, FALSE, NONE, TRUE, UNKNOWN, Const, Definite, Obj, Supply, Value, is_none
+from torchlint.flow.values.base import ABSENT, FALSE, NONE, TRUE, UNKNOWN, Const, Definite, Obj, Supply, Value, is_none
+from torchlint.flow.values.containers import Seq
+from torchlint.flow.values.facts import TYPE
+from torchlint.flow.values.symbols import Symbol
+from torchlint.flow.values.text import Prefixed
 from torchlint.library import ranks
 from torchlint.library.events import OptionDeclared
+from torchlint.library.roles import IS_NAMESPACE
 from torchlint.library.world import State, models, world
 from torchlint.source import tree
 from torchlint.source.parsing import Source, per_source
@@ -58,7 +60,7 @@ class _Parser(Obj):
             m.abort()
         elif name in ("parse_args", "parse_known_args"):
             namespace = Symbol()
-            namespace.hints["is namespace"] = True
+            IS_NAMESPACE.learn(namespace)
             if call.argument(1, "namespace") is ABSENT:
                 given = _given_flags(m, call.argument(0, "args"))
                 namespace.cells.update({key: value for key, value in self.cells.items() if not given})
@@ -107,13 +109,14 @@ def _option(m: Machine, flag: str, call: Call) -> Value:
     converter = call.argument(None, "type", default=External("builtins.str"))
     given = Symbol()
     if isinstance(converter, External) and converter.name in ("builtins.str", "builtins.int", "builtins.float"):
-        given.excluded, given.hints["type"] = (None,), converter.name
+        given.excluded = (None,)
+        TYPE.learn(given, converter.name)
     override = _one_of(m, call.argument(None, "choices"), default, call.site) or given
     if not flag.startswith("-") or m.constant(call.argument(None, "required", default=FALSE)) is not False:
         return _one_of(m, call.argument(None, "choices"), NONE, call.site) or given
 
     def mark(value: Value) -> Value:
-        if _is_text(value) and given.hints.get("type") != "builtins.str":
+        if _is_text(value) and TYPE.of(given) != "builtins.str":
             return UNKNOWN  # argparse converts a string default
         if not isinstance(value, Const):
             return UNKNOWN if isinstance(value, External) else value
@@ -126,7 +129,7 @@ def _option(m: Machine, flag: str, call: Call) -> Value:
 def _is_text(value: Value) -> bool:
     if isinstance(value, Const):
         return isinstance(value.value, str)
-    return isinstance(value, Prefixed) or (isinstance(value, Symbol) and value.hints.get("type") == "builtins.str")
+    return isinstance(value, Prefixed) or (TYPE.of(value) == "builtins.str")
 
 
 def _one_of(m: Machine, choices: Value, default: Value, site: Site) -> Value | None:
@@ -157,7 +160,8 @@ class Environment(Definite):
             return None
         if key not in variables:
             text = ranks.RankText(m, key, m.statement) if key in ranks.VARIABLES else Symbol()
-            text.excluded, text.hints["type"] = (None,), "builtins.str"
+            text.excluded = (None,)
+            TYPE.learn(text, "builtins.str")
             others = [variables[each][0] for each in ranks.VARIABLES if key in ranks.VARIABLES and each in variables]
             variables[key] = others[0] if others else m.logic.atom(Atom.USUAL), text
         unset, text = variables[key]

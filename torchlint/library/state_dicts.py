@@ -8,11 +8,12 @@ from torchlint.flow.arguments import Call
 from torchlint.flow.events import Event, Note, Site
 from torchlint.flow.logic import NEVER, Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import UNKNOWN, Value
+from torchlint.flow.values.base import UNKNOWN, Value
+from torchlint.flow.values.symbols import Symbol
 from torchlint.library.checkpoint_events import Content, SnapshotOutdated, UsedAsModel
 from torchlint.library.modules import Module, module_method
 from torchlint.library.optimizers import Optimizer
+from torchlint.library.roles import IS_MODULE
 from torchlint.library.step_order import stepped
 from torchlint.library.timeline import Act, Action, Timeline, record, reviews
 from torchlint.library.training_calls import Scheduler
@@ -24,11 +25,12 @@ A_DICT_LACKS = (*ONLY_A_MODEL_HAS, "to", "cuda", "cpu", "half", "float", "__call
 class Snapshot(Symbol):
     """What `state_dict()` gives: the live tensors, and no copies."""
 
-    __slots__ = ("content", "site")
+    __slots__ = ("content", "is_edited", "site")
 
     def __init__(self, site: Site, prefix: str | None) -> None:
         super().__init__()
         self.site = site
+        self.is_edited = False
         self.content = Content("weights", Note(site, "this is a dict of weights"), prefix)
         self.excluded = (None,)
 
@@ -46,7 +48,7 @@ class Snapshot(Symbol):
 
     def forget(self, m: Machine) -> None:
         self.content = self.content._replace(prefix=None)
-        self.hints["is edited"] = True
+        self.is_edited = True
 
 
 class KeyReport(Symbol):
@@ -90,7 +92,7 @@ def _state_dict(m: Machine, module: Module, name: str, call: Call) -> Value:
 
 def snapshot(m: Machine, owner: Value, prefix: str | None, call: Call) -> Value:
     weights = Snapshot(call.site, prefix)
-    if isinstance(owner, Module) or (isinstance(owner, Symbol) and "is module" in owner.hints):
+    if isinstance(owner, Module) or (IS_MODULE.holds(owner)):
         record(m, Act.SNAPSHOT, call.site, weights, target=owner)
     return weights
 
@@ -108,9 +110,7 @@ def _outdated(timeline: Timeline) -> Iterator[Event]:
     for taken in timeline.of(Act.SNAPSHOT):
         weights = taken.subject
         assert isinstance(weights, Snapshot)
-        for kept in (
-            timeline.between(taken, None, Act.KEEP) if taken.passes and "is edited" not in weights.hints else ()
-        ):
+        for kept in timeline.between(taken, None, Act.KEEP) if taken.passes and not weights.is_edited else ():
             is_after = kept.subject is weights and all(each.loop is not taken.passes[0].loop for each in kept.passes)
             steps = timeline.between(taken, kept, Act.STEP, Act.SCALER_STEP) if is_after else ()
             step = next((each for each in steps if _may_train(timeline.m, each, taken.target)), None)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import islice, pairwise
 
 from torchlint.flow.events import Event, Note, Site, Trace
-from torchlint.flow.values import UNKNOWN, Value, options
+from torchlint.flow.values.base import UNKNOWN, Value, options
 from torchlint.library.optimizers import Optimizer
 from torchlint.library.timeline import Act, Action, Timeline, identity, reviews
 from torchlint.library.training_calls import Scheduler

@@ -6,21 +6,21 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from torchlint.flow.arguments import Call
-from torchlint.flow.containers import Container, Seq
-from torchlint.flow.dicts import Dict
 from torchlint.flow.events import Event, Site
-from torchlint.flow.functions import Function
 from torchlint.flow.logic import NEVER, Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.values import UNKNOWN, Const, Value, options
+from torchlint.flow.values.base import UNKNOWN, Const, Value, options
+from torchlint.flow.values.containers import Container, Seq
+from torchlint.flow.values.dicts import Dict
+from torchlint.flow.values.functions import Function
 from torchlint.library import assignments, tables
-from torchlint.library.callers import builders
+from torchlint.library.callers import constructor_methods
 from torchlint.library.layers import Layer
 from torchlint.library.module_containers import ModuleContainer
 from torchlint.library.modules import ON_ASSIGNMENT, ON_DIRECT_CALL, ON_INITIALIZED, ON_MISSING, Module, module_method
-from torchlint.library.places import facts
+from torchlint.library.places import cases
 from torchlint.library.tensors import Tensor
-from torchlint.library.vision_models import ReadyMade
+from torchlint.library.vision_models import PrebuiltModel
 from torchlint.library.world import State
 from torchlint.source import tree
 from torchlint.source.parsing import Source, per_source
@@ -91,7 +91,7 @@ class _Hook(Value):
 def is_fully_seen(m: Machine, module: Module) -> bool:
     """Whether torch.nn is all that it inherits from, so that its attributes are those that were seen."""
     if module.cls is None:
-        return isinstance(module, Layer | ModuleContainer | ReadyMade)
+        return isinstance(module, Layer | ModuleContainer | PrebuiltModel)
     is_plain = not module.cls.has_unknown_base and all(
         base.startswith("torch.nn.") for base in module.cls.external_bases
     )
@@ -103,9 +103,9 @@ def _assigned(m: Machine, module: Module, name: str, value: Value) -> None:
     if name in ("requires_grad", "training", *assignments.MISSPELLED_FLAGS) and _ignores(m, module, name, value):
         assignments.ignored(m, "module", name)
     before = m.narrow(module.cell(name))
-    for guard, tensor in facts(m, value, Tensor):
-        if tensor.step and tensor.step.name == "parameter copy" and name not in module.buffers:
-            m.emit(ParameterCopyAssigned(m.scene(m.statement), guard, name, tensor.step.site))
+    for guard, tensor in cases(m, value, Tensor):
+        if tensor.operation and tensor.operation.name == "parameter copy" and name not in module.buffers:
+            m.emit(ParameterCopyAssigned(m.scene(m.statement), guard, name, tensor.operation.site))
         elif _is_a_parameter(m, before) and _is_computed(tensor) and is_fully_seen(m, module):
             m.emit(TensorAssignedOverParameter(m.scene(m.statement), guard, name))
 
@@ -116,7 +116,9 @@ def _is_a_parameter(m: Machine, value: Value) -> bool:
 
 def _is_computed(tensor: Tensor) -> bool:
     """A conversion that has nothing to do gives the parameter itself."""
-    return not tensor.is_parameter and tensor.step is not None and tensor.step.name not in ("Parameter", "model")
+    return (
+        not tensor.is_parameter and tensor.operation is not None and tensor.operation.name not in ("Parameter", "model")
+    )
 
 
 def _ignores(m: Machine, module: Module, name: str, value: Value) -> bool:
@@ -125,7 +127,7 @@ def _ignores(m: Machine, module: Module, name: str, value: Value) -> bool:
     is_read = any(name in cls.scope.source.mentions(cls.syntax) for cls in own)
     if name == "training":
         is_off = isinstance(value, Const) and value.value is False and "eval" not in m.statement.source.mentions()
-        sensitive = (each.value.minds_the_mode for each in module.members(m)[1:] if isinstance(each.value, Layer))
+        sensitive = (each.value.depends_on_mode for each in module.members(m)[1:] if isinstance(each.value, Layer))
         return is_off and not is_read and State.MODE not in module.cells and any(sensitive)
     return not is_read and (module.cls is None or is_fully_seen(m, module)) and isinstance(value, Const)
 
@@ -152,7 +154,7 @@ def _initialized(m: Machine, module: Module, initializer: Function) -> None:
         "__init__" not in words
         and "__dict__" not in words
         and is_needed
-        and module.is_as_made
+        and module.is_unmodified
         and is_fully_seen(m, module)
         and not _is_mixed_in(initializer)
     ):
@@ -189,7 +191,7 @@ def _is_a_menu(m: Machine, module: Module, initializer: Function, name: str) -> 
     users = {
         each.syntax.name for each in methods if isinstance(each, Function) and name in source.mentions(each.syntax)
     }
-    return {"__init__"} < users <= builders(m, module)
+    return {"__init__"} < users <= constructor_methods(m, module)
 
 
 def _layer_under_an_unknown_key(m: Machine, initializer: Function, name: str) -> Site | None:
@@ -209,17 +211,22 @@ def _items(m: Machine, container: Container) -> list[Value]:
 
 def _trainable(m: Machine, items: list[Value], depth: int) -> Iterator[Module | Tensor]:
     for value in (each for item in items for each in options(item)):
-        if isinstance(value, Module) and value.is_as_made:
+        if isinstance(value, Module) and value.is_unmodified:
             has_weights = (each.value.has_weights for each in value.members(m) if isinstance(each.value, Module))
             yield from [value] if any(has_weights) and value.cells.get(State.GRADIENT) is not UNKNOWN else ()
-        elif isinstance(value, Tensor) and value.step and value.step.name == "Parameter":
+        elif isinstance(value, Tensor) and value.operation and value.operation.name == "Parameter":
             yield value
         elif isinstance(value, Container) and depth:
             yield from _trainable(m, _items(m, value), depth - 1)
 
 
 def _missing(m: Machine, module: Module, name: str) -> None:
-    if name not in _EXPECTED_ELSEWHERE or not module.is_as_made or name in module.cells or not is_fully_seen(m, module):
+    if (
+        name not in _EXPECTED_ELSEWHERE
+        or not module.is_unmodified
+        or name in module.cells
+        or not is_fully_seen(m, module)
+    ):
         return
     sources = {m.source, *(cls.scope.source for cls in (module.cls.ancestry(m) if module.cls else ()))}
     own = any(name in cls.scope.source.mentions(cls.syntax) for cls in (module.cls.ancestry(m) if module.cls else ()))

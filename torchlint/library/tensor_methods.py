@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from torchlint.flow.arguments import Call
-from torchlint.flow.containers import Seq
 from torchlint.flow.events import Note
 from torchlint.flow.logic import NEVER, Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.values import FALSE, NONE, TRUE, UNKNOWN, Const, Value, certainty, options
+from torchlint.flow.values.base import FALSE, NONE, TRUE, UNKNOWN, Const, Value, certainty, options
+from torchlint.flow.values.containers import Seq
 from torchlint.library import autograd, precision, tables
 from torchlint.library.activations import activated
 from torchlint.library.assignments import copy_of_new_parameter
@@ -18,19 +18,19 @@ from torchlint.library.conversions import CASTS, MOVES, ConversionDropped, dtype
 from torchlint.library.devices import as_device, placed
 from torchlint.library.host_apis import read_on_host
 from torchlint.library.host_data import Array, host_data, is_number
-from torchlint.library.places import Placement, facts, note_device_use, note_move, off_the_cpu, placement_of
-from torchlint.library.tensors import METHODS, Tensor, as_mask, as_tensors, combine, shape_of
+from torchlint.library.places import Placement, cases, note_device_use, note_move, off_the_cpu, placement_of
+from torchlint.library.tensors import ITEM_OF, METHODS, Tensor, as_mask, as_tensors, combine, shape_of
 from torchlint.library.traits import (
     ANY_SHAPE,
     NOT_SCALAR,
     SCALAR,
     UNTRACKED,
     Gradient,
+    KnownDType,
+    Operation,
     Shape,
-    Step,
-    Typed,
     derived,
-    trait,
+    state_of,
 )
 from torchlint.library.world import State
 from torchlint.source.uses import is_discarded
@@ -46,9 +46,9 @@ def _method(*groups: Iterable[str] | str) -> Callable[[Method], Method]:
     return register
 
 
-def _indices(m: Machine, tensor: Tensor, shape: Shape, step: Step) -> Tensor:
-    dtype = Typed("int64", (Note(step.site, "this gives int64 indices"),))
-    return Tensor(m, m.narrow(tensor.placement), shape, dtype, UNTRACKED, step)
+def _indices(m: Machine, tensor: Tensor, shape: Shape, operation: Operation) -> Tensor:
+    dtype = KnownDType("int64", (Note(operation.site, "this gives int64 indices"),))
+    return Tensor(m, m.narrow(tensor.placement), shape, dtype, UNTRACKED, operation)
 
 
 @_method(MOVES, CASTS)
@@ -69,15 +69,15 @@ def _convert(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
     copied = m.replace(derived(m, call.site, before), lambda each: _noting(each, before, call))
     gradient = m.either(copies, copied, _if_copied_or_not(m, before))
     gradient = m.either(m.when(dtype, _is_integral), UNTRACKED, gradient)
-    step = tensor.step and tensor.step.copied
-    copy = copy_of_new_parameter(tensor.step, call.site.receiver, call.site) if tensor.is_parameter else None
+    operation = tensor.operation and tensor.operation.copied
+    copy = copy_of_new_parameter(tensor.operation, call.site.receiver, call.site) if tensor.is_parameter else None
     if copy and copies == NEVER:  # `nn.Parameter(...).float()` is still that parameter
-        return Tensor(m, placement, tensor.shape, dtype, gradient, tensor.step, is_parameter=True)
-    return Tensor(m, placement, tensor.shape, dtype, gradient, copy or step)
+        return Tensor(m, placement, tensor.shape, dtype, gradient, tensor.operation, is_parameter=True)
+    return Tensor(m, placement, tensor.shape, dtype, gradient, copy or operation)
 
 
 def _is_integral(dtype: Value) -> Guard:
-    return certainty(isinstance(dtype, Typed) and dtype.name.startswith(("int", "uint", "bool")))
+    return certainty(isinstance(dtype, KnownDType) and dtype.name.startswith(("int", "uint", "bool")))
 
 
 def _is_there_already(m: Machine, tensor: Tensor, target: Value) -> bool:
@@ -91,14 +91,14 @@ def _is_there_already(m: Machine, tensor: Tensor, target: Value) -> bool:
 def _copies(m: Machine, tensor: Tensor, placement: Value, dtype: Value) -> Guard:
     """When a conversion is known to make a new tensor. One that has nothing to do gives the same tensor back."""
     was_on_the_cpu = m.logic.any_of(
-        *(g for g, each in facts(m, tensor.placement, Placement) if each.place.kind == "cpu")
+        *(g for g, each in cases(m, tensor.placement, Placement) if each.place.kind == "cpu")
     )
-    targets = [(guard, each.place) for guard, each in facts(m, placement, Placement)]  # or a dtype, which copies too
+    targets = [(guard, each.place) for guard, each in cases(m, placement, Placement)]  # or a dtype, which copies too
     leaves = m.logic.any_of(*(m.logic.both(guard, off_the_cpu(m, place)) for guard, place in targets))
     casts = [
         m.logic.both(one, other)
-        for one, old in facts(m, tensor.dtype, Typed)
-        for other, new in facts(m, dtype, Typed)
+        for one, old in cases(m, tensor.dtype, KnownDType)
+        for other, new in cases(m, dtype, KnownDType)
         if old.name != new.name
     ]
     return m.logic.any_of(m.logic.both(was_on_the_cpu, leaves), *casts)
@@ -116,7 +116,7 @@ def _if_copied_or_not(m: Machine, gradient: Value) -> Value:
 
 @_method(tables.INTEGER_CASTS)
 def _to_integers(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
-    dtype = Typed(tables.INTEGER_CASTS[name], (Note(call.site, f"cast to {tables.INTEGER_CASTS[name]}"),))
+    dtype = KnownDType(tables.INTEGER_CASTS[name], (Note(call.site, f"cast to {tables.INTEGER_CASTS[name]}"),))
     return Tensor(m, m.narrow(tensor.placement), tensor.shape, dtype, UNTRACKED)
 
 
@@ -125,14 +125,14 @@ def _type_as(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
     other = as_tensors(m, call.argument(0, "other"), is_required=True)
     note_device_use(m, placement_of(m, other))
     note_move(m, tensor.placement)
-    return Tensor(m, placement_of(m, other), tensor.shape, trait(m, other, State.DTYPE), step=tensor.step)
+    return Tensor(m, placement_of(m, other), tensor.shape, state_of(m, other, State.DTYPE), operation=tensor.operation)
 
 
 @_method("type")
 def _type(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
     dtype = typed(m, call.argument(0, "dtype"), call.site, UNKNOWN)
     note_move(m, tensor.placement)
-    is_a_dtype = all(isinstance(each, Typed) for each in options(dtype))  # a legacy type also names a device
+    is_a_dtype = all(isinstance(each, KnownDType) for each in options(dtype))  # a legacy type also names a device
     return Tensor(m, m.narrow(tensor.placement), tensor.shape, dtype) if is_a_dtype else UNKNOWN
 
 
@@ -162,7 +162,7 @@ def _requires_grad(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
 
 @_method("backward")
 def _backward(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
-    autograd.backward(m, m.narrow(tensor.gradient), tensor.step, call)
+    autograd.backward(m, m.narrow(tensor.gradient), tensor.operation, call)
     return NONE
 
 
@@ -180,18 +180,18 @@ def _to_python(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
     number = host_data({"item": "builtins.float", "tolist": "builtins.list"}.get(name, "builtins.int"))
     number.excluded = (None,)
     if name == "item":
-        number.hints["item of"] = tensor.detach(m, call.site, ".item()")
+        ITEM_OF.learn(number, tensor.detach(m, call.site, ".item()"))
     return number
 
 
 @_method(tables.KEEPS_SHAPE)
 def _elementwise(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
-    step = Step(name, call.site)
+    operation = Operation(name, call.site)
     if name in tables.GIVES_INDICES:
-        return _indices(m, tensor, tensor.shape, step)
+        return _indices(m, tensor, tensor.shape, operation)
     if name in tables.ACTIVATIONS:
-        return activated(m, tensor, step, call)
-    result = tensor.computed(m, tensor.shape, step)
+        return activated(m, tensor, operation, call)
+    result = tensor.computed(m, tensor.shape, operation)
     if "dtype" in call.keywords:
         result.cells[State.DTYPE] = UNKNOWN
     return as_mask(result) if name in tables.GIVES_BOOLEANS else result
@@ -225,7 +225,7 @@ def _unsqueeze(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
 def _reshape(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
     shape = Shape(min(tensor.shape.least_rank, 1))
     if name in ("view", "reshape", "expand", "repeat") and call.positional:
-        if name == "view" and isinstance(typed(m, call.positional[0], call.site, UNKNOWN), Typed):
+        if name == "view" and isinstance(typed(m, call.positional[0], call.site, UNKNOWN), KnownDType):
             return Tensor(m, m.narrow(tensor.placement), shape)
         given = shape_from(m, call.positional, bool(call.unseen_positional))
         shape = (given if name != "repeat" else given._replace(last=None)) if given.is_exact else shape
@@ -264,12 +264,12 @@ def _reduced(m: Machine, tensor: Tensor, name: str, call: Call) -> Shape:
 
 @_method(tables.REDUCES)
 def _reduce(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
-    shape, step = _reduced(m, tensor, name, call), Step(name, call.site)
+    shape, operation = _reduced(m, tensor, name, call), Operation(name, call.site)
     if name == "squeeze":
         return tensor.view(m, shape, call.site)
     if name in tables.GIVES_INDICES:
-        return _indices(m, tensor, shape, step)
-    result = tensor.computed(m, shape, step)
+        return _indices(m, tensor, shape, operation)
+    result = tensor.computed(m, shape, operation)
     if "dtype" in call.keywords:
         result.cells[State.DTYPE] = UNKNOWN
     return as_mask(result) if name in tables.GIVES_BOOLEANS else result
@@ -277,24 +277,26 @@ def _reduce(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
 
 @_method(tables.KEEPS_DEVICE)
 def _on_the_same_device(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
-    step = Step(name, call.site)
+    operation = Operation(name, call.site)
     if "as_tuple" in call.keywords:
         return UNKNOWN
     return (
-        _indices(m, tensor, NOT_SCALAR, step) if name in tables.GIVES_INDICES else tensor.computed(m, NOT_SCALAR, step)
+        _indices(m, tensor, NOT_SCALAR, operation)
+        if name in tables.GIVES_INDICES
+        else tensor.computed(m, NOT_SCALAR, operation)
     )
 
 
 @_method(tables.RANKS)
 def _rank(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
-    step, first = Step(name, call.site), call.argument(0, "dim")
+    operation, first = Operation(name, call.site), call.argument(0, "dim")
     if name in ("max", "min"):
         if not call.values():
-            return tensor.computed(m, SCALAR, step)
+            return tensor.computed(m, SCALAR, operation)
         if not is_number(first) and "dim" not in call.keywords:
             return _with_operands(m, tensor, "maximum", call) if isinstance(as_tensors(m, first), Tensor) else UNKNOWN
     shape = _reduced(m, tensor, name, call) if name in ("max", "min") else NOT_SCALAR
-    return _Ranked(m, "tuple", [tensor.computed(m, shape, step), _indices(m, tensor, shape, step)])
+    return _Ranked(m, "tuple", [tensor.computed(m, shape, operation), _indices(m, tensor, shape, operation)])
 
 
 class _Ranked(Seq):
@@ -326,9 +328,9 @@ def _with_operands(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
     if is_in_place:
         tensor.overwrite(m, call.site, [value for value, _ in given])
     subject = call.site.receiver if call.skipped == 0 else call.site_of(-1)
-    result = combine(m, [(tensor, subject), *given], Step(base, call.site), base in tables.POINTWISE, is_in_place)
+    result = combine(m, [(tensor, subject), *given], Operation(base, call.site), base in tables.POINTWISE, is_in_place)
     if base in tables.SELECTS:
         result.cells[State.DTYPE] = m.narrow(tensor.dtype)
     if base in tables.GIVES_INDICES:
-        return _indices(m, result, result.shape, Step(base, call.site))
+        return _indices(m, result, result.shape, Operation(base, call.site))
     return tensor if is_in_place else as_mask(result) if base in tables.GIVES_BOOLEANS else result

@@ -6,34 +6,36 @@ import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from torchlint.flow.arguments import Call
-from torchlint.flow.containers import Seq, Slice
 from torchlint.flow.events import Note, Site
 from torchlint.flow.library import External
 from torchlint.flow.logic import ALWAYS, NEVER, Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import ABSENT, UNKNOWN, Const, Elements, Obj, Value, certainty, is_none, options
+from torchlint.flow.values.base import ABSENT, UNKNOWN, Const, Elements, Obj, Value, certainty, is_none, options
+from torchlint.flow.values.containers import Seq, Slice
+from torchlint.flow.values.facts import TYPE, Fact
+from torchlint.flow.values.symbols import Symbol
 from torchlint.library import api, assignments, autograd, tables
 from torchlint.library.devices import DType, device_of
 from torchlint.library.host_data import is_number
 from torchlint.library.operands import Input, meet
 from torchlint.library.places import Placement, note_device_use, placement_of
 from torchlint.library.precision import require_same_dtype
+from torchlint.library.roles import ARGUMENT_OF, IS_MODEL_OUTPUT, IS_TENSOR
 from torchlint.library.traits import (
     ANY_SHAPE,
     NOT_SCALAR,
     SCALAR,
     UNTRACKED,
     Gradient,
+    KnownDType,
+    Operation,
     Shape,
-    Step,
-    Typed,
     derived,
     detached,
     floating_only,
     outside_autocast,
     promoted,
-    trait,
+    state_of,
 )
 from torchlint.library.world import State
 from torchlint.source import tree
@@ -41,12 +43,13 @@ from torchlint.source import tree
 Written = tuple[Value, Site | None]  # an operand, and where it is written
 METHODS: dict[str, Callable[[Machine, Tensor, str, Call], Value]] = {}
 ON_METHOD: list[Callable[[Machine, Tensor, str, Call], None]] = []
+ITEM_OF = Fact["Tensor"]()  # the number that `.item()` gave
 _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 _SUBCLASS = re.compile("(?i)tensor|param|variable|buffer")
 
 
 class Tensor(Obj):
-    __slots__ = ("is_parameter", "is_unproven", "shape", "step")
+    __slots__ = ("is_parameter", "is_unproven", "operation", "shape")
 
     def __init__(
         self,
@@ -55,13 +58,13 @@ class Tensor(Obj):
         shape: Shape = ANY_SHAPE,
         dtype: Value = UNKNOWN,
         gradient: Value = UNKNOWN,
-        step: Step | None = None,
+        operation: Operation | None = None,
         is_parameter: bool = False,
     ) -> None:
         super().__init__(m.path)
         self.cells = {State.PLACEMENT: placement, State.DTYPE: dtype, State.GRADIENT: gradient}
         self.shape = shape
-        self.step = step
+        self.operation = operation
         self.is_parameter = is_parameter
         self.is_unproven = False  # it stands for an unknown value, which only its uses show to be a tensor
 
@@ -80,18 +83,20 @@ class Tensor(Obj):
     def view(self, m: Machine, shape: Shape, site: Site, shares_memory: bool = True) -> Tensor:
         """The same values in another shape."""
         gradient = derived(m, site, m.narrow(self.gradient), is_view=shares_memory)
-        step = self.step if shares_memory else self.step and self.step.copied
-        return Tensor(m, m.narrow(self.placement), shape, m.narrow(self.dtype), gradient, step)
+        operation = self.operation if shares_memory else self.operation and self.operation.copied
+        return Tensor(m, m.narrow(self.placement), shape, m.narrow(self.dtype), gradient, operation)
 
-    def computed(self, m: Machine, shape: Shape, step: Step) -> Tensor:
+    def computed(self, m: Machine, shape: Shape, operation: Operation) -> Tensor:
         """New values, from this tensor alone."""
         dtype = outside_autocast(m, floating_only(m, m.narrow(self.dtype)))
-        return Tensor(m, m.narrow(self.placement), shape, dtype, derived(m, step.site, m.narrow(self.gradient)), step)
+        return Tensor(
+            m, m.narrow(self.placement), shape, dtype, derived(m, operation.site, m.narrow(self.gradient)), operation
+        )
 
     def detach(self, m: Machine, site: Site, name: str) -> Tensor:
         gradient = detached(m, m.narrow(self.gradient), Note(site, f"`{name}` leaves the graph behind"))
-        step = Step("data", site) if name == ".data" else self.step
-        return Tensor(m, m.narrow(self.placement), self.shape, m.narrow(self.dtype), gradient, step)
+        operation = Operation("data", site) if name == ".data" else self.operation
+        return Tensor(m, m.narrow(self.placement), self.shape, m.narrow(self.dtype), gradient, operation)
 
     def attribute(self, m: Machine, name: str) -> Value:
         if name == "device":
@@ -100,7 +105,9 @@ class Tensor(Obj):
         if name == "is_cuda":
             return m.boolean(m.when(self.attribute(m, "device"), lambda device: _is_cuda(m, device)))
         if name == "dtype":
-            return m.replace(m.narrow(self.dtype), lambda each: DType(each.name if isinstance(each, Typed) else "?"))
+            return m.replace(
+                m.narrow(self.dtype), lambda each: DType(each.name if isinstance(each, KnownDType) else "?")
+            )
         if name == "shape":
             return self.sizes(m)
         if name == "requires_grad":
@@ -114,20 +121,20 @@ class Tensor(Obj):
 
     def sizes(self, m: Machine) -> Value:
         sizes = Symbol()
-        sizes.hints["type"] = "torch.Size"
+        TYPE.learn(sizes, "torch.Size")
         return sizes
 
     def set_attribute(self, m: Machine, name: str, value: Value) -> None:
         if name == "data":
             self.shape = ANY_SHAPE
             for key in (State.PLACEMENT, State.DTYPE):
-                m.write(self, key, trait(m, value, key))
+                m.write(self, key, state_of(m, value, key))
         elif name == "requires_grad":
             autograd.set_requires_grad(m, self, value, m.statement)
         elif name == "grad":
             autograd.touch_gradients(m)
         if self.gradient is not UNTRACKED or m.constant(value) is not False:  # else it is as the code wants it
-            assignments.on_tensor(m, name, is_data=self.step is not None and self.step.name == "data")
+            assignments.on_tensor(m, name, is_data=self.operation is not None and self.operation.name == "data")
 
     def compare(self, m: Machine, operator: str, other: Value) -> Guard | None:
         return NEVER if is_none(other) else None
@@ -160,7 +167,7 @@ class Tensor(Obj):
 
     def identity(self) -> Hashable:
         is_blank = all(each is UNKNOWN for each in self.cells.values()) and not self.is_parameter
-        return (Tensor, self.step and self.step.name) if is_blank else id(self)
+        return (Tensor, self.operation and self.operation.name) if is_blank else id(self)
 
     def merged_with(self, other: Value) -> Value:
         assert isinstance(other, Tensor)
@@ -169,7 +176,7 @@ class Tensor(Obj):
         merged = Tensor.__new__(Tensor)
         Obj.__init__(merged, self.born)
         merged.cells, merged.shape = dict(self.cells), Shape(min(self.shape.least_rank, other.shape.least_rank))
-        merged.step, merged.is_parameter, merged.is_unproven = self.step, False, self.is_unproven
+        merged.operation, merged.is_parameter, merged.is_unproven = self.operation, False, self.is_unproven
         return merged
 
     def elements(self, m: Machine) -> Elements:
@@ -177,17 +184,13 @@ class Tensor(Obj):
 
     def item(self, m: Machine, key: Value, site: Site) -> Value:
         keys = key.elements(m).items if isinstance(key, Seq) and key.kind == "tuple" else [key]
-        is_data = self.step is not None and self.step.name == "data"
+        is_data = self.operation is not None and self.operation.name == "data"
         if is_number(key) and (self.shape.rank == 0 or (is_data and not self.shape.least_rank)):
             return UNKNOWN  # `loss.data[0]` is how code for torch 0.3 gets a number
         node = site.node
         own = Input(self.placement, site.at(node.value) if isinstance(node, tree.Subscript) else None)
         for index in keys:
-            if (
-                isinstance(index, Symbol)
-                and index.hints.get("is argument") == "of a model"
-                and "is tensor" in index.hints
-            ):
+            if isinstance(index, Symbol) and ARGUMENT_OF.of(index) == "model" and IS_TENSOR.holds(index):
                 index = Tensor(m, tensor_view(m, index).placement, NOT_SCALAR)
             if least_rank(index):
                 where = site.at(node.index) if isinstance(node, tree.Subscript) and len(keys) == 1 else None
@@ -203,8 +206,8 @@ class Tensor(Obj):
 
     def overwrite(self, m: Machine, site: Site, sources: Sequence[Value]) -> None:
         """An in-place operation."""
-        autograd.change_in_place(m, self, self.step, site, [gradient_of(m, each) for each in sources])
-        self.step = None
+        autograd.change_in_place(m, self, self.operation, site, [gradient_of(m, each) for each in sources])
+        self.operation = None
 
     def operate(self, m: Machine, operator: str, other: Value, site: Site, reflected: bool) -> Value | None:
         if is_none(other):
@@ -217,13 +220,15 @@ class Tensor(Obj):
         is_in_place = isinstance(site.node, tree.AugAssign) and not reflected
         if is_in_place:
             self.overwrite(m, site, [other])
-        result = combine(m, operands, Step(operator, site), is_pointwise=operator != "@", is_in_place=is_in_place)
+        result = combine(m, operands, Operation(operator, site), is_pointwise=operator != "@", is_in_place=is_in_place)
         if isinstance(site.node, tree.AugAssign) and operator == "+" and SCALAR in (self.shape, shape_of(other)):
-            autograd.accumulate(m, trait(m, self if reflected else other, State.GRADIENT), site)
+            autograd.accumulate(m, state_of(m, self if reflected else other, State.GRADIENT), site)
         if is_in_place:
             return self
         if self.is_parameter and isinstance(other, Const):
-            result.step = assignments.copy_of_new_parameter(self.step, operands[0][1], site) or result.step
+            result.operation = (
+                assignments.copy_of_new_parameter(self.operation, operands[0][1], site) or result.operation
+            )
         return as_mask(result) if operator in _COMPARISONS else result
 
     def call_method(self, m: Machine, name: str, call: Call) -> Value:
@@ -238,23 +243,25 @@ class Tensor(Obj):
         if method := METHODS.get(name):
             result = method(m, self, name, call)
             if self.is_parameter and isinstance(result, Tensor) and name in tables.RESHAPES | tables.ADDS_DIMENSION:
-                result.step = assignments.copy_of_new_parameter(self.step, call.site.receiver, call.site) or result.step
+                result.operation = (
+                    assignments.copy_of_new_parameter(self.operation, call.site.receiver, call.site) or result.operation
+                )
             return result
         if name.endswith("_"):
-            self.shape, self.step = ANY_SHAPE, None
+            self.shape, self.operation = ANY_SHAPE, None
             self.forget_traits(m, State.GRADIENT)
         return UNKNOWN if self.is_unproven else result_of_other_operation(m, name, self, call)
 
 
 def as_mask(tensor: Tensor) -> Tensor:
-    assert tensor.step is not None
-    tensor.cells[State.DTYPE] = Typed("bool", (Note(tensor.step.site, "this gives booleans"),))
+    assert tensor.operation is not None
+    tensor.cells[State.DTYPE] = KnownDType("bool", (Note(tensor.operation.site, "this gives booleans"),))
     tensor.cells[State.GRADIENT] = UNTRACKED
     return tensor
 
 
 def combine(
-    m: Machine, written: Sequence[Written], step: Step, is_pointwise: bool, is_in_place: bool = False
+    m: Machine, written: Sequence[Written], operation: Operation, is_pointwise: bool, is_in_place: bool = False
 ) -> Tensor:
     """An operation on several operands, of which some may be numbers."""
     operands = [(as_tensors(m, value), site) for value, site in written if value is not ABSENT and not is_number(value)]
@@ -265,9 +272,9 @@ def combine(
     if is_in_place and shape_of(values[0]).rank == 0:  # it can't follow the other operand to its device
         inputs[0] = inputs[0]._replace(may_stay_on_cpu=False)
     shapes = [shape_of(value) for value in values]
-    dtypes = [trait(m, value, State.DTYPE) for value in values]
-    if step.name in ("@", "matmul", "mm", "bmm") and len(operands) == 2:
-        require_same_dtype(m, (dtypes[0], operands[0][1]), (dtypes[1], operands[1][1]), step.site)
+    dtypes = [state_of(m, value, State.DTYPE) for value in values]
+    if operation.name in ("@", "matmul", "mm", "bmm") and len(operands) == 2:
+        require_same_dtype(m, (dtypes[0], operands[0][1]), (dtypes[1], operands[1][1]), operation.site)
     dtype = dtypes[0]
     for other, shape in zip(dtypes[1:], shapes[1:], strict=True) if not is_in_place else ():
         is_weak = not (shape.least_rank and shapes[0].least_rank)  # a 0-dim operand doesn't promote
@@ -277,12 +284,18 @@ def combine(
         shape = shapes[0] if len(set(shapes)) == 1 else Shape(rank, all(each.is_exact for each in shapes))
     else:
         shape = Shape(max(rank - 1, 0))
-    gradient = derived(m, step.site, *(trait(m, value, State.GRADIENT) for value in values))
-    return Tensor(m, meet(m, inputs, step.site), shape, outside_autocast(m, floating_only(m, dtype)), gradient, step)
+    gradient = derived(m, operation.site, *(state_of(m, value, State.GRADIENT) for value in values))
+    return Tensor(
+        m, meet(m, inputs, operation.site), shape, outside_autocast(m, floating_only(m, dtype)), gradient, operation
+    )
 
 
 def _if_equal(first: Value, second: Value) -> Value:
-    return first if isinstance(first, Typed) and isinstance(second, Typed) and first.name == second.name else UNKNOWN
+    return (
+        first
+        if isinstance(first, KnownDType) and isinstance(second, KnownDType) and first.name == second.name
+        else UNKNOWN
+    )
 
 
 def as_tensors(m: Machine, value: Value, is_required: bool = False) -> Value:
@@ -291,11 +304,11 @@ def as_tensors(m: Machine, value: Value, is_required: bool = False) -> Value:
     def convert(option: Value) -> Value:
         if not isinstance(option, Symbol):
             return Tensor(m, UNKNOWN) if is_required and option is UNKNOWN else option
-        if is_required and option.hints.get("type") in (None, "torch.Tensor"):
+        if is_required and TYPE.of(option) in (None, "torch.Tensor"):
             if any(question == "is instance" for question, _ in option.answers):  # it is one on this path only
                 return tensor_view(m, option)
-            option.hints["is tensor"] = True
-        return tensor_view(m, option) if "is tensor" in option.hints or State.PLACEMENT in option.cells else option
+            IS_TENSOR.learn(option)
+        return tensor_view(m, option) if IS_TENSOR.holds(option) or State.PLACEMENT in option.cells else option
 
     return m.replace(m.narrow(value), convert)
 
@@ -304,7 +317,7 @@ def tensor_view(m: Machine, symbol: Symbol) -> Tensor:
     """What an unknown value is, if it is a tensor. A part of one is where the whole is."""
     if State.PLACEMENT in symbol.cells:
         converted = Tensor(m, m.narrow(symbol.cells[State.PLACEMENT]), dtype=m.narrow(symbol.cell(State.DTYPE)))
-        converted.is_unproven = symbol.hints.get("type") != "torch.Tensor"
+        converted.is_unproven = TYPE.of(symbol) != "torch.Tensor"
         return converted
     holder: Symbol | None = symbol
     while holder is not None and State.AS_TENSOR not in holder.cells:
@@ -313,8 +326,8 @@ def tensor_view(m: Machine, symbol: Symbol) -> Tensor:
     if not isinstance(view, Tensor):
         view = Tensor(m, UNKNOWN)
     elif holder is not symbol:
-        view = Tensor(m, view.placement, gradient=view.gradient, step=view.step)
-    view.is_unproven = symbol.hints.get("type") != "torch.Tensor"
+        view = Tensor(m, view.placement, gradient=view.gradient, operation=view.operation)
+    view.is_unproven = TYPE.of(symbol) != "torch.Tensor"
     return view
 
 
@@ -323,11 +336,11 @@ def holding(tensor: Tensor, is_tensor: bool = False) -> Symbol:
     symbol = Symbol()
     symbol.cells[State.AS_TENSOR] = tensor
     if is_tensor:
-        symbol.hints["may be computed with"] = True
+        IS_MODEL_OUTPUT.learn(symbol)
     return symbol
 
 
-def output_of_unseen_model(m: Machine, given: Value, site: Site, step: str = "model") -> Value:
+def output_of_unseen_model(m: Machine, given: Value, site: Site, operation: str = "model") -> Value:
     """A model is taken to answer on the device that it was asked on, unless that is the CPU: it may move its input."""
 
     def away(placement: Value) -> Value:
@@ -338,7 +351,11 @@ def output_of_unseen_model(m: Machine, given: Value, site: Site, step: str = "mo
     if isinstance(given, Symbol):
         given = tensor_view(m, given)
     placement = m.replace(placement_of(m, as_tensors(m, given)), away)
-    return UNKNOWN if placement is UNKNOWN else holding(Tensor(m, placement, step=Step(step, site)), is_tensor=True)
+    return (
+        UNKNOWN
+        if placement is UNKNOWN
+        else holding(Tensor(m, placement, operation=Operation(operation, site)), is_tensor=True)
+    )
 
 
 def result_of_other_operation(m: Machine, name: str, first: Value, call: Call) -> Value:
@@ -349,7 +366,7 @@ def result_of_other_operation(m: Machine, name: str, first: Value, call: Call) -
 
 
 def gradient_of(m: Machine, value: Value) -> Value:
-    return UNTRACKED if is_number(value) else trait(m, value, State.GRADIENT)
+    return UNTRACKED if is_number(value) else state_of(m, value, State.GRADIENT)
 
 
 def shape_of(value: Value) -> Shape:
@@ -370,7 +387,9 @@ def _rank_change(index: Value) -> int:
 
 
 def _is_tracked(m: Machine, gradient: Value) -> Guard:
-    is_known = isinstance(gradient, Gradient) and gradient.is_tracked is not None and autograd.is_recording(m) == ALWAYS
+    is_known = (
+        isinstance(gradient, Gradient) and gradient.is_tracked is not None and autograd.is_grad_enabled(m) == ALWAYS
+    )
     return certainty(gradient.is_tracked) if is_known and isinstance(gradient, Gradient) else m.logic.atom()
 
 

@@ -12,9 +12,9 @@ from torchlint.flow.events import Event, Note, Remark, Scene, Site
 from torchlint.flow.logic import ALWAYS, NEVER, Atom, Guard
 from torchlint.flow.machine import Machine
 from torchlint.flow.scopes import Pass
-from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import UNKNOWN, Value
-from torchlint.library.traits import Graph, Step
+from torchlint.flow.values.base import UNKNOWN, Value
+from torchlint.flow.values.symbols import Symbol
+from torchlint.library.traits import Graph, Operation
 from torchlint.library.world import State, world
 from torchlint.source import tree
 
@@ -51,7 +51,7 @@ class Action(Remark):
     target: Value = UNKNOWN  # the optimizer that a scaler's method is given
     guard: Guard = ALWAYS  # when it has its effect: the scaler is enabled, or autograd is off for a run
     name: str = ""
-    step: Step | None = None
+    step: Operation | None = None
     graphs: frozenset[Graph] = frozenset()
 
     @property

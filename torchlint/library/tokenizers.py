@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 
 from torchlint.flow.arguments import Call
-from torchlint.flow.dicts import Dict
 from torchlint.flow.logic import Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import ABSENT, UNKNOWN, Const, Value
+from torchlint.flow.values.base import ABSENT, UNKNOWN, Const, Value
+from torchlint.flow.values.dicts import Dict
+from torchlint.flow.values.symbols import Symbol
 from torchlint.library.host_data import host_data
 from torchlint.library.places import default_placement
 from torchlint.library.tensors import Tensor

@@ -5,10 +5,10 @@ from __future__ import annotations
 from functools import partial
 
 from torchlint.flow.arguments import Call
-from torchlint.flow.classes import Class
 from torchlint.flow.events import Site
 from torchlint.flow.machine import Machine
-from torchlint.flow.values import Value
+from torchlint.flow.values.base import Value
+from torchlint.flow.values.classes import Class
 from torchlint.library import tables
 from torchlint.library.layers import Layer
 from torchlint.library.module_containers import ModuleContainer

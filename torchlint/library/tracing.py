@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from torchlint.flow.arguments import Call
 from torchlint.flow.machine import Machine
-from torchlint.flow.values import FALSE, Value
+from torchlint.flow.values.base import FALSE, Value
 from torchlint.library.world import models
 
 

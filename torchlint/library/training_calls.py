@@ -7,21 +7,24 @@ from functools import partial
 
 from torchlint.flow.arguments import Call
 from torchlint.flow.events import Event, Site
-from torchlint.flow.functions import Function
 from torchlint.flow.logic import ALWAYS, NEVER, Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import ABSENT, NONE, TRUE, UNKNOWN, Value
+from torchlint.flow.values.base import ABSENT, NONE, TRUE, UNKNOWN, Value
+from torchlint.flow.values.facts import MADE_BY, Fact, Flag
+from torchlint.flow.values.functions import Function
+from torchlint.flow.values.symbols import Symbol
 from torchlint.library import autograd, tables
 from torchlint.library.events import StateRestored
 from torchlint.library.modules import Module, module_method
 from torchlint.library.optimizers import Optimizer
 from torchlint.library.parameter_lists import take_parameters
-from torchlint.library.places import facts
-from torchlint.library.tensors import Tensor, as_tensors
+from torchlint.library.places import cases
+from torchlint.library.tensors import ITEM_OF, Tensor, as_tensors
 from torchlint.library.timeline import Act, record, record_escape
 from torchlint.library.world import MODELS, models, world
 
+IS_SCALER = Flag()
+_SCALED = Fact[tuple[Symbol, Value]]()  # what may be a scaler, and the loss that its `scale` was given
 _ACTS = frozenset(
     [*"zero_grad backward step train eval set_epoch unscale_ update grad autocast".split(), *tables.COLLECTIVES]
 )
@@ -98,7 +101,7 @@ class Scheduler(Symbol):
         self.optimizer = optimizer
         self.site = site
         self.excluded = (None,)
-        self.hints["made by"] = f"torch.optim.lr_scheduler.{kind}"
+        MADE_BY.learn(self, f"torch.optim.lr_scheduler.{kind}")
 
     def is_instance(self, m: Machine, name: str) -> Guard:
         kind = name.rpartition(".")[2]
@@ -119,8 +122,8 @@ class Scheduler(Symbol):
 
 def _is_a_loss(m: Machine, value: Value) -> bool:
     value = m.narrow(value)
-    tensor = value.hints.get("item of") if isinstance(value, Symbol) else value
-    return isinstance(tensor, Tensor) and tensor.step is not None and tensor.step.name.endswith("loss")
+    tensor = ITEM_OF.of(value) if isinstance(value, Symbol) else value
+    return isinstance(tensor, Tensor) and tensor.operation is not None and tensor.operation.name.endswith("loss")
 
 
 def _scheduler(kind: str, m: Machine, call: Call) -> Value:
@@ -148,12 +151,12 @@ def unknown_method(m: Machine, symbol: Symbol, name: str, call: Call) -> Value |
         return _backward(m, symbol, call)
     if name == "scale" and len(call.values()) == len(call.positional) == 1:
         scaled = Symbol()
-        scaled.hints.update({"scaled by": symbol, "loss": call.positional[0]})
+        _SCALED.learn(scaled, (symbol, call.positional[0]))
         return scaled
     if name == "step" and not call.values():
         record(m, Act.STEP, call.site, symbol)
         return UNKNOWN
-    is_a_scaler = name == "unscale_" or "is scaler" in symbol.hints
+    is_a_scaler = name == "unscale_" or IS_SCALER.holds(symbol)
     return _scaler_method(m, symbol, name, call, ALWAYS) if is_a_scaler else None
 
 
@@ -162,11 +165,12 @@ def _backward(m: Machine, symbol: Symbol, call: Call) -> Value | None:
         record(m, Act.BACKWARD, call.site, name="by a framework")
         return None
     loss: Value = symbol
-    if isinstance(scaler := symbol.hints.get("scaled by"), Symbol) and isinstance(given := symbol.hints["loss"], Value):
-        scaler.hints["is scaler"], loss = True, given
+    if scaled := _SCALED.of(symbol):
+        scaler, loss = scaled
+        IS_SCALER.learn(scaler)
         record(m, Act.SCALE, call.site, scaler)
     tensors = as_tensors(m, loss, is_required=True)
-    if not facts(m, tensors, Tensor):
+    if not cases(m, tensors, Tensor):
         autograd.backward(m, UNKNOWN, None, call)
     return m.each(tensors, lambda each: each.call_method(m, "backward", call) if isinstance(each, Tensor) else NONE)
 

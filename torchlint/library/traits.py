@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from torchlint.flow.events import Note, Scene, Site, Trace
 from torchlint.flow.machine import Machine
-from torchlint.flow.values import ABSENT, UNKNOWN, Obj, Value
+from torchlint.flow.values.base import ABSENT, UNKNOWN, Obj, Value
 from torchlint.library.world import State, world
 
 HALVES = ("float16", "bfloat16")
@@ -32,7 +32,7 @@ class Shape(NamedTuple):
 ANY_SHAPE, SCALAR, NOT_SCALAR = Shape(), Shape(0, True), Shape(1)
 
 
-class Step(NamedTuple):
+class Operation(NamedTuple):
     """The last operation that changed a tensor's values, such as "softmax"."""
 
     name: str
@@ -40,19 +40,19 @@ class Step(NamedTuple):
     is_a_copy: bool = False  # of that operation's result
 
     @property
-    def copied(self) -> Step:
+    def copied(self) -> Operation:
         return self._replace(is_a_copy=True)
 
 
 @dataclass(slots=True, eq=False)
-class Typed(Value):
+class KnownDType(Value):
     """A dtype, with the place that decided it."""
 
     name: str
     trace: Trace = ()
 
     def identity(self) -> Hashable:
-        return Typed, self.name
+        return KnownDType, self.name
 
 
 class Graph(Obj):
@@ -66,7 +66,7 @@ class Graph(Obj):
 
 
 @dataclass(frozen=True, eq=False)
-class Flaw:
+class GradientFault:
     """Something that is harmless unless a backward pass comes through it."""
 
     kind: Literal["cut", "overwritten", "checkpointed"]
@@ -81,7 +81,7 @@ class Gradient(Value):
     is_tracked: bool | None
     trace: Trace = ()
     graphs: frozenset[Graph] = frozenset()
-    flaws: frozenset[Flaw] = frozenset()
+    faults: frozenset[GradientFault] = frozenset()
     is_leaf: bool = False
     views_a_leaf: bool = False
     cut: Scene | None = None  # where it was taken out of a graph
@@ -91,7 +91,7 @@ class Gradient(Value):
         return (
             self.is_tracked,
             self.graphs,
-            self.flaws,
+            self.faults,
             self.is_leaf,
             self.views_a_leaf,
             bool(self.cut),
@@ -100,7 +100,7 @@ class Gradient(Value):
 
 
 @dataclass(slots=True, eq=False)
-class Suspended(Value):
+class NoGrad(Value):
     """Autograd is switched off."""
 
     note: Note
@@ -115,21 +115,21 @@ def leaf(note: Note) -> Gradient:
     return Gradient(True, (note,), is_leaf=True, views_a_leaf=True)
 
 
-def trait(m: Machine, value: Value, key: State) -> Value:
+def state_of(m: Machine, value: Value, key: State) -> Value:
     return m.narrow(m.replace(value, lambda each: each.cells.get(key, UNKNOWN) if isinstance(each, Obj) else UNKNOWN))
 
 
 def default_dtype(m: Machine, site: Site, message: str = "float32 is the default") -> Value:
-    return UNKNOWN if State.DEFAULT_DTYPE in world(m).cells else Typed("float32", (Note(site, message),))
+    return UNKNOWN if State.DEFAULT_DTYPE in world(m).cells else KnownDType("float32", (Note(site, message),))
 
 
 def floating_only(m: Machine, dtype: Value) -> Value:
     """Most operations keep a floating dtype, and may promote any other."""
-    return m.replace(dtype, lambda each: each if isinstance(each, Typed) and each.name in FLOATS else UNKNOWN)
+    return m.replace(dtype, lambda each: each if isinstance(each, KnownDType) and each.name in FLOATS else UNKNOWN)
 
 
 def promoted(first: Value, second: Value) -> Value:
-    if not (isinstance(first, Typed) and isinstance(second, Typed)):
+    if not (isinstance(first, KnownDType) and isinstance(second, KnownDType)):
         return UNKNOWN
     if first.name == second.name or {first.name, second.name} == set(HALVES):
         return first if first.name == second.name else UNKNOWN
@@ -149,7 +149,7 @@ def derived(m: Machine, site: Site, *inputs: Value, is_view: bool = False) -> Va
         joined = m.pair(joined, other, _joined)
 
     def in_mode(gradient: Value, mode: Value) -> Value:
-        if isinstance(mode, Suspended):
+        if isinstance(mode, NoGrad):
             was_tracked = isinstance(gradient, Gradient) and (gradient.is_tracked or gradient.cut)
             cut = m.scene(site) if was_tracked else None
             return Gradient(False, (mode.note,), cut=cut, is_inference=mode.is_inference and not is_view)
@@ -167,22 +167,22 @@ def derived(m: Machine, site: Site, *inputs: Value, is_view: bool = False) -> Va
 def _joined(first: Value, second: Value) -> Value:
     known = [each for each in (first, second) if isinstance(each, Gradient)]
     tracked = next((each for each in known if each.is_tracked), None)
-    flaws = frozenset(flaw for each in known for flaw in each.flaws)
+    faults = frozenset(fault for each in known for fault in each.faults)
     if tracked is None and len(known) == 2 and known[0].is_tracked is known[1].is_tracked is False:
         return known[0] if known[0].cut else known[1]
     if tracked is None:
-        return Gradient(None, flaws=flaws) if flaws else UNKNOWN
+        return Gradient(None, faults=faults) if faults else UNKNOWN
     graphs = frozenset(graph for each in known for graph in each.graphs)
     if len(graphs) > _MAX_GRAPHS:  # the oldest are the ones that an earlier pass may have freed
         ordered = sorted(graphs, key=lambda graph: graph.serial)
         graphs = frozenset([*ordered[: _MAX_GRAPHS - 2], *ordered[-2:]])
-    return Gradient(True, tracked.trace, graphs, flaws)
+    return Gradient(True, tracked.trace, graphs, faults)
 
 
-def with_flaw(m: Machine, gradient: Value, flaw: Flaw) -> Value:
+def with_fault(m: Machine, gradient: Value, fault: GradientFault) -> Value:
     def add(each: Value) -> Value:
         known = each if isinstance(each, Gradient) else Gradient(None)
-        return replace(known, flaws=known.flaws | {flaw})
+        return replace(known, faults=known.faults | {fault})
 
     return m.replace(gradient, add)
 

@@ -3,16 +3,26 @@
 from __future__ import annotations
 
 from torchlint.flow.arguments import Call
-from torchlint.flow.containers import Seq, Slice
 from torchlint.flow.events import Site
 from torchlint.flow.machine import Machine
-from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import UNKNOWN, Const, Value
+from torchlint.flow.values.base import UNKNOWN, Const, Value
+from torchlint.flow.values.containers import Seq, Slice
+from torchlint.flow.values.facts import AS_TEXT, TYPE
+from torchlint.flow.values.symbols import Symbol
 from torchlint.library import saved, tables
 from torchlint.library.conversions import CASTS, MOVES, ConversionDropped
 from torchlint.library.host_data import is_number
 from torchlint.library.modules import owner_of
 from torchlint.library.places import Placement, note_device_use, note_move, with_the_caller
+from torchlint.library.roles import (
+    ARGUMENT_OF,
+    FIELD_NAME,
+    IS_MODEL_OUTPUT,
+    IS_MODULE,
+    IS_TENSOR,
+    MAY_BE_GPU,
+    MAY_BE_PACKED,
+)
 from torchlint.library.tensors import METHODS, Tensor, as_tensors, holding, tensor_view
 from torchlint.library.traits import NOT_SCALAR
 from torchlint.library.world import State, world
@@ -26,7 +36,7 @@ _PARAMETERS = ("weight", "bias")
 
 def _is_a_tensor(symbol: Symbol) -> bool:
     """One that belongs to a known module is left to that module."""
-    return ("is tensor" in symbol.hints or "may be computed with" in symbol.hints) and not owner_of(symbol)
+    return (IS_TENSOR.holds(symbol) or IS_MODEL_OUTPUT.holds(symbol)) and not owner_of(symbol)
 
 
 def _holder(symbol: Symbol) -> Symbol | None:
@@ -38,35 +48,35 @@ def _holder(symbol: Symbol) -> Symbol | None:
 
 def named(m: Machine, part: Symbol, name: str) -> None:
     """An attribute or an entry. Each of an argument's may be on a device of its own."""
-    if "is named" in part.hints:
+    if FIELD_NAME.of(part) is not None:
         return
-    part.hints["is named"] = name
+    FIELD_NAME.learn(part, name)
     holder = _holder(part)
     if holder is None:
         return
-    role, placement = holder.hints.get("is argument"), tensor_view(m, holder).placement
+    role, placement = ARGUMENT_OF.of(holder), tensor_view(m, holder).placement
     if role and isinstance(placement, Placement):
         is_parameter = name in _PARAMETERS and part.parent is not None and name in part.parent.cells
-        part.hints["is argument"] = role
+        ARGUMENT_OF.learn(part, role)
         part.cells[State.AS_TENSOR] = Tensor(
-            m, with_the_caller(m, placement.trace[0], *(["minds its device"] if is_parameter else []))
+            m, with_the_caller(m, placement.trace[0], *([MAY_BE_GPU] if is_parameter else []))
         )
-    elif name in _OUTPUTS and part.parent is not None and "may be computed with" in part.parent.hints:
-        part.hints["may be computed with"] = True
+    elif name in _OUTPUTS and part.parent is not None and IS_MODEL_OUTPUT.holds(part.parent):
+        IS_MODEL_OUTPUT.learn(part)
         if name in _IN_THE_MODELS_DTYPE:
             whole = tensor_view(m, part.parent)
             part.cells[State.AS_TENSOR] = Tensor(m, whole.placement, NOT_SCALAR, whole.dtype, whole.gradient)
 
 
 def attribute(m: Machine, symbol: Symbol, name: str) -> Value | None:
-    if name == "shape" and symbol.hints.get("is argument") == "of a model" and "is named" not in symbol.hints:
-        symbol.hints["is tensor"] = True
+    if name == "shape" and ARGUMENT_OF.of(symbol) == "model" and FIELD_NAME.of(symbol) is None:
+        IS_TENSOR.learn(symbol)
     if name in ("device", "is_cuda") and not owner_of(symbol) and State.PLACEMENT not in symbol.cells:
         view = tensor_view(m, symbol)
         if _is_a_tensor(symbol) or (name == "is_cuda" and _holder(symbol)):
             return view.attribute(m, name)
         note_device_use(m, view.placement)
-    if name == "data" and "may be packed" in symbol.hints:  # a packed sequence's `data` keeps its graph
+    if name == "data" and MAY_BE_PACKED.holds(symbol):  # a packed sequence's `data` keeps its graph
         return symbol
     if name in ("shape", "data", "T") and _is_a_tensor(symbol):
         return tensor_view(m, symbol).attribute(m, name)
@@ -76,39 +86,35 @@ def attribute(m: Machine, symbol: Symbol, name: str) -> Value | None:
 def item(m: Machine, symbol: Symbol, key: Value, site: Site) -> Value:
     is_named = isinstance(key, Const) and isinstance(key.value, str)
     is_sliced = isinstance(key, Seq) and any(isinstance(each, Slice) for each in key.elements(m).items)
-    if is_sliced and (symbol.hints.get("is argument") == "of a model" or "may be computed with" in symbol.hints):
-        symbol.hints["is tensor"] = True
-    if "is tensor" in symbol.hints and not is_named and not owner_of(symbol):
+    if is_sliced and (ARGUMENT_OF.of(symbol) == "model" or IS_MODEL_OUTPUT.holds(symbol)):
+        IS_TENSOR.learn(symbol)
+    if IS_TENSOR.holds(symbol) and not is_named and not owner_of(symbol):
         return tensor_view(m, symbol).item(m, key, site)
     part = symbol.part(key)
     if isinstance(part, Symbol) and part.parent is symbol:
         saved.entry_read(symbol, key, part)
         if isinstance(key, Const) and is_named:
             named(m, part, str(key.value))
-        elif "may be computed with" in symbol.hints:
-            part.hints["may be computed with"] = True
+        elif IS_MODEL_OUTPUT.holds(symbol):
+            IS_MODEL_OUTPUT.learn(part)
     return part
 
 
 def operate(m: Machine, symbol: Symbol, operator: str, other: Value, site: Site, reflected: bool) -> Value | None:
-    if operator == "/" and "text" in symbol.hints:
+    if operator == "/" and AS_TEXT.of(symbol) is not None:
         return saved.joined(m, [symbol, other][:: -1 if reflected else 1], site)
     if operator == "@" and isinstance(other, Tensor):
         as_tensors(m, symbol, is_required=True)
-    is_open = "is argument" in symbol.hints and "type" not in symbol.hints and not _is_a_tensor(symbol)
+    is_open = ARGUMENT_OF.of(symbol) is not None and TYPE.of(symbol) is None and not _is_a_tensor(symbol)
     if is_open and operator in ("+", "-", "*", "/") and is_number(other):
         return holding(Tensor(m, tensor_view(m, symbol).placement))  # if it is a tensor, it stays on its device
-    if (
-        not _is_a_tensor(symbol)
-        or isinstance(other, Seq)
-        or (operator in ("==", "!=") and "is tensor" not in symbol.hints)
-    ):
+    if not _is_a_tensor(symbol) or isinstance(other, Seq) or (operator in ("==", "!=") and not IS_TENSOR.holds(symbol)):
         return None
     return tensor_view(m, symbol).operate(m, operator, other, site, reflected)
 
 
 def method(m: Machine, symbol: Symbol, name: str, call: Call) -> Value | None:
-    if name not in METHODS or State.PLACEMENT in symbol.cells or "is module" in symbol.hints or owner_of(symbol):
+    if name not in METHODS or State.PLACEMENT in symbol.cells or IS_MODULE.holds(symbol) or owner_of(symbol):
         return None
     is_reinterpreted = name == "view" and not any(
         isinstance(each, Symbol | Seq) or is_number(each) for each in call.values()
@@ -116,7 +122,7 @@ def method(m: Machine, symbol: Symbol, name: str, call: Call) -> Value | None:
     if is_reinterpreted and not _is_a_tensor(symbol):  # an array takes a dtype there
         return None
     is_conversion = name in MOVES or name in CASTS
-    is_a_parameter = symbol.hints.get("is named") in _PARAMETERS and _holder(symbol) is symbol
+    is_a_parameter = FIELD_NAME.of(symbol) in _PARAMETERS and _holder(symbol) is symbol
     holds_tensors = _holder(symbol) is not None
     if (
         name in tables.ONLY_A_TENSOR_HAS
@@ -126,7 +132,7 @@ def method(m: Machine, symbol: Symbol, name: str, call: Call) -> Value | None:
     ):
         tensor = as_tensors(m, symbol, is_required=True)
         return tensor.call_method(m, name, call) if isinstance(tensor, Tensor) else None
-    if "is tensor" in symbol.hints or (_is_a_tensor(symbol) and not is_conversion):
+    if IS_TENSOR.holds(symbol) or (_is_a_tensor(symbol) and not is_conversion):
         return tensor_view(m, symbol).call_method(m, name, call)
     if holds_tensors and name in tables.ALSO_FUNCTIONS and name not in tables.SPLITS:  # an array has these too
         return holding(Tensor(m, tensor_view(m, symbol).placement))
@@ -146,7 +152,7 @@ def converted(m: Machine, symbol: Symbol, before: Tensor, method: str, call: Cal
 
 def contents_changed(m: Machine, symbol: Symbol) -> None:
     """A container may now hold tensors from elsewhere."""
-    if State.AS_TENSOR in symbol.cells and "is tensor" not in symbol.hints and "is argument" not in symbol.hints:
+    if State.AS_TENSOR in symbol.cells and not IS_TENSOR.holds(symbol) and ARGUMENT_OF.of(symbol) is None:
         m.write(symbol, State.AS_TENSOR, UNKNOWN)
 
 

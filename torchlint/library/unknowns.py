@@ -6,8 +6,9 @@ from torchlint.flow.arguments import Call
 from torchlint.flow.events import Site
 from torchlint.flow.logic import ALWAYS, Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import FALSE, NONE, TRUE, UNKNOWN, Const, Value, certainty, options
+from torchlint.flow.values.base import FALSE, NONE, TRUE, UNKNOWN, Const, Value, certainty, options
+from torchlint.flow.values.facts import MADE_BY
+from torchlint.flow.values.symbols import Symbol
 from torchlint.library import (
     api,
     assignments,
@@ -28,17 +29,18 @@ from torchlint.library.events import StateRestored
 from torchlint.library.host_data import drawn, host_data
 from torchlint.library.modules import Module, owner_of
 from torchlint.library.moves import convert, empty_members, mapped_members
-from torchlint.library.places import UNSEEN, Placement, facts
+from torchlint.library.places import UNSEEN, Placement, cases
 from torchlint.library.pretrained import from_pretrained
+from torchlint.library.roles import FIELD_NAME, IS_DEVICE, IS_DEVICE_OF_UNKNOWN, IS_MODULE, IS_PARAMETER, IS_TENSOR
 from torchlint.library.settings import declare_option
 from torchlint.library.tensors import Tensor, as_tensors, output_of_unseen_model, tensor_view
 from torchlint.library.timeline import record_escape
-from torchlint.library.traits import trait
+from torchlint.library.traits import state_of
 from torchlint.library.weights import assigns
 from torchlint.library.world import MODELS, State, world
 
 _GIVE_HOST_DATA = ("tolist", "numpy", "to_numpy", "astype")
-_SETTINGS_OF_A_LAYER = {"requires_grad": State.GRADIENT, "grad": State.UNFILLED, "training": State.MODE}
+_SETTINGS_OF_A_LAYER = {"requires_grad": State.GRADIENT, "grad": State.UNINITIALIZED, "training": State.MODE}
 _CHANGE_A_TRAIT = {
     **dict.fromkeys(("requires_grad_", "detach_"), (State.GRADIENT,)),
     **dict.fromkeys(("eval", "train"), (State.MODE,)),
@@ -56,10 +58,10 @@ class Converted(Symbol):
         return tensor_view(m, self).attribute(m, name) if name == "is_cuda" else super().attribute(m, name)
 
     def type_of(self, m: Machine) -> Value:
-        return UNKNOWN if "is module" in self.hints else tensor_view(m, self).type_of(m)
+        return UNKNOWN if IS_MODULE.holds(self) else tensor_view(m, self).type_of(m)
 
     def is_instance(self, m: Machine, name: str) -> Guard:
-        is_for_data = name in ("torch.Tensor", "numpy.ndarray") and "is module" not in self.hints
+        is_for_data = name in ("torch.Tensor", "numpy.ndarray") and not IS_MODULE.holds(self)
         return certainty(name == "torch.Tensor") if is_for_data else super().is_instance(m, name)
 
     def item(self, m: Machine, key: Value, site: Site) -> Value:
@@ -70,10 +72,10 @@ class Converted(Symbol):
         return tensor_view(m, self).operate(m, operator, other, site, reflected)
 
     def call_method(self, m: Machine, name: str, call: Call) -> Value:
-        is_shared = name in MOVES or name in CASTS or name in tables.RETURNS_THE_MODULE or "is module" in self.hints
+        is_shared = name in MOVES or name in CASTS or name in tables.RETURNS_THE_MODULE or IS_MODULE.holds(self)
         result = UNKNOWN if is_shared else tensor_view(m, self).call_method(m, name, call)
         if result is not UNKNOWN and name in tables.ONLY_A_TENSOR_HAS:
-            self.hints["is tensor"] = True
+            IS_TENSOR.learn(self)
         return super().call_method(m, name, call) if result is UNKNOWN else result
 
 
@@ -83,7 +85,7 @@ def as_module(m: Machine, symbol: Symbol, site: Site) -> Module:
     if not isinstance(module, Module):
         module = symbol.cells[State.AS_MODULE] = Module(m, None, site, Placement(UNSEEN, ()))
         module.born, module.age = ALWAYS, symbol.age
-        module.cells.update({State.AS_MADE: FALSE, State.MODE: UNKNOWN})
+        module.cells.update({State.UNMODIFIED: FALSE, State.MODE: UNKNOWN})
         module.stands_for = symbol
     return module
 
@@ -95,14 +97,15 @@ def attribute(m: Machine, symbol: Symbol, name: str) -> Value:
         return found
     if name == "dtype":
         return DType()
-    if name in ("device", "is_cuda") and symbol.hints.get("is parameter") and (owner := owner_of(symbol)):
+    if name in ("device", "is_cuda") and IS_PARAMETER.holds(symbol) and (owner := owner_of(symbol)):
         placement = owner.first_placement(m)
         return device_of(m, placement, owner) if name == "device" else Tensor(m, placement).attribute(m, name)
     value = symbol.cell(name)
     if isinstance(value, Symbol) and value.parent is symbol:
         unknown_tensors.named(m, value, name)
     if name == "device" and isinstance(value, Symbol):
-        value.hints.update({"is device": True, "is borrowed": True})
+        IS_DEVICE.learn(value)
+        IS_DEVICE_OF_UNKNOWN.learn(value)
     return value
 
 
@@ -112,7 +115,7 @@ def method(m: Machine, symbol: Symbol, name: str, call: Call) -> Value | None:
         return UNKNOWN
     saved.method_called(m, symbol, name, call)
     if name in ("train", "eval") and len(call.values()) <= 1:
-        symbol.hints["is module"] = True
+        IS_MODULE.learn(symbol)
         modes.switch(m, as_module(m, symbol, call.site) if not owner_of(symbol) else symbol, name, call)
         if owner := owner_of(symbol):
             owner.forget_all_traits(m, State.MODE)
@@ -123,7 +126,7 @@ def method(m: Machine, symbol: Symbol, name: str, call: Call) -> Value | None:
         return array
     if name == "item" and not call.values():
         return host_data("builtins.float")
-    if name == "set_state" and symbol.hints.get("made by") == "torch.Generator":
+    if name == "set_state" and MADE_BY.of(symbol) == "torch.Generator":
         return MODELS["torch.set_rng_state"](m, call)
     if name in _GIVE_HOST_DATA:
         return host_data()
@@ -136,7 +139,7 @@ def method(m: Machine, symbol: Symbol, name: str, call: Call) -> Value | None:
     if name in MOVES or name in CASTS:
         return _converted(m, symbol, name, call)
     if name in ("parameters", "named_parameters"):
-        symbol.hints["is module"] = True
+        IS_MODULE.learn(symbol)
         return as_module(m, symbol, call.site).iterator(m, name)
     if name == "__call__":
         return _called(m, symbol, call)
@@ -150,8 +153,11 @@ def _called(m: Machine, symbol: Symbol, call: Call) -> Value | None:
     given = m.narrow(call.argument(0, default=UNKNOWN))
     if m.passes and not world(m).model_calls:
         modes.run_unknown(m, symbol, call)
-    if isinstance(module, Module) and "is module" in symbol.hints:
-        dtypes = (trait(m, as_tensors(m, given), State.DTYPE), call.site_of(0)), (trait(m, module, State.DTYPE), None)
+    if isinstance(module, Module) and IS_MODULE.holds(symbol):
+        dtypes = (
+            (state_of(m, as_tensors(m, given), State.DTYPE), call.site_of(0)),
+            (state_of(m, module, State.DTYPE), None),
+        )
         precision.require_same_dtype(m, *dtypes, call.site, other_is_model=True, is_model_seen=False)
     if not isinstance(module, Module) and not unknown_tensors.is_called_as_a_layer(m, call):
         return None
@@ -182,12 +188,12 @@ def _converted(m: Machine, symbol: Symbol, name: str, call: Call) -> Value:
     unknown_tensors.converted(m, symbol, before, name, call)
     if device is not NONE:
         for field, value in list(symbol.cells.items()):  # a graph, or a batch object, moves what it holds
-            if isinstance(field, str) and facts(m, value, Tensor):
+            if isinstance(field, str) and cases(m, value, Tensor):
                 m.write(symbol, field, Symbol())
     if State.PLACEMENT in symbol.cells and device is not NONE:
         m.write(symbol, State.PLACEMENT, UNKNOWN)  # some batch objects move in place
     result = Converted()
-    result.hints, result.excluded = symbol.hints, (None,)
+    result.facts, result.excluded = symbol.facts, (None,)
     result.cells.update({State.AS_MODULE: module, State.PLACEMENT: placement, State.DTYPE: dtype})
     return result
 
@@ -217,17 +223,16 @@ def _restore(m: Machine, symbol: Symbol, call: Call) -> Value:
     if isinstance(module, Module) and (empty_members(m, members) or "assign" in call.keywords):
         module.forget_placements(m)
     saved.restored(m, symbol, call)
-    return state_dicts.KeyReport(call.site) if "is module" in symbol.hints else UNKNOWN
+    return state_dicts.KeyReport(call.site) if IS_MODULE.holds(symbol) else UNKNOWN
 
 
 def changed(m: Machine, symbol: Symbol, name: str | None, value: Value) -> None:
     """An attribute was assigned or, with None, unseen code got hold of the symbol."""
-    if name is None and not (symbol.hints or symbol.cells or symbol.parent):
+    if name is None and not (symbol.facts or symbol.cells or symbol.parent):
         return
     if name is not None:
         _assigned(m, symbol, name)
     if name in (None, "__setitem__"):
-        symbol.hints.pop("loaded", None)
         unknown_tensors.contents_changed(m, symbol)
     if name is not None and isinstance(holder := owner_of(symbol) or symbol.cells.get(State.AS_MODULE), Module):
         staleness.assigned(m, holder, name, value)
@@ -251,9 +256,12 @@ def _part_changed(m: Machine, owner: Module, name: str | None) -> None:
         m.overwrite(owner, State.EXTENDED, TRUE)  # it may be a new layer
     if owner.placement is not UNKNOWN:
         owner.forget_placements(m)
-    if any(owner.cells.get(key, UNKNOWN) is not UNKNOWN for key in (State.DTYPE, State.GRADIENT)) or owner.is_as_made:
+    if (
+        any(owner.cells.get(key, UNKNOWN) is not UNKNOWN for key in (State.DTYPE, State.GRADIENT))
+        or owner.is_unmodified
+    ):
         owner.forget_all_traits(m)
-        m.overwrite(owner, State.AS_MADE, FALSE)
+        m.overwrite(owner, State.UNMODIFIED, FALSE)
 
 
 def _assigned(m: Machine, symbol: Symbol, name: str) -> None:
@@ -261,13 +269,9 @@ def _assigned(m: Machine, symbol: Symbol, name: str) -> None:
         autograd.touch_gradients(m)
     elif name == "training":
         modes.switch_by_hand(m)
-    elif (
-        symbol.hints.get("is parameter")
-        or "is tensor" in symbol.hints
-        or symbol.hints.get("is named") in ("weight", "bias")
-    ):
+    elif IS_PARAMETER.holds(symbol) or IS_TENSOR.holds(symbol) or FIELD_NAME.of(symbol) in ("weight", "bias"):
         assignments.on_tensor(m, name)
-    elif symbol.hints.get("is named") == "data" and symbol.parent and symbol.parent.hints.get("is parameter"):
+    elif FIELD_NAME.of(symbol) == "data" and symbol.parent and IS_PARAMETER.holds(symbol.parent):
         assignments.on_tensor(m, name, is_data=True)
 
 

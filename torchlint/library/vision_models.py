@@ -6,24 +6,24 @@ import re
 
 from torchlint.flow.arguments import Call
 from torchlint.flow.machine import Machine
-from torchlint.flow.values import Value
+from torchlint.flow.values.base import Value
 from torchlint.library.modules import Module
 from torchlint.library.tensors import as_tensors
 from torchlint.library.traits import NOT_SCALAR
 from torchlint.library.weighted import give_traits, new_weights, run_weights, strict_output
 from torchlint.library.world import models
 
-_MINDS_THE_MODE = re.compile("resne|vgg|alexnet|densenet|mobilenet|efficientnet")
+_DEPENDS_ON_MODE = re.compile("resne|vgg|alexnet|densenet|mobilenet|efficientnet")
 
 
-class ReadyMade(Module):
+class PrebuiltModel(Module):
     """A model from torchvision or timm: its layers can't be seen, and it doesn't move its input."""
 
-    __slots__ = ("minds_the_mode",)
+    __slots__ = ("depends_on_mode",)
 
     def __init__(self, m: Machine, call: Call, name: str) -> None:
         super().__init__(m, None, call.site, new_weights(m, call))
-        self.minds_the_mode = bool(_MINDS_THE_MODE.search(name)) and "norm_layer" not in call.keywords
+        self.depends_on_mode = bool(_DEPENDS_ON_MODE.search(name)) and "norm_layer" not in call.keywords
         give_traits(m, self, call)
 
     def forward(self, m: Machine, call: Call) -> Value:
@@ -33,4 +33,4 @@ class ReadyMade(Module):
 
 @models("timm.create_model", "timm.models.create_model")
 def _from_timm(m: Machine, call: Call) -> Value:
-    return ReadyMade(m, call, str(m.constant(call.argument(0, "model_name"))))
+    return PrebuiltModel(m, call, str(m.constant(call.argument(0, "model_name"))))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from torchlint.flow.arguments import Call
 from torchlint.flow.events import Note, Site
 from torchlint.flow.machine import Machine
-from torchlint.flow.values import ABSENT, UNKNOWN, Value
+from torchlint.flow.values.base import ABSENT, UNKNOWN, Value
 from torchlint.library import autograd, precision
 from torchlint.library.contexts import Autocast
 from torchlint.library.conversions import typed
@@ -14,7 +14,7 @@ from torchlint.library.modules import Module
 from torchlint.library.operands import Input, meet
 from torchlint.library.places import default_placement, parameter_placement, placement_of
 from torchlint.library.tensors import Tensor
-from torchlint.library.traits import Shape, Step, default_dtype, leaf, trait
+from torchlint.library.traits import Operation, Shape, default_dtype, leaf, state_of
 from torchlint.library.world import State, world
 from torchlint.source import tree
 
@@ -39,16 +39,18 @@ def run_weights(
 ) -> Tensor:
     """The output of a module whose own weights meet these tensors."""
     placement = meet(m, [as_input(module, call), *(Input(placement_of(m, v), site) for v, site in inputs)], call.site)
-    gradients = [trait(m, value, State.GRADIENT) for value, _ in inputs]
+    gradients = [state_of(m, value, State.GRADIENT) for value, _ in inputs]
     gradient = autograd.through_weights(m, module.cell(State.GRADIENT), gradients, call.site)
-    return Tensor(m, placement, shape, UNKNOWN, gradient, Step("layer", call.site))
+    return Tensor(m, placement, shape, UNKNOWN, gradient, Operation("layer", call.site))
 
 
 def strict_output(m: Machine, module: Module, call: Call, given: tuple[Value, Site | None], output: Tensor) -> Tensor:
     """For weights that need their input in their own dtype, and save it for the backward pass."""
-    dtype = trait(m, module, State.DTYPE)
-    precision.require_same_dtype(m, (trait(m, given[0], State.DTYPE), given[1]), (dtype, None), call.site, True)
-    autograd.save_for_backward(m, module.cell(State.GRADIENT), trait(m, given[0], State.GRADIENT), given[1], call.site)
+    dtype = state_of(m, module, State.DTYPE)
+    precision.require_same_dtype(m, (state_of(m, given[0], State.DTYPE), given[1]), (dtype, None), call.site, True)
+    autograd.save_for_backward(
+        m, module.cell(State.GRADIENT), state_of(m, given[0], State.GRADIENT), given[1], call.site
+    )
 
     def computed_in(own: Value, mode: Value) -> Value:
         if isinstance(mode, Autocast):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from torchlint.flow.arguments import Call
 from torchlint.flow.logic import NEVER, Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.values import ABSENT, FALSE, TRUE, UNKNOWN, Value, certainty
+from torchlint.flow.values.base import ABSENT, FALSE, TRUE, UNKNOWN, Value, certainty
 from torchlint.library import saved, state_dicts
 from torchlint.library.devices import as_device, placed
 from torchlint.library.events import CheckpointLoaded, StateRestored
@@ -46,7 +46,7 @@ def _restore(m: Machine, module: Module, name: str, call: Call) -> Value:
     m.emit(StateRestored(m.scene(call.site), assigning, has_optimizer, empty, mapped_members(m, members)))
     saved.restored(m, module, call)
     replace_parameters(m, module, call.site, "`assign=True`", assigning)
-    module.forget_traits(m, State.UNFILLED)
+    module.forget_traits(m, State.UNINITIALIZED)
     m.overwrite(module, State.LOADED, TRUE)
     unsaved = [
         (buffer, buffer.placement)

@@ -11,8 +11,8 @@ from torchlint.flow.arguments import Call
 from torchlint.flow.events import Event
 from torchlint.flow.logic import Atom, Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import UNKNOWN, Obj, Value
+from torchlint.flow.values.base import UNKNOWN, Obj, Value
+from torchlint.flow.values.symbols import Symbol
 
 Model = Callable[[Machine, Call], Value]
 F = TypeVar("F", bound=Model)
@@ -38,8 +38,8 @@ class State(Enum):
     OPTIMIZER = auto()
     AS_MODULE = auto()
     AS_TENSOR = auto()
-    AS_MADE = auto()  # no unseen code, and no adapter, has had a hand in this module
-    UNFILLED = auto()
+    UNMODIFIED = auto()  # no unseen code, and no adapter, has had a hand in this module
+    UNINITIALIZED = auto()
     LOADED = auto()
     HOOKED = auto()
     STALE = auto()
@@ -58,7 +58,7 @@ class World(Obj):
         self.environment: dict[str, tuple[Guard, Symbol]] = {}
         self.model_calls: list[object] = []
         self.held_by_the_caller: Value = UNKNOWN  # where the module is whose methods are being run
-        self.builders: set[str] = set()
+        self.constructor_methods: set[str] = set()
         self.model_entry: Value | None = None  # where the module is, if a method of one is the entry point
         self.saved_elsewhere: dict[object, list[Event]] | None = {}  # None while another file is read for them
         self.optimizers: list[Obj] = []

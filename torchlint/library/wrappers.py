@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from torchlint.flow.arguments import Call
-from torchlint.flow.containers import Seq
 from torchlint.flow.events import Note, Site, Trace
 from torchlint.flow.logic import Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import FALSE, UNKNOWN, Value
+from torchlint.flow.values.base import FALSE, UNKNOWN, Value
+from torchlint.flow.values.containers import Seq
+from torchlint.flow.values.symbols import Symbol
 from torchlint.library.modules import Module
-from torchlint.library.places import Place, Placement, facts
+from torchlint.library.places import Place, Placement, cases
 from torchlint.library.pretrained import from_pretrained
 from torchlint.library.unknowns import as_module
 from torchlint.library.world import State, models
@@ -87,9 +87,9 @@ def _peft_model(m: Machine, call: Call) -> Value:
 
 
 def _adapted(m: Machine, call: Call, model: Value) -> Wrapper:
-    for _, base in facts(m, model, Module):
+    for _, base in cases(m, model, Module):
         base.forget_all_traits(m)
-        m.overwrite(base, State.AS_MADE, FALSE)
+        m.overwrite(base, State.UNMODIFIED, FALSE)
     return Wrapper(m, call.site, model, "<base>")
 
 
@@ -100,7 +100,7 @@ def _auto_peft(m: Machine, call: Call) -> Value:
 
 @models("peft.prepare_model_for_kbit_training", "peft.prepare_model_for_int8_training")
 def _same_model(m: Machine, call: Call) -> Value:
-    for _, model in facts(m, call.argument(0, "model"), Module):
+    for _, model in cases(m, call.argument(0, "model"), Module):
         model.forget_all_traits(m, State.DTYPE, State.GRADIENT)
     return call.argument(0, "model", default=UNKNOWN)
 

@@ -8,16 +8,17 @@ from typing import NamedTuple
 
 from torchlint.fixes.safety.variables import is_stored_to
 from torchlint.flow.arguments import Call
-from torchlint.flow.classes import Class, Instance
-from torchlint.flow.containers import Container
-from torchlint.flow.entries import explore
+from torchlint.flow.entry_points.exploring import explore
 from torchlint.flow.events import Site
-from torchlint.flow.functions import Function
+from torchlint.flow.imports.resolution import Resolver
 from torchlint.flow.library import External
 from torchlint.flow.machine import Machine
-from torchlint.flow.resolution import Resolver
-from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import UNKNOWN, Obj, Unknown, Value, options
+from torchlint.flow.values.base import UNKNOWN, Obj, Unknown, Value, options
+from torchlint.flow.values.classes import Class, Instance
+from torchlint.flow.values.containers import Container
+from torchlint.flow.values.facts import TYPE
+from torchlint.flow.values.functions import Function
+from torchlint.flow.values.symbols import Symbol
 from torchlint.library import tables
 from torchlint.library.conversions import is_conversion
 from torchlint.library.modules import Module, owner_of
@@ -132,7 +133,7 @@ class Observations(PyTorch):
             self._makers.get(value, ""),
             _is_a_tensor(m, value),
             any(map(_is_of_a_model, _contents(value))),
-            isinstance(value, Pretrained) and value.is_as_made and value not in self._reached_into,
+            isinstance(value, Pretrained) and value.is_unmodified and value not in self._reached_into,
             self._composition(m, value) if member == "load_state_dict" and isinstance(value, Module) else None,
             value.cls.ancestry(m) if isinstance(value, Instance) and value.cls else [],
             self,
@@ -145,7 +146,7 @@ class Observations(PyTorch):
         )
         unknown = [each for value in held for each in _contents(value) if _may_be_a_module(each)]
         is_all_known = not unknown and not self._makes_classes
-        is_complete = is_all_known and all(each.is_as_made and State.EXTENDED not in each.cells for each in modules)
+        is_complete = is_all_known and all(each.is_unmodified and State.EXTENDED not in each.cells for each in modules)
         makers = {self._makers[each] for each in unknown if each in self._makers}
         views = [site for each in (None, *modules) for site in self._views.get(each, ())]
         return Composition(modules, makers, is_complete, views)
@@ -168,7 +169,7 @@ def _keys_for(node: tree.Node, parent: tree.Node | None) -> list[object]:
 
 def _may_be_a_module(value: Value) -> bool:
     if isinstance(value, Symbol):
-        return value.hints.get("type") not in _PLAIN_TYPES
+        return TYPE.of(value) not in _PLAIN_TYPES
     return isinstance(value, Unknown | External)
 
 

@@ -10,7 +10,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
-from torchlint.flow.resolution import Resolver
+from torchlint.flow.imports.resolution import Resolver
 from torchlint.library.names import PACKAGES
 from torchlint.source.neighbours import Neighbours
 from torchlint.source.parsing import Source

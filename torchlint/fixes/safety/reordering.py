@@ -9,13 +9,13 @@ from torchlint.fixes.safety.observations import Seen
 from torchlint.fixes.safety.process import may_be_overridden, may_call
 from torchlint.fixes.safety.program import Program, enclosing_function
 from torchlint.fixes.safety.restoring import copies_its_argument, writes_to_shared_memory
-from torchlint.flow.classes import Instance
-from torchlint.flow.containers import Container
-from torchlint.flow.dicts import Dict
 from torchlint.flow.events import Site
-from torchlint.flow.functions import Function
 from torchlint.flow.library import External
-from torchlint.flow.values import Const, Value
+from torchlint.flow.values.base import Const, Value
+from torchlint.flow.values.classes import Instance
+from torchlint.flow.values.containers import Container
+from torchlint.flow.values.dicts import Dict
+from torchlint.flow.values.functions import Function
 from torchlint.library.devices import Device
 from torchlint.library.events import ModelConverted
 from torchlint.library.layers import Layer

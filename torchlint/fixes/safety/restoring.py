@@ -10,9 +10,9 @@ from torchlint.fixes.safety.process import imports_only_plain_modules
 from torchlint.fixes.safety.program import Program
 from torchlint.fixes.safety.uses import all_uses
 from torchlint.fixes.safety.variables import is_stored_to
-from torchlint.flow.classes import Instance
 from torchlint.flow.events import Site
-from torchlint.flow.values import is_none
+from torchlint.flow.values.base import is_none
+from torchlint.flow.values.classes import Instance
 from torchlint.library.modules import Module
 from torchlint.library.optimizers import Optimizer
 from torchlint.library.pretrained import is_model_class
@@ -84,10 +84,10 @@ def _copies(program: Program, call: Site, receiver: Seen) -> bool:
     if isinstance(value, Scheduler):  # it keeps what it is given, which is numbers unless its options are more
         optimizer = value.optimizer
         has_plain_rates = not isinstance(optimizer, Optimizer) or _has_plain_options(program, optimizer.site)
-        is_as_made = receiver.run.assigned[value] <= {"last_epoch"}  # its state is all of its attributes
+        is_unmodified = receiver.run.assigned[value] <= {"last_epoch"}  # its state is all of its attributes
         return (
             has_plain_rates
-            and is_as_made
+            and is_unmodified
             and _has_plain_groups(receiver.run)
             and _has_plain_options(program, value.site)
         )

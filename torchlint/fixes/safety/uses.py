@@ -6,10 +6,10 @@ import re
 from collections.abc import Callable
 
 from torchlint.fixes.safety.program import Program, enclosing_function
-from torchlint.flow.classes import Class, Instance, Super
 from torchlint.flow.events import Site
-from torchlint.flow.functions import Function
-from torchlint.flow.imports import ProjectModule
+from torchlint.flow.imports.modules import ProjectModule
+from torchlint.flow.values.classes import Class, Instance, Super
+from torchlint.flow.values.functions import Function
 from torchlint.source import tree
 from torchlint.source.parsing import Source
 from torchlint.source.uses import is_discarded

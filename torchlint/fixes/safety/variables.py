@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise, takewhile
 
-from torchlint.flow import builtins
+from torchlint.flow.execution import builtins
 from torchlint.library.names import usual_spelling
 from torchlint.source import tree
 from torchlint.source.parsing import Source

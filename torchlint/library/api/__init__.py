@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from torchlint.flow.arguments import Call
 from torchlint.flow.events import Site
 from torchlint.flow.machine import Machine
-from torchlint.flow.values import ABSENT, is_none
+from torchlint.flow.values.base import ABSENT, is_none
 from torchlint.library.api.changed_arguments import argument_changes
 from torchlint.library.api.changed_names import CHANGED_NAMES
 from torchlint.library.api.events import ChangedApiUsed, KeywordRejected

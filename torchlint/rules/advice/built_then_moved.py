@@ -22,7 +22,7 @@ _SAY_ONLY_WHAT_IT_HOLDS = (None, "size", "fill_value", "dtype", "start", "end", 
     is_default=False,
 )
 def check(event: MovedAtOnce, context: Context) -> Iterator[Report]:
-    if event.scene.possible() and any(place.is_device for place in event.targets):
+    if event.scene.is_possible() and any(place.is_device for place in event.targets):
         yield Report(
             "advice",
             f"`torch.{event.name}` fills a tensor on the CPU, only for it to be copied",

@@ -17,7 +17,7 @@ from torchlint.rules.rule import Context, Report, rule
     aliases=("TG002",),
 )
 def check(event: PredictedWithGraph, context: Context) -> Iterator[Report]:
-    if event.scene.possible():
+    if event.scene.is_possible():
         yield Report(
             "advice",
             "this run records a graph, and its result is only read",

@@ -29,5 +29,5 @@ _WORDING = {
     aliases=("TOR401", "TG004"),
 )
 def check(event: LoaderStalls, context: Context) -> Iterator[Report]:
-    if event.scene.possible(event.guard):
+    if event.scene.is_possible(event.guard):
         yield Report("advice", *_WORDING[event.option], trace=(event.why,))

@@ -16,7 +16,7 @@ from torchlint.rules.rule import Context, Report, rule
     aliases=("TG008",),
 )
 def check(event: TrainedUnseeded, context: Context) -> Iterator[Report]:
-    if event.scene.possible():
+    if event.scene.is_possible():
         yield Report(
             "advice",
             "this script trains from random weights, and sets no seed",

@@ -20,7 +20,9 @@ from torchlint.rules.rule import Context, Report, rule
 def check(event: ChangedApiUsed, context: Context) -> Iterator[Report]:
     change = event.change
     # An opaque condition may be a version check that another file made.
-    if stands_as(Standing.UNAVAILABLE, event, context.analysis, context.versions) and event.scene.leads_here(ALWAYS):
+    if stands_as(Standing.UNAVAILABLE, event, context.analysis, context.versions) and event.scene.is_reached_whenever(
+        ALWAYS
+    ):
         allowed = with_companions(context.versions).allowed[change.library]
         yield Report(
             "error",

@@ -10,7 +10,7 @@ from torchlint.rules.rule import Context, Report, rule
 @rule("TL503", "backward-twice", "A backward pass goes through a graph that an earlier one has freed", on=GraphReused)
 def check(event: GraphReused, context: Context) -> Iterator[Report]:
     scene = event.scene
-    if not scene.error_is_expected and scene.surely(event.guard, event.freed_guard):
+    if not scene.error_is_expected and scene.is_inevitable(event.guard, event.freed_guard):
         is_next_pass = event.freed == scene.site
         yield Report(
             "error",

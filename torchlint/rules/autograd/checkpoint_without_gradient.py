@@ -13,7 +13,7 @@ from torchlint.rules.rule import Context, Report, rule
     on=CheckpointWithoutGradient,
 )
 def check(event: CheckpointWithoutGradient, context: Context) -> Iterator[Report]:
-    if event.backward.surely(event.guard):
+    if event.backward.is_inevitable(event.guard):
         yield Report(
             "error",
             "no input of this reentrant checkpoint requires a gradient, so its weights get none",

@@ -15,7 +15,7 @@ from torchlint.rules.rule import Context, Report, rule
     aliases=("TG005", "TG006"),
 )
 def check(event: ActivatedAgain, context: Context) -> Iterator[Report]:
-    if event.scene.surely(event.guard):
+    if event.scene.is_inevitable(event.guard):
         needs_logarithms = event.consumer == "nll_loss"
         yield Report(
             "error" if event.consumer not in ("softmax", "sigmoid") else "warning",

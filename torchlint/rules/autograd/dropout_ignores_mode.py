@@ -17,7 +17,7 @@ _ADVICE = {
     "TL512", "dropout-ignores-mode", "Dropout in `forward` stays on after `eval()`", on=DropoutAlwaysOn, is_local=True
 )
 def check(event: DropoutAlwaysOn, context: Context) -> Iterator[Report]:
-    if event.scene.possible():
+    if event.scene.is_possible():
         label = "makes predictions random"
         yield Report(
             "warning", "this dropout stays on after `eval()`", label, _ADVICE[event.how], fix=lambda: _fix(event)

@@ -11,7 +11,7 @@ from torchlint.rules.rule import Context, Report, rule
     "TL511", "eval-not-entered", "A model is evaluated in training mode", on=EvaluatedInTrainingMode, is_default=False
 )
 def check(event: EvaluatedInTrainingMode, context: Context) -> Iterator[Report]:
-    if event.scene.possible():
+    if event.scene.is_possible():
         yield Report(
             "warning",
             "the model is evaluated without `eval()`",

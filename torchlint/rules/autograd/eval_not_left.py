@@ -13,7 +13,7 @@ def check(event: TrainedInEvalMode, context: Context) -> Iterator[Report]:
     is_harmless = event.sensitive is False or (
         event.sensitive is None and any(each.sensitive is False for each in everywhere)
     )
-    if event.scene.possible() and not is_harmless:
+    if event.scene.is_possible() and not is_harmless:
         yield Report(
             "error" if event.sensitive else "warning",
             "the model is never switched back with `train()`",

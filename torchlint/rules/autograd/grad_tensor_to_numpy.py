@@ -12,7 +12,7 @@ from torchlint.rules.wording import quoted
 @rule("TL506", "grad-tensor-to-numpy", "A tensor that autograd tracks is given to NumPy", on=ReadOnHost)
 def check(event: ReadOnHost, context: Context) -> Iterator[Report]:
     for guard, gradient in event.tracked if not event.scene.error_is_expected else ():
-        if event.scene.surely(guard) and event.api != "torchaudio.save":
+        if event.scene.is_inevitable(guard) and event.api != "torchaudio.save":
             yield Report(
                 "error",
                 f"{quoted(event.written, 'a tensor')} requires a gradient, so `{event.api}` refuses it",

@@ -11,7 +11,7 @@ from torchlint.source import tree
 
 @rule("TL501", "graph-cut", "A loss is cut off from the model before `backward`", on=GraphCut)
 def check(event: GraphCut, context: Context) -> Iterator[Report]:
-    if event.backward.surely(event.guard) and not event.backward.error_is_expected:
+    if event.backward.is_inevitable(event.guard) and not event.backward.error_is_expected:
         outcome = "raises RuntimeError" if event.raises else "silently trains nothing through it"
         yield Report(
             "error",

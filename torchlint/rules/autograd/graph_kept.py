@@ -10,7 +10,7 @@ from torchlint.rules.rule import Context, Report, rule
     "TL502", "graph-kept", "Losses are summed with their graphs during evaluation", on=GraphsPiledUp, aliases=("TG001",)
 )
 def check(event: GraphsPiledUp, context: Context) -> Iterator[Report]:
-    if event.scene.possible():
+    if event.scene.is_possible():
         yield Report(
             "warning",
             "this sum keeps the activations of every batch alive",

@@ -13,7 +13,7 @@ from torchlint.rules.rule import Context, Report, rule
     on=SoftmaxOverTheBatch,
 )
 def check(event: SoftmaxOverTheBatch, context: Context) -> Iterator[Report]:
-    if event.scene.surely():
+    if event.scene.is_inevitable():
         yield Report(
             "warning",
             "with no `dim`, softmax of a 3-D tensor runs over dimension 0",

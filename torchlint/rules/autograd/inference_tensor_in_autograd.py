@@ -16,7 +16,7 @@ from torchlint.rules.wording import quoted
     on=InferenceTensorSaved,
 )
 def check(event: InferenceTensorSaved, context: Context) -> Iterator[Report]:
-    if not event.scene.error_is_expected and event.scene.surely(event.guard):
+    if not event.scene.error_is_expected and event.scene.is_inevitable(event.guard):
         yield Report(
             "error",
             f"{quoted(event.written, 'the input')} is from inference mode, so a layer can't save it for `backward`",

@@ -11,7 +11,7 @@ from torchlint.source import tree
 
 @rule("TL505", "inplace-on-saved", "A result that `backward` needs is changed in place", on=SavedValueOverwritten)
 def check(event: SavedValueOverwritten, context: Context) -> Iterator[Report]:
-    if not event.backward.error_is_expected and event.backward.surely(event.guard):
+    if not event.backward.error_is_expected and event.backward.is_inevitable(event.guard):
         yield Report(
             "error",
             "this overwrites a value that the backward pass needs",

@@ -13,7 +13,7 @@ from torchlint.rules.wording import quoted
     "TL515", "loss-broadcasts", "A loss compares a column of predictions with a vector of targets", on=ColumnMetVector
 )
 def check(event: ColumnMetVector, context: Context) -> Iterator[Report]:
-    if event.scene.surely() and not event.scene.error_is_expected:
+    if event.scene.is_inevitable() and not event.scene.error_is_expected:
         yield Report(
             "error",
             f"{quoted(event.prediction, 'the prediction')} is (N, 1), but {quoted(event.target, 'the target')} is (N,)",

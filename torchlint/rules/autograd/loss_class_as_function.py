@@ -11,7 +11,7 @@ from torchlint.source import tree
 
 @rule("TL517", "loss-class-as-function", "A loss class is called with the data", on=LossBuiltFromData)
 def check(event: LossBuiltFromData, context: Context) -> Iterator[Report]:
-    if event.scene.possible() and not event.scene.error_is_expected:
+    if event.scene.is_possible() and not event.scene.error_is_expected:
         yield Report(
             "error",
             f"`{event.kind}` is a class, and takes these tensors for its options",

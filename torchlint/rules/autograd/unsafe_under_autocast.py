@@ -8,7 +8,7 @@ from torchlint.rules.rule import Context, Report, rule
 
 @rule("TL514", "unsafe-under-autocast", "`BCELoss` runs under CUDA autocast", on=UnsafeUnderAutocast)
 def check(event: UnsafeUnderAutocast, context: Context) -> Iterator[Report]:
-    if not event.scene.error_is_expected and event.scene.plausible(event.guard):
+    if not event.scene.error_is_expected and event.scene.needs_no_coincidence(event.guard):
         yield Report(
             "error",
             "binary cross-entropy on probabilities is refused under CUDA autocast",

@@ -14,10 +14,10 @@ from torchlint.rules.rule import Context, Report, rule
 )
 def check(event: SpreadModelDistributed, context: Context) -> Iterator[Report]:
     scene = event.scene
-    expects_several = event.accelerator is not None and "expects several processes" in event.accelerator.hints
+    expects_several = getattr(event.accelerator, "expects_several_processes", False)
     for mapped in event.mapped:
-        is_distributed = scene.certain(mapped.guard, given=event.is_distributed)
-        if is_distributed or (expects_several and scene.always(mapped.guard)):
+        is_distributed = scene.is_inevitable(mapped.guard, given=event.is_distributed)
+        if is_distributed or (expects_several and scene.is_possible() and not scene.is_possible(-mapped.guard)):
             yield Report(
                 "error" if is_distributed and event.raises else "warning",
                 f"with {mapped.dispatch.description}, every process spreads its own copy over all the GPUs",

@@ -9,7 +9,7 @@ from torchlint.rules.wording import quoted
 
 @rule("TL210", "left-on-meta", "A tensor that no checkpoint fills stays on the meta device", on=MetaTensorUsed)
 def check(event: MetaTensorUsed, context: Context) -> Iterator[Report]:
-    if not event.scene.error_is_expected and event.scene.certain(event.empty.guard, given=event.input_guard):
+    if not event.scene.error_is_expected and event.scene.is_inevitable(event.empty.guard, given=event.input_guard):
         yield Report(
             "error",
             f"{quoted(event.empty.site, 'a tensor')} is still on the meta device, and meets real data",

@@ -14,7 +14,7 @@ from torchlint.source import tree
 def check(event: StateRestored, context: Context) -> Iterator[Report]:
     scene = event.scene
     for guard, placement in event.empty:
-        if scene.certain(-event.assigns, given=guard):
+        if scene.is_inevitable(-event.assigns, given=guard):
             yield Report(
                 "error",
                 f"{subject(scene.site)} is on the meta device, so `load_state_dict` loads nothing",
@@ -24,7 +24,7 @@ def check(event: StateRestored, context: Context) -> Iterator[Report]:
                 fix=lambda: _assign(event, context),
             )
     for mapped in event.mapped:
-        if mapped.dispatch.may_offload and mapped.relation != "parent" and scene.plausible(mapped.guard):
+        if mapped.dispatch.may_offload and mapped.relation != "parent" and scene.needs_no_coincidence(mapped.guard):
             yield Report(
                 "error",
                 f"`load_state_dict` loads nothing into the layers that {mapped.dispatch.description} offloads",

@@ -12,7 +12,7 @@ def check(event: ModelConverted, context: Context) -> Iterator[Report]:
     scene = event.scene
     for target_guard, place in event.conversion.targets if not scene.error_is_expected else ():
         for guard, placement in event.empty:
-            if place.kind != "meta" and place.is_device and scene.certain(guard, given=target_guard):
+            if place.kind != "meta" and place.is_device and scene.is_inevitable(guard, given=target_guard):
                 yield Report(
                     "error",
                     f"{subject(scene.site)} is on the meta device and has no data to move",

@@ -8,7 +8,7 @@ from torchlint.rules.rule import Context, Report, rule
 
 @rule("TL206", "meta-model-run", "A model on the meta device is run on real data", on=EmptyModelRun)
 def check(event: EmptyModelRun, context: Context) -> Iterator[Report]:
-    if not event.scene.error_is_expected and event.scene.certain(event.guard, given=event.input_guard):
+    if not event.scene.error_is_expected and event.scene.is_inevitable(event.guard, given=event.input_guard):
         yield Report(
             "error",
             "a model on the meta device has no weights, and is run on real data",

@@ -27,7 +27,7 @@ def check(event: ModelConverted, context: Context) -> Iterator[Report]:
         # With no GPU, a model is on the CPU already. One that is never offloaded can be gathered there.
         gathering_fails = scene.logic.both(event.has_gpu, -mapped.refuses_offload)
         targets = [scene.logic.both(when, gathering_fails) if to == CPU else when for when, to in conversion.targets]
-        if dispatch.may_spread and any(scene.plausible(mapped.guard, guard) for guard in targets):
+        if dispatch.may_spread and any(scene.needs_no_coincidence(mapped.guard, guard) for guard in targets):
             verb, advice = "moved", _advice(event, mapped)
         elif _is_refused_cast(event, mapped):
             verb, advice = "cast with `.to()`", "give the dtype to `from_pretrained`, or cast with `.half()`"
@@ -48,7 +48,7 @@ def _is_refused_cast(event: ModelConverted, mapped: Mapped) -> bool:
     """accelerate guards the model's own `to`, whatever its arguments. A quantized model refuses first."""
     unquantized = event.scene.logic.all_of(mapped.guard, *(-guard for guard, _ in event.quantized))
     is_guarded = mapped.dispatch.may_offload and mapped.relation == "itself" and event.conversion.method == "to"
-    return is_guarded and event.conversion.dtype is not None and event.scene.plausible(unquantized)
+    return is_guarded and event.conversion.dtype is not None and event.scene.needs_no_coincidence(unquantized)
 
 
 def _advice(event: ModelConverted, mapped: Mapped) -> str:
@@ -77,6 +77,6 @@ def _fix(event: ModelConverted, context: Context) -> Patch | None:
 
 
 def _is_always_mapped(event: ModelConverted) -> bool:
-    return event.scene.always(
-        event.scene.logic.any_of(*(each.guard for each in event.mapped if each.dispatch.may_spread))
+    return not event.scene.is_possible(
+        -event.scene.logic.any_of(*(each.guard for each in event.mapped if each.dispatch.may_spread))
     )

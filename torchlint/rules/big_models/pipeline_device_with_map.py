@@ -15,7 +15,7 @@ from torchlint.rules.rule import Context, Report, rule
 )
 def check(event: PipelinePlacedTwice, context: Context) -> Iterator[Report]:
     for mapped in event.mapped if not event.scene.error_is_expected else ():
-        if mapped.dispatch.may_spread and event.scene.plausible(mapped.guard, event.device_guard):
+        if mapped.dispatch.may_spread and event.scene.needs_no_coincidence(mapped.guard, event.device_guard):
             yield Report(
                 "error",
                 f"`pipeline` is given a `device`, but its model is placed by {mapped.dispatch.description}",
@@ -28,5 +28,5 @@ def check(event: PipelinePlacedTwice, context: Context) -> Iterator[Report]:
 
 def _fix(event: PipelinePlacedTwice) -> Patch | None:
     scene = event.scene
-    is_always_mapped = scene.always(scene.logic.any_of(*(each.guard for each in event.mapped)))
+    is_always_mapped = not scene.is_possible(-scene.logic.any_of(*(each.guard for each in event.mapped)))
     return Patch("unsafe", "Drop `device=`", remove_keyword(scene.site, "device")) if is_always_mapped else None

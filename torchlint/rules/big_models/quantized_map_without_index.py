@@ -21,7 +21,11 @@ def check(event: TrainingPrepared, context: Context) -> Iterator[Report]:
     releases = " and ".join(map(str, CRASHES_WITHOUT_INDEX))
     for mapped in event.mapped:
         for guard, quantization in event.quantized:
-            if mapped.dispatch.lacks_index and quantization.bits and event.scene.plausible(mapped.guard, guard):
+            if (
+                mapped.dispatch.lacks_index
+                and quantization.bits
+                and event.scene.needs_no_coincidence(mapped.guard, guard)
+            ):
                 yield Report(
                     "error" if share is Share.ALL else "warning",
                     f"a quantized model that is mapped to a GPU with no index can't be trained with {releases}",

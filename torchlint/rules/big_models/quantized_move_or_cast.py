@@ -18,7 +18,7 @@ def check(event: ModelConverted, context: Context) -> Iterator[Report]:
     model = subject(scene.site)
     unspread = scene.logic.all_of(*(-each.guard for each in event.mapped if each.dispatch.may_spread))
     for guard, quantization in event.quantized:
-        if conversion.dtype and conversion.method in ("half", "float", "to") and scene.plausible(guard):
+        if conversion.dtype and conversion.method in ("half", "float", "to") and scene.needs_no_coincidence(guard):
             yield Report(
                 "error",
                 f"{model} is quantized and refuses a cast with `.{conversion.method}()`",
@@ -28,7 +28,9 @@ def check(event: ModelConverted, context: Context) -> Iterator[Report]:
                 fix=lambda: _fix(event, context, "cast"),
             )
         # The move of a model that is spread out is `move-after-device-map`.
-        elif any(scene.plausible(scene.logic.both(guard, unspread), target) for target, _ in conversion.targets):
+        elif any(
+            scene.needs_no_coincidence(scene.logic.both(guard, unspread), target) for target, _ in conversion.targets
+        ):
             share, releases = _refusing_releases(conversion.method, quantization, context.versions)
             if share is not Share.NONE:
                 yield Report(
@@ -54,7 +56,10 @@ def _refusing_releases(method: str, quantization: Quantization, versions: Versio
 def _fix(event: ModelConverted, context: Context, what: str) -> Patch | None:
     site = event.scene.site
     everywhere = context.analysis.events_at(site.node, ModelConverted)
-    if all(each.scene.always(each.scene.logic.any_of(*(guard for guard, _ in each.quantized))) for each in everywhere):
+    if all(
+        not each.scene.is_possible(-each.scene.logic.any_of(*(guard for guard, _ in each.quantized)))
+        for each in everywhere
+    ):
         return Patch("unsafe", f"Drop the {what}", [drop_conversion(site)])
     splices = convert_only_if(site, 'not getattr({}, "is_quantized", False)')
     return Patch("unsafe", f"Skip the {what} for a quantized model", splices) if splices else None

@@ -13,7 +13,7 @@ from torchlint.rules.rule import Context, Report, rule
     on=QuantizedModelTrained,
 )
 def check(event: QuantizedModelTrained, context: Context) -> Iterator[Report]:
-    if event.scene.surely(event.guard) and event.scene.by_default(event.guard):
+    if event.scene.is_inevitable(event.guard) and event.scene.is_possible(event.guard, by_default=True):
         yield Report(
             "error",
             "a quantized model has no weights that can be trained, and no adapter is attached",

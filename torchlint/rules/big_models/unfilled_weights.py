@@ -8,7 +8,7 @@ from torchlint.rules.rule import Context, Report, rule
 
 @rule("TL211", "unfilled-weights", "A model is run after `to_empty`, with nothing in its weights", on=UnfilledModelRun)
 def check(event: UnfilledModelRun, context: Context) -> Iterator[Report]:
-    if event.scene.always(event.guard) and event.scene.possible():
+    if not event.scene.is_possible(-event.guard) and event.scene.is_possible():
         yield Report(
             "error",
             "the model's weights are whatever was in memory",

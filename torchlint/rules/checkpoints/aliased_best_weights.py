@@ -16,7 +16,7 @@ from torchlint.rules.rule import Context, Report, rule
     on=SnapshotOutdated,
 )
 def check(event: SnapshotOutdated, context: Context) -> Iterator[Report]:
-    if event.scene.possible(event.guard):
+    if event.scene.is_possible(event.guard):
         yield Report(
             "error",
             "`state_dict()` gives the live tensors, which further training changes",

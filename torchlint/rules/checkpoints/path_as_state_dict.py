@@ -12,7 +12,7 @@ from torchlint.rules.wording import quoted
 
 @rule("TL307", "path-as-state-dict", "`load_state_dict` is given a file's name", on=PathGivenAsWeights)
 def check(event: PathGivenAsWeights, context: Context) -> Iterator[Report]:
-    if event.scene.surely() and not event.scene.error_is_expected:
+    if event.scene.is_inevitable() and not event.scene.error_is_expected:
         yield Report(
             "error",
             f"{quoted(event.written, 'this')} is a path, but `load_state_dict` takes the weights themselves",

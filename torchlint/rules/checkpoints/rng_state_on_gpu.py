@@ -19,7 +19,7 @@ from torchlint.rules.wording import is_on, quoted, severity_at
 )
 def check(event: RngStateRestored, context: Context) -> Iterator[Report]:
     scene, place = event.scene, event.placement.place
-    if not scene.handlers and place.is_device and place.kind != "caller" and scene.surely(event.guard):
+    if not scene.handlers and place.is_device and place.kind != "caller" and scene.is_inevitable(event.guard):
         yield Report(
             severity_at(place),
             f"{quoted(event.written, 'the state')} {is_on(place)}, but `set_rng_state` needs it on the CPU",

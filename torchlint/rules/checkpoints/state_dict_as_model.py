@@ -19,7 +19,7 @@ def check(event: UsedAsModel, context: Context) -> Iterator[Report]:
     if (
         contents
         and all(each.kind == "weights" for each in contents)
-        and event.scene.surely()
+        and event.scene.is_inevitable()
         and not event.scene.handlers
     ):
         yield Report(

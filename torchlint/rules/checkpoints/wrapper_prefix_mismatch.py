@@ -16,7 +16,13 @@ def check(event: WeightsRestored, context: Context) -> Iterator[Report]:
     source = event.source
     contents = source.contents(context.analysis) if isinstance(source, CheckpointRead) else [source]
     saved, expected = {each.prefix for each in contents}, set(event.prefixes)
-    if not saved or None in saved | expected or saved & expected or event.scene.handlers or not event.scene.plausible():
+    if (
+        not saved
+        or None in saved | expected
+        or saved & expected
+        or event.scene.handlers
+        or not event.scene.needs_no_coincidence()
+    ):
         return
     has, needs = (f"`{each}`" if each else "no prefix" for each in (contents[0].prefix, event.prefixes[0]))
     yield Report(

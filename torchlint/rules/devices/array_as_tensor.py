@@ -10,7 +10,7 @@ from torchlint.rules.wording import quoted
 
 @rule("TL113", "array-as-tensor", "A NumPy array is given where torch needs a tensor", on=ArrayGivenAsTensor)
 def check(event: ArrayGivenAsTensor, context: Context) -> Iterator[Report]:
-    if not event.scene.error_is_expected and event.scene.surely(event.guard):
+    if not event.scene.error_is_expected and event.scene.is_inevitable(event.guard):
         yield Report(
             "error",
             f"{quoted(event.written, 'the argument')} is a NumPy array, but `{event.api}` needs a tensor",

@@ -18,7 +18,7 @@ from torchlint.rules.wording import quoted
 )
 def check(event: DeviceCompared, context: Context) -> Iterator[Report]:
     scene = event.scene
-    if not scene.possible() or not event.stands_alone or event.is_harmless:
+    if not scene.is_possible() or not event.stands_alone or event.is_harmless:
         return
     # Where the value is a string on other paths, the comparison is there for those.
     everywhere = context.analysis.events_at(scene.site.node, DeviceCompared)

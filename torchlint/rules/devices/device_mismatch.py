@@ -20,11 +20,15 @@ def check(event: DevicesMet, context: Context) -> Iterator[Report]:
     if share is Share.NONE or not place.is_device or scene.error_is_expected:
         return
     is_a_moved_model = elsewhere.is_model and isinstance(elsewhere.placement, Moved)
-    if (place.is_borrowed and not is_a_moved_model) or not _is_sure(event):
+    if (place.is_device_of_unknown and not is_a_moved_model) or not _is_sure(event):
         return
     if place.kind == "caller" and event.is_beside_a_choice_of_the_cpu(context.analysis):
         return
-    if on_cpu.is_model and not (scene.by_default if place.is_assumed else scene.surely)(elsewhere.guard):
+    if on_cpu.is_model and not (
+        scene.is_possible(elsewhere.guard, by_default=True)
+        if place.is_assumed
+        else scene.is_inevitable(elsewhere.guard)
+    ):
         return  # whoever changes the setting may move the model too
     if event.may_be_cured_by_an_importer(context.neighbours):
         return
@@ -51,7 +55,7 @@ def check(event: DevicesMet, context: Context) -> Iterator[Report]:
 def _is_sure(event: DevicesMet) -> bool:
     on_cpu, elsewhere = event.on_cpu, event.elsewhere
     if elsewhere.placement.place.kind != "caller":
-        return event.scene.certain(on_cpu.guard, given=elsewhere.guard)
+        return event.scene.is_inevitable(on_cpu.guard, given=elsewhere.guard)
     is_always_here = event.scene.logic.implies(
         event.scene.conditions[0], event.scene.logic.both(event.scene.path, on_cpu.guard)
     )
@@ -63,8 +67,8 @@ def _is_sure(event: DevicesMet) -> bool:
         is_left_behind
         and not is_not_there_yet
         and elsewhere.placement.place.may_be_a_gpu
-        and event.scene.plausible(on_cpu.guard, elsewhere.guard)
-        and event.scene.surely(on_cpu.guard)  # a condition that isn't understood may agree with the caller
+        and event.scene.needs_no_coincidence(on_cpu.guard, elsewhere.guard)
+        and event.scene.is_inevitable(on_cpu.guard)  # a condition that isn't understood may agree with the caller
     )
 
 

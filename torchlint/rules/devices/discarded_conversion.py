@@ -22,7 +22,7 @@ def check(event: ConversionDropped, context: Context) -> Iterator[Report]:
     scene = event.scene
     tensor = subject(scene.site, "")  # a new one is moved and dropped to warm the GPU up
     is_harmless = scene.error_is_expected or event.is_shown or event.is_a_farewell
-    if tensor and event.is_of_a_tensor and scene.plausible() and not is_harmless:
+    if tensor and event.is_of_a_tensor and scene.needs_no_coincidence() and not is_harmless:
         yield Report(
             "warning",
             f"`.{event.method}()` gives a new tensor, and leaves {tensor} as it was",

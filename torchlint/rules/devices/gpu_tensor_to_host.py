@@ -17,11 +17,11 @@ def check(event: ReadOnHost, context: Context) -> Iterator[Report]:
     scene = event.scene
     for guard, placement in event.away if not scene.error_is_expected else ():
         place = placement.place
-        is_evident = place.is_device and place.is_with_the_model and not place.is_borrowed
+        is_evident = place.is_device and place.is_with_the_model and not place.is_device_of_unknown
         # A branch may be just the one for CPU data.
-        is_doubtful = place.is_assumed and (event.may_be_on_the_cpu or not scene.leads_here(guard))
+        is_doubtful = place.is_assumed and (event.may_be_on_the_cpu or not scene.is_reached_whenever(guard))
         is_doubtful |= place.kind == "caller" and not scene.site.source.mentions() & WORDS_OF_A_MOVE
-        if is_evident and scene.surely(guard) and not is_doubtful:
+        if is_evident and scene.is_inevitable(guard) and not is_doubtful:
             yield Report(
                 severity_at(place),
                 f"{quoted(event.written, 'a tensor')} {is_on(place)}, where `{event.api}` can't read it",

@@ -3,7 +3,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from torchlint.fixes.patch import Patch, replace, suffix_fix
-from torchlint.flow.values import Const, Supply
+from torchlint.flow.values.base import Const, Supply
 from torchlint.library.devices import DeviceRefused
 from torchlint.rules.rule import Context, Report, rule
 
@@ -11,7 +11,7 @@ from torchlint.rules.rule import Context, Report, rule
 @rule("TL107", "invalid-device", "A value that names no device is used as one", on=DeviceRefused)
 def check(event: DeviceRefused, context: Context) -> Iterator[Report]:
     scene, given = event.scene, event.given
-    if scene.error_is_expected or not scene.plausible(event.guard) or not scene.surely(event.guard):
+    if scene.error_is_expected or not scene.needs_no_coincidence(event.guard) or not scene.is_inevitable(event.guard):
         return
     if event.is_a_rank_left_to_the_launcher:
         return
@@ -25,7 +25,9 @@ def check(event: DeviceRefused, context: Context) -> Iterator[Report]:
     else:
         message, advice = "`autocast` takes the type of a device, and not the device", "pass `device.type`"
     is_a_default = isinstance(given, Const) and given.supply is not Supply.LITERAL
-    if not (isinstance(given, Const) and given.supply is Supply.PARAMETER and not scene.leads_here(event.guard)):
+    if not (
+        isinstance(given, Const) and given.supply is Supply.PARAMETER and not scene.is_reached_whenever(event.guard)
+    ):
         trace = tuple(note for note in event.trace if note.site != event.written)
         yield Report(
             "warning" if is_a_default else "error", message, "torch refuses it", advice, trace, lambda: _fix(event)
@@ -34,7 +36,7 @@ def check(event: DeviceRefused, context: Context) -> Iterator[Report]:
 
 def _fix(event: DeviceRefused) -> Patch | None:
     written = event.written
-    if written is None or isinstance(event.given, Const) or not event.scene.always(event.guard):
+    if written is None or isinstance(event.given, Const) or event.scene.is_possible(-event.guard):
         return None
     if event.given == "autocast":
         return suffix_fix(written, ".type")

@@ -8,7 +8,7 @@ from torchlint.fixes.patch import Patch, is_atomic, is_repeatable, replace
 from torchlint.fixes.safety.handlers import may_be_caught
 from torchlint.fixes.safety.receivers import runs_no_project_code
 from torchlint.flow.events import Note
-from torchlint.flow.values import Supply
+from torchlint.flow.values.base import Supply
 from torchlint.library.events import NoneUsedAsDevice
 from torchlint.rules.rule import Context, Report, rule
 from torchlint.source import tree
@@ -17,13 +17,15 @@ from torchlint.source import tree
 @rule("TL101", "none-as-device", "None reaches a place that needs a device", on=NoneUsedAsDevice)
 def check(event: NoneUsedAsDevice, context: Context) -> Iterator[Report]:
     scene, none = event.scene, event.none
-    if scene.error_is_expected or not scene.plausible(event.guard):
+    if scene.error_is_expected or not scene.needs_no_coincidence(event.guard):
         return
-    is_direct = scene.always(event.guard) or scene.leads_here(event.guard)
+    is_direct = not scene.is_possible(-event.guard) or scene.is_reached_whenever(event.guard)
     if none.supply is Supply.PARAMETER and not is_direct:  # callers who take this branch may all pass the argument
         return
     is_in_the_source = (
-        none.supply not in (Supply.OUTSIDE, Supply.LAUNCHER) and is_direct and scene.by_default(event.guard)
+        none.supply not in (Supply.OUTSIDE, Supply.LAUNCHER)
+        and is_direct
+        and scene.is_possible(event.guard, by_default=True)
     )
     trace = () if event.expression and event.expression == none.site else none.trace
     if event.text:

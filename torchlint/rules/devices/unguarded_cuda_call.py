@@ -13,7 +13,7 @@ from torchlint.source import tree
     "TL104", "unguarded-cuda-call", "A call needs a GPU, in code that offers to run without one", on=CudaCalledUnguarded
 )
 def check(event: CudaCalledUnguarded, context: Context) -> Iterator[Report]:
-    if not event.scene.handlers and event.scene.possible():
+    if not event.scene.handlers and event.scene.is_possible():
         yield Report(
             "warning" if event.is_a_setting else "error",
             f"`{event.api}` needs a GPU, but this code is meant to run without one too",

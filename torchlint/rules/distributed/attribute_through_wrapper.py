@@ -21,9 +21,9 @@ def check(event: WrapperLacksAttribute, context: Context) -> Iterator[Report]:
     scene = event.scene
     # Code that reads `.module` in the other branch of a test knows which of the two it has.
     is_chosen = any(scene.logic.both(scene.path, path) == NEVER for path in event.wrapper.unwrapped_when)
-    if not scene.handlers and not is_chosen and scene.plausible() and not event.may_be_assigned:
+    if not scene.handlers and not is_chosen and scene.needs_no_coincidence() and not event.may_be_assigned:
         yield Report(
-            "error" if scene.surely() else "warning",
+            "error" if scene.is_inevitable() else "warning",
             f"{quoted(event.receiver, 'this')} is a parallel wrapper, which has no `{event.name}`",
             label="raises AttributeError",
             help="the model is in `.module`",

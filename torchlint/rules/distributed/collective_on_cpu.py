@@ -9,7 +9,7 @@ from torchlint.rules.wording import quoted
 
 @rule("TL705", "collective-on-cpu", "A CPU tensor is given to a collective under NCCL", on=CpuTensorSentToNccl)
 def check(event: CpuTensorSentToNccl, context: Context) -> Iterator[Report]:
-    if not event.scene.error_is_expected and event.scene.certain(event.guard, given=event.nccl_guard):
+    if not event.scene.error_is_expected and event.scene.is_inevitable(event.guard, given=event.nccl_guard):
         yield Report(
             "error",
             f"{quoted(event.written, 'the tensor')} is on the CPU, but the process group uses NCCL",

@@ -8,7 +8,7 @@ from torchlint.rules.rule import Context, Report, rule
 
 @rule("TL704", "collective-on-one-rank", "Only the first process makes a collective call", on=CollectiveOnOneRank)
 def check(event: CollectiveOnOneRank, context: Context) -> Iterator[Report]:
-    if event.scene.possible():
+    if event.scene.is_possible():
         yield Report(
             "error",
             f"only rank 0 calls `{event.name}`, which waits for all the others",

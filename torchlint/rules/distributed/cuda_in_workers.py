@@ -12,8 +12,8 @@ from torchlint.rules.wording import is_on, severity_at
 )
 def check(event: GpuDataLoaded, context: Context) -> Iterator[Report]:
     scene, place = event.scene, event.placement.place
-    is_evident = place.is_device and place.kind != "caller" and not place.is_borrowed
-    if is_evident and not scene.error_is_expected and scene.surely(event.guard, event.option_guard):
+    is_evident = place.is_device and place.kind != "caller" and not place.is_device_of_unknown
+    if is_evident and not scene.error_is_expected and scene.is_inevitable(event.guard, event.option_guard):
         yield Report(
             severity_at(place),
             f"a sample {is_on(place)}, "

@@ -13,7 +13,7 @@ from torchlint.rules.rule import Context, Report, rule
     on=SynchronizationLost,
 )
 def check(event: SynchronizationLost, context: Context) -> Iterator[Report]:
-    if event.scene.plausible():
+    if event.scene.needs_no_coincidence():
         yield Report(
             "error",
             ("a cast after wrapping" if event.is_cast else "running `.module`")

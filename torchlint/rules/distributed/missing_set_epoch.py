@@ -8,7 +8,7 @@ from torchlint.rules.rule import Context, Report, rule
 
 @rule("TL709", "missing-set-epoch", "A shuffling `DistributedSampler` is never told the epoch", on=EpochNeverSet)
 def check(event: EpochNeverSet, context: Context) -> Iterator[Report]:
-    if event.scene.possible(event.guard):
+    if event.scene.is_possible(event.guard):
         yield Report(
             "warning",
             "this sampler's `set_epoch` is never called",

@@ -14,7 +14,7 @@ from torchlint.rules.wording import quoted
     on=RankComparedAsText,
 )
 def check(event: RankComparedAsText, context: Context) -> Iterator[Report]:
-    if event.scene.plausible():
+    if event.scene.needs_no_coincidence():
         yield Report(
             "error",
             f"{quoted(event.written, 'this')} is a string once the launcher sets it, and never equals a number",

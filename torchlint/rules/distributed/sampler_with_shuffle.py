@@ -17,7 +17,7 @@ from torchlint.source import tree
     on=ShuffleRefused,
 )
 def check(event: ShuffleRefused, context: Context) -> Iterator[Report]:
-    if not event.scene.error_is_expected and event.scene.certain(event.shuffles, given=event.guard):
+    if not event.scene.error_is_expected and event.scene.is_inevitable(event.shuffles, given=event.guard):
         yield Report(
             "error",
             f"`shuffle=True` can't be used with {'a sampler' if event.is_sampler else 'an iterable dataset'}",

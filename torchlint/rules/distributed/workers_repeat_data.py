@@ -13,7 +13,7 @@ from torchlint.rules.rule import Context, Report, rule
     on=WorkersRepeatEachOther,
 )
 def check(event: WorkersRepeatEachOther, context: Context) -> Iterator[Report]:
-    if event.scene.surely(event.guard):
+    if event.scene.is_inevitable(event.guard):
         yield Report(
             "warning",
             "the workers all " + ("draw the same random numbers" if event.is_generator else "give the whole dataset"),

@@ -12,7 +12,7 @@ from torchlint.rules.wording import quoted
 @rule("TL603", "bfloat16-to-numpy", "A bfloat16 tensor is given to NumPy", on=ReadOnHost)
 def check(event: ReadOnHost, context: Context) -> Iterator[Report]:
     for guard, dtype in event.dtypes if not event.scene.error_is_expected else ():
-        if dtype.name == "bfloat16" and event.scene.surely(guard):
+        if dtype.name == "bfloat16" and event.scene.is_inevitable(guard):
             yield Report(
                 "error",
                 f"{quoted(event.written, 'a tensor')} is bfloat16, which NumPy doesn't have",

@@ -12,10 +12,14 @@ from torchlint.rules.wording import quoted
 @rule("TL601", "dtype-mismatch", "An input's dtype is not that of the weights that it meets", on=DTypesMet)
 def check(event: DTypesMet, context: Context) -> Iterator[Report]:
     scene, given, other = event.scene, event.given, event.other
-    if scene.error_is_expected or not scene.certain(event.guard, given=event.other_guard):
+    if scene.error_is_expected or not scene.is_inevitable(event.guard, given=event.other_guard):
         return
     whose = "the model needs" if event.other_is_model else "the other operand is"
-    cast = {"float32": ".float()", "int64": ".long()"}.get(other.name) if scene.always(event.other_guard) else None
+    cast = (
+        {"float32": ".float()", "int64": ".long()"}.get(other.name)
+        if not scene.is_possible(-event.other_guard)
+        else None
+    )
     yield Report(
         "error" if event.is_model_seen else "warning",
         f"{quoted(event.given_site, 'a tensor')} is {given.name}, but {whose} {other.name}",

@@ -11,7 +11,7 @@ from torchlint.source import tree
 
 @rule("TL614", "forward-skips-hooks", "`forward` is called directly on a module that has hooks", on=HooksSkipped)
 def check(event: HooksSkipped, context: Context) -> Iterator[Report]:
-    if event.scene.surely():
+    if event.scene.is_inevitable():
         yield Report(
             "error",
             "calling `forward` directly skips the module's hooks",

@@ -13,7 +13,7 @@ from torchlint.rules.rule import Context, Report, rule
     on=HalfParametersInAdam,
 )
 def check(event: HalfParametersInAdam, context: Context) -> Iterator[Report]:
-    if event.scene.surely(event.guard):
+    if event.scene.is_inevitable(event.guard):
         yield Report(
             "error",
             "Adam's `eps` of 1e-8 is zero in float16, so a small gradient is divided by zero",

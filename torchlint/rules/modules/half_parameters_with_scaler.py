@@ -13,7 +13,7 @@ from torchlint.rules.rule import Context, Report, rule
     on=HalfParametersScaled,
 )
 def check(event: HalfParametersScaled, context: Context) -> Iterator[Report]:
-    if event.scene.certain(event.guard, given=event.scales):
+    if event.scene.is_inevitable(event.guard, given=event.scales):
         yield Report(
             "error",
             "the trainable parameters are float16, and a gradient scaler refuses to unscale those",

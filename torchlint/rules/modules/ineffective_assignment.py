@@ -24,7 +24,7 @@ _ADVICE = {
 )
 def check(event: AttributeIgnored, context: Context) -> Iterator[Report]:
     problem, advice = _ADVICE[event.receiver]
-    if event.scene.plausible() and not event.is_read_back:
+    if event.scene.needs_no_coincidence() and not event.is_read_back:
         yield Report("error", f"{problem} `{event.name}`", "silently does nothing", advice, fix=lambda: _fix(event))
 
 

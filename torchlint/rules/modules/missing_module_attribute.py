@@ -16,8 +16,11 @@ _ADVICE = {
 def check(event: AttributeMissing, context: Context) -> Iterator[Report]:
     if (
         not event.scene.handlers
-        and event.scene.surely(event.guard)
-        and (event.name == "device" or (event.scene.leads_here(event.guard) and event.scene.by_default(event.guard)))
+        and event.scene.is_inevitable(event.guard)
+        and (
+            event.name == "device"
+            or (event.scene.is_reached_whenever(event.guard) and event.scene.is_possible(event.guard, by_default=True))
+        )
     ):
         yield Report(
             "error",

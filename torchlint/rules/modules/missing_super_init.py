@@ -17,7 +17,7 @@ from torchlint.source import tree
     is_local=True,
 )
 def check(event: BaseNotInitialized, context: Context) -> Iterator[Report]:
-    if event.scene.possible() and not event.scene.callers and not event.scene.error_is_expected:
+    if event.scene.is_possible() and not event.scene.callers and not event.scene.error_is_expected:
         yield Report(
             "error",
             "`nn.Module` is never initialized",

@@ -8,7 +8,7 @@ from torchlint.rules.rule import Context, Report, rule
 
 @rule("TL613", "repeated-layer", "`[layer] * n` gives one layer n times", on=LayerRepeated, is_local=True)
 def check(event: LayerRepeated, context: Context) -> Iterator[Report]:
-    if event.scene.possible():
+    if event.scene.is_possible():
         yield Report(
             "warning",
             "multiplying a list repeats the same layer, so all of these share their weights",

@@ -13,7 +13,7 @@ from torchlint.rules.rule import Context, Report, rule
     on=TensorAssignedOverParameter,
 )
 def check(event: TensorAssignedOverParameter, context: Context) -> Iterator[Report]:
-    if not event.scene.error_is_expected and event.scene.surely(event.guard):
+    if not event.scene.error_is_expected and event.scene.is_inevitable(event.guard):
         yield Report(
             "error",
             f"`{event.name}` is a parameter, and a plain tensor can't take its place",

@@ -18,7 +18,7 @@ from torchlint.source import tree
 )
 def check(event: LayersUnregistered, context: Context) -> Iterator[Report]:
     container = "ModuleDict" if event.kind == "dict" else "ModuleList"
-    if event.scene.possible():
+    if event.scene.is_possible():
         yield Report(
             "error",
             f"`{event.name}` is a plain {event.kind}, so the module doesn't know of what is in it",

@@ -17,7 +17,7 @@ from torchlint.source import tree
     is_local=True,
 )
 def check(event: ParameterCopyAssigned, context: Context) -> Iterator[Report]:
-    if event.scene.possible(event.guard):
+    if event.scene.is_possible(event.guard):
         yield Report(
             "error",
             f"`{event.name}` is a plain tensor that is computed from a parameter, and not the parameter",

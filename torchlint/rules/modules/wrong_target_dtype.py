@@ -11,7 +11,7 @@ from torchlint.rules.wording import quoted
 
 @rule("TL602", "wrong-target-dtype", "A loss gets a target of a dtype that it refuses", on=TargetOfWrongDType)
 def check(event: TargetOfWrongDType, context: Context) -> Iterator[Report]:
-    if not event.scene.error_is_expected and event.scene.surely(event.guard):
+    if not event.scene.error_is_expected and event.scene.is_inevitable(event.guard):
         needed, cast = ("class indices as int64", ".long()") if event.needs_classes else ("floats", ".float()")
         yield Report(
             "error",

@@ -14,7 +14,7 @@ from torchlint.rules.rule import Context, Report, rule
     aliases=("TG014",),
 )
 def check(event: AccumulatedUnscaled, context: Context) -> Iterator[Report]:
-    if event.scene.possible():
+    if event.scene.is_possible():
         yield Report(
             "warning",
             "the losses of several batches are summed into one step",

@@ -16,7 +16,7 @@ from torchlint.source import tree
     on=ScaledGradientsClipped,
 )
 def check(event: ScaledGradientsClipped, context: Context) -> Iterator[Report]:
-    if event.scene.possible(event.enabled):
+    if event.scene.is_possible(event.enabled):
         yield Report(
             "error",
             "the gradients are clipped while they are still scaled",

@@ -8,7 +8,7 @@ from torchlint.rules.rule import Context, Report, rule
 
 @rule("TL408", "clip-without-effect", "Gradients are clipped before `backward`, or after the step", on=ClippedInVain)
 def check(event: ClippedInVain, context: Context) -> Iterator[Report]:
-    if event.scene.possible():
+    if event.scene.is_possible():
         yield Report(
             "error",
             "the gradients are clipped "

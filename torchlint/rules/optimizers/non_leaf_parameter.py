@@ -10,7 +10,7 @@ from torchlint.rules.rule import Context, Report, rule
     "TL404", "non-leaf-parameter", "An optimizer is given a tensor that is computed from another", on=NonLeafOptimized
 )
 def check(event: NonLeafOptimized, context: Context) -> Iterator[Report]:
-    if not event.scene.error_is_expected and event.scene.surely(event.guard):
+    if not event.scene.error_is_expected and event.scene.is_inevitable(event.guard):
         yield Report(
             "error",
             "the optimizer is given a copy that is computed from a leaf, and only a leaf can be optimized",

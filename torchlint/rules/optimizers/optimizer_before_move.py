@@ -14,7 +14,7 @@ from torchlint.rules.rule import Context, Report, rule
 def check(event: ModelConverted, context: Context) -> Iterator[Report]:
     scene = event.scene
     for guard, optimizer in event.first_placements:
-        if scene.plausible(guard):
+        if scene.needs_no_coincidence(guard):
             yield Report(
                 "warning",
                 f"{subject(scene.site)} is moved after its optimizer was created",

@@ -18,11 +18,13 @@ from torchlint.rules.rule import Context, Report, rule
 )
 def check(event: StateLeftBehind, context: Context) -> Iterator[Report]:
     scene = event.scene
-    if not scene.plausible(event.state_guard, event.apart_guard):
+    if not scene.needs_no_coincidence(event.state_guard, event.apart_guard):
         return
-    if event.made_by_step and not scene.surely(event.apart_guard):
+    if event.made_by_step and not scene.is_inevitable(event.apart_guard):
         return  # a condition that isn't understood may move it back
-    may_be_the_last = event.made_by_step and not scene.leads_here(event.state_guard)  # as in `if is_last_epoch:`
+    may_be_the_last = event.made_by_step and not scene.is_reached_whenever(
+        event.state_guard
+    )  # as in `if is_last_epoch:`
     left = "where it was" if event.state_place.is_assumed else f"on {event.state_place}"
     # Hoisting a later move would change where the earlier steps run.
     fix = (

@@ -15,7 +15,7 @@ from torchlint.rules.rule import Context, Report, rule
     supersedes=("optimizer-before-move",),
 )
 def check(event: ParametersReplaced, context: Context) -> Iterator[Report]:
-    if event.step.plausible(event.guard):
+    if event.step.needs_no_coincidence(event.guard):
         yield Report(
             "error",
             f"{event.how} gives the model parameters that its optimizer doesn't have",

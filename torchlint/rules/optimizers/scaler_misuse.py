@@ -15,7 +15,7 @@ _WORDING = {
 
 @rule("TL410", "scaler-misuse", "One of a gradient scaler's three calls is missing", on=ScalerMisused)
 def check(event: ScalerMisused, context: Context) -> Iterator[Report]:
-    if event.scene.possible(event.enabled):
+    if event.scene.is_possible(event.enabled):
         yield Report(
             "error",
             *_WORDING[event.how],

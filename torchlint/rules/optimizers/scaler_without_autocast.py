@@ -8,7 +8,7 @@ from torchlint.rules.rule import Context, Report, rule
 
 @rule("TL411", "scaler-without-autocast", "A loss is scaled, and nothing runs under autocast", on=ScaledWithoutAutocast)
 def check(event: ScaledWithoutAutocast, context: Context) -> Iterator[Report]:
-    if event.scene.possible(event.enabled):
+    if event.scene.is_possible(event.enabled):
         yield Report(
             "warning",
             "the loss is scaled for mixed precision, but the model is not run under `autocast`",

@@ -14,7 +14,7 @@ from torchlint.rules.rule import Context, Report, rule
     on=SchedulerGivenWrongArgument,
 )
 def check(event: SchedulerGivenWrongArgument, context: Context) -> Iterator[Report]:
-    if event.scene.surely() and not event.scene.error_is_expected:
+    if event.scene.is_inevitable() and not event.scene.error_is_expected:
         yield Report(
             "error",
             f"`{event.kind}` "

@@ -9,7 +9,7 @@ from torchlint.rules.rule import Context, Report, rule
 
 @rule("TL412", "scheduler-before-optimizer", "A scheduler steps before its optimizer has", on=ScheduledEarly)
 def check(event: ScheduledEarly, context: Context) -> Iterator[Report]:
-    if event.scene.possible() and context.versions.share(SCHEDULES_FIRST) is not Share.ALL:
+    if event.scene.is_possible() and context.versions.share(SCHEDULES_FIRST) is not Share.ALL:
         yield Report(
             "warning",
             "the scheduler steps before the optimizer, so the first learning rate is skipped",

@@ -9,7 +9,7 @@ from torchlint.rules.rule import Context, Report, rule
 
 @rule("TL413", "scheduler-stepped-twice", "A scheduler steps twice for one round of training", on=ScheduledTwice)
 def check(event: ScheduledTwice, context: Context) -> Iterator[Report]:
-    if event.scene.possible():
+    if event.scene.is_possible():
         yield Report(
             "error",
             f"{subject(event.scene.site, 'the scheduler')} steps a second time, with no training in between",

@@ -10,7 +10,7 @@ from torchlint.rules.wording import quoted
 
 @rule("TL405", "spent-parameter-iterator", "An iterator of parameters is used a second time", on=SpentIteratorGiven)
 def check(event: SpentIteratorGiven, context: Context) -> Iterator[Report]:
-    if event.scene.surely(event.guard):
+    if event.scene.is_inevitable(event.guard):
         yield Report(
             "error",
             f"{quoted(event.written, 'an iterator of parameters')} has already been used up",

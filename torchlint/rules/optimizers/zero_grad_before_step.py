@@ -13,7 +13,7 @@ from torchlint.source import tree
     "TL407", "zero-grad-before-step", "`zero_grad` stands between `backward` and `step`", on=GradientsClearedBeforeStep
 )
 def check(event: GradientsClearedBeforeStep, context: Context) -> Iterator[Report]:
-    if event.scene.possible():
+    if event.scene.is_possible():
         yield Report(
             "error",
             "the gradients are cleared before the optimizer has used them",

@@ -15,7 +15,7 @@ from torchlint.rules.rule import Context, Report, rule
     aliases=("TG003",),
 )
 def check(event: GradientsNeverCleared, context: Context) -> Iterator[Report]:
-    if event.scene.possible():
+    if event.scene.is_possible():
         yield Report(
             "error",
             "the gradients are not cleared between two steps",

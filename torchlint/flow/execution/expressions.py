@@ -5,19 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from torchlint.flow import builtins
 from torchlint.flow.arguments import Call
-from torchlint.flow.conditions import compare
-from torchlint.flow.containers import Seq, Slice, elements_of
-from torchlint.flow.dicts import Dict, or_else
 from torchlint.flow.events import Site
-from torchlint.flow.functions import Function
+from torchlint.flow.execution import builtins
+from torchlint.flow.execution.targets import assign, iterate
 from torchlint.flow.library import External
 from torchlint.flow.logic import ALWAYS, NEVER, Guard
 from torchlint.flow.scopes import Scope
-from torchlint.flow.targets import assign, iterate
-from torchlint.flow.text import Prefixed, fill, join, text_method
-from torchlint.flow.values import ABSENT, UNKNOWN, Choice, Const, Elements, Value, certainty, is_none
+from torchlint.flow.values.base import ABSENT, UNKNOWN, Choice, Const, Elements, Value, certainty, is_none
+from torchlint.flow.values.comparisons import compare
+from torchlint.flow.values.containers import Seq, Slice, elements_of
+from torchlint.flow.values.dicts import Dict, or_else
+from torchlint.flow.values.functions import Function
+from torchlint.flow.values.text import Prefixed, fill, join, text_method
 from torchlint.source import tree
 
 if TYPE_CHECKING:

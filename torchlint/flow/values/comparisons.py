@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from torchlint.flow.logic import Guard
-from torchlint.flow.values import Value
+from torchlint.flow.values.base import Value
 
 if TYPE_CHECKING:
     from torchlint.flow.machine import Machine

@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
-from torchlint.flow.conditions import compare
-from torchlint.flow.expressions import condition
+from torchlint.flow.execution.expressions import condition
+from torchlint.flow.execution.targets import assign, iterate, repetitions, run_loop
 from torchlint.flow.logic import ALWAYS, NEVER, Atom, Guard
 from torchlint.flow.scopes import Loop
-from torchlint.flow.targets import assign, iterate, repetitions, run_loop
-from torchlint.flow.values import NONE, UNKNOWN, is_none, options
+from torchlint.flow.values.base import NONE, UNKNOWN, is_none, options
+from torchlint.flow.values.comparisons import compare
 from torchlint.source import tree
 
 if TYPE_CHECKING:

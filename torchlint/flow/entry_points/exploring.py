@@ -10,23 +10,23 @@ from enum import Enum
 from functools import partial
 
 from torchlint.flow.arguments import Call
-from torchlint.flow.attributes import forget_unsettled_attributes, lazily_set_attributes
-from torchlint.flow.classes import Class, Instance
-from torchlint.flow.containers import Container
-from torchlint.flow.dead_code import read_dead_code
+from torchlint.flow.entry_points.attributes import forget_unsettled_attributes, lazily_set_attributes
+from torchlint.flow.entry_points.parameters import unknown_arguments
 from torchlint.flow.events import Analysis, Event, Site
-from torchlint.flow.expressions import EVALUATORS
-from torchlint.flow.functions import Function
-from torchlint.flow.imports import Importer, forget_data, forget_rebound_globals
+from torchlint.flow.execution.dead_code import read_dead_code
+from torchlint.flow.execution.expressions import EVALUATORS
+from torchlint.flow.execution.statements import EXECUTORS
+from torchlint.flow.imports.modules import Importer, forget_data, forget_rebound_globals
+from torchlint.flow.imports.resolution import Resolver
 from torchlint.flow.library import Library
 from torchlint.flow.logic import ALWAYS, NEVER, Guard, TooComplex
 from torchlint.flow.machine import Machine
-from torchlint.flow.parameters import unknown_arguments
-from torchlint.flow.resolution import Resolver
 from torchlint.flow.scopes import Scope
-from torchlint.flow.statements import EXECUTORS
-from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import UNKNOWN, Const, Obj, Value, options, serials
+from torchlint.flow.values.base import UNKNOWN, Const, Obj, Value, options, serials
+from torchlint.flow.values.classes import Class, Instance
+from torchlint.flow.values.containers import Container
+from torchlint.flow.values.functions import Function
+from torchlint.flow.values.symbols import Symbol
 from torchlint.source import tree
 from torchlint.source.parsing import Source
 from torchlint.source.uses import bindings

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from torchlint.flow.classes import Instance
-from torchlint.flow.containers import Seq
-from torchlint.flow.dicts import Dict
-from torchlint.flow.functions import Function
-from torchlint.flow.imports import Imported
+from torchlint.flow.imports.modules import Imported
 from torchlint.flow.library import External
 from torchlint.flow.logic import Atom
 from torchlint.flow.machine import Machine
 from torchlint.flow.scopes import Scope
-from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import UNKNOWN, Const, Value
+from torchlint.flow.values.base import UNKNOWN, Const, Value
+from torchlint.flow.values.classes import Instance
+from torchlint.flow.values.containers import Seq
+from torchlint.flow.values.dicts import Dict
+from torchlint.flow.values.functions import Function
+from torchlint.flow.values.symbols import Symbol
 from torchlint.source import tree
 
 

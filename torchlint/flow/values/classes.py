@@ -6,14 +6,25 @@ from collections.abc import Hashable, Iterable
 from typing import TYPE_CHECKING
 
 from torchlint.flow.arguments import Call
-from torchlint.flow.dicts import is_present, or_else
 from torchlint.flow.events import Site
-from torchlint.flow.functions import BoundMethod, Function, as_default, decorator_names
 from torchlint.flow.library import External
 from torchlint.flow.logic import ALWAYS, NEVER, Guard
 from torchlint.flow.scopes import Scope
-from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import ABSENT, UNKNOWN, Const, Definite, Elements, Obj, Value, certainty, is_none, options
+from torchlint.flow.values.base import (
+    ABSENT,
+    UNKNOWN,
+    Const,
+    Definite,
+    Elements,
+    Obj,
+    Value,
+    certainty,
+    is_none,
+    options,
+)
+from torchlint.flow.values.dicts import is_present, or_else
+from torchlint.flow.values.functions import BoundMethod, Function, as_default, decorator_names
+from torchlint.flow.values.symbols import Symbol
 from torchlint.source import tree
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 
-from torchlint.flow.search_path import search_path_edits
+from torchlint.flow.imports.search_path import search_path_edits
 from torchlint.source import tree
 from torchlint.source.parsing import Source
 from torchlint.source.workspace import Workspace

@@ -7,18 +7,18 @@ from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 from torchlint.flow.arguments import Call
-from torchlint.flow.containers import Seq
-from torchlint.flow.dicts import Dict, or_else
 from torchlint.flow.events import Site
 from torchlint.flow.library import External
 from torchlint.flow.logic import NEVER
 from torchlint.flow.scopes import Frame, Scope
-from torchlint.flow.values import ABSENT, UNKNOWN, Const, Definite, Supply, Value
+from torchlint.flow.values.base import ABSENT, UNKNOWN, Const, Definite, Supply, Value
+from torchlint.flow.values.containers import Seq
+from torchlint.flow.values.dicts import Dict, or_else
 from torchlint.source import tree
 
 if TYPE_CHECKING:
-    from torchlint.flow.classes import Class
     from torchlint.flow.machine import Machine
+    from torchlint.flow.values.classes import Class
 
 MAX_CALL_DEPTH = 12
 # What one file's entry points may spend in one function. A hundred factories that call one builder show nothing new.

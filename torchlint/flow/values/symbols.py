@@ -4,11 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from enum import Enum
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from torchlint.flow.events import Site
 from torchlint.flow.logic import ALWAYS, NEVER, Guard, Logic
-from torchlint.flow.values import UNKNOWN, Const, Elements, Obj, Supply, Unknown, Value, absent_key, certainty, holds
+from torchlint.flow.values.base import (
+    UNKNOWN,
+    Const,
+    Elements,
+    Obj,
+    Supply,
+    Unknown,
+    Value,
+    absent_key,
+    certainty,
+    holds,
+)
+from torchlint.flow.values.facts import MINIMUM, Fact
 
 if TYPE_CHECKING:
     from torchlint.flow.arguments import Call
@@ -22,7 +34,7 @@ _OTHER = object()
 class Symbol(Obj):
     """A value that isn't known but stays the same, so that two tests of it or of its attributes agree."""
 
-    __slots__ = ("answers", "excluded", "hints", "parent")
+    __slots__ = ("answers", "excluded", "facts", "parent")
 
     def __init__(self, parent: Symbol | None = None) -> None:
         super().__init__()
@@ -30,12 +42,12 @@ class Symbol(Obj):
         self.parent = parent  # what this is an attribute or an item of
         self.excluded: tuple[object, ...] = ()  # constants that it can't be
         self.answers: dict[tuple[str, object], Guard] = {}
-        self.hints: dict[str, object] = {}  # what the library has learnt from its uses
+        self.facts: dict[Fact[Any], object] = {}
 
     def identity(self) -> Hashable:
         """Symbols about which nothing has been learnt aren't worth telling apart."""
-        is_blank = type(self) is Symbol and not (self.cells or self.parent or self.hints.keys() - {"made by"})
-        return Unknown if is_blank and not self.excluded else id(self)
+        is_blank = type(self) is Symbol and not (self.cells or self.parent or self.excluded)
+        return Unknown if is_blank and not any(fact.survives_joins for fact in self.facts) else id(self)
 
     def merged_with(self, other: Value) -> Value:
         return self if other is self else UNKNOWN
@@ -86,6 +98,7 @@ class Symbol(Obj):
         return m.library.unknown_operation(m, self, operator, other, site, reflected)
 
     def set_item(self, m: Machine, key: Value, value: Value) -> None:
+        self._drop_changeable_facts()
         m.library.unknown_changed(m, self, "__setitem__", value)
         if isinstance(key, Const):
             m.write(self, ("item", key.value), value)
@@ -119,7 +132,12 @@ class Symbol(Obj):
 
     def forget(self, m: Machine) -> None:
         self.forget_placeholders(m)
+        self._drop_changeable_facts()
         m.library.unknown_changed(m, self, None, UNKNOWN)
+
+    def _drop_changeable_facts(self) -> None:
+        for fact in [each for each in self.facts if each.is_lost_on_change] if self.facts else ():
+            del self.facts[fact]
 
 
 def _answer(logic: Logic, symbol: Symbol, question: str, subject: object) -> Guard:
@@ -149,7 +167,7 @@ def _relate(logic: Logic, symbol: Symbol, question: str, subject: object) -> Gua
 
 
 def _samples(symbol: Symbol, subjects: list[object]) -> list[object]:
-    least = symbol.hints.get("at least")
+    least = MINIMUM.of(symbol)
     numbers = [subject for subject in (*subjects, 0, 1, least) if isinstance(subject, int | float)]
     samples = [*subjects, *(number + step for number in numbers for step in (-2, -1, 0, 1, 2)), None, "", _OTHER]
     if isinstance(least, int):

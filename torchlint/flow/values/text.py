@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from torchlint.flow.arguments import Call
 from torchlint.flow.events import Site
 from torchlint.flow.logic import NEVER, Guard
-from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import UNKNOWN, Const, Value, certainty, options
+from torchlint.flow.values.base import UNKNOWN, Const, Value, certainty, options
+from torchlint.flow.values.symbols import Symbol
 
 if TYPE_CHECKING:
     from torchlint.flow.machine import Machine

@@ -8,11 +8,9 @@ from enum import Enum, auto
 from typing import TYPE_CHECKING, Any
 
 from torchlint.flow.arguments import Call
-from torchlint.flow.conditions import compare
 from torchlint.flow.events import Site
 from torchlint.flow.logic import NEVER, Guard
-from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import (
+from torchlint.flow.values.base import (
     UNKNOWN,
     Choice,
     Const,
@@ -23,6 +21,8 @@ from torchlint.flow.values import (
     certainty,
     is_none,
 )
+from torchlint.flow.values.comparisons import compare
+from torchlint.flow.values.symbols import Symbol
 
 if TYPE_CHECKING:
     from torchlint.flow.machine import Machine

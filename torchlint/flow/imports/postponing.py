@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 from torchlint.flow.scopes import Deferred, Scope
-from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import UNKNOWN, Value, is_placeholder
+from torchlint.flow.values.base import UNKNOWN, Value, is_placeholder
+from torchlint.flow.values.symbols import Symbol
 from torchlint.source import tree
 from torchlint.source.parsing import Source
 from torchlint.source.uses import bindings

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import TYPE_CHECKING, NamedTuple
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from torchlint.flow.events import Note, Site, Trace
 from torchlint.flow.logic import ALWAYS, NEVER, Guard
@@ -15,6 +16,7 @@ from torchlint.flow.logic import ALWAYS, NEVER, Guard
 if TYPE_CHECKING:
     from torchlint.flow.arguments import Call
     from torchlint.flow.machine import Machine
+    from torchlint.flow.values.facts import Fact
 
 serials = itertools.count()
 
@@ -28,6 +30,8 @@ class Elements(NamedTuple):
 
 class Value:
     __slots__ = ()
+
+    facts: Mapping[Fact[Any], object] = MappingProxyType({})  # only a symbol has any
 
     def identity(self) -> Hashable:
         """Alternatives with the same identity merge."""

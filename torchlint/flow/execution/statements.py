@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from torchlint.flow import control
-from torchlint.flow.classes import Class
-from torchlint.flow.containers import Seq, elements_of
-from torchlint.flow.expressions import define_function, operate
-from torchlint.flow.functions import Function
-from torchlint.flow.imports import Imported, forget_data
-from torchlint.flow.parameters import starts_outside_the_project
-from torchlint.flow.postponing import postpone
+from torchlint.flow.entry_points.parameters import starts_outside_the_project
+from torchlint.flow.execution import control
+from torchlint.flow.execution.expressions import define_function, operate
+from torchlint.flow.execution.targets import assign
+from torchlint.flow.imports.modules import Imported, forget_data
+from torchlint.flow.imports.postponing import postpone
 from torchlint.flow.scopes import Scope
-from torchlint.flow.symbols import Symbol
-from torchlint.flow.targets import assign
-from torchlint.flow.values import ABSENT, UNKNOWN, options
+from torchlint.flow.values.base import ABSENT, UNKNOWN, options
+from torchlint.flow.values.classes import Class
+from torchlint.flow.values.containers import Seq, elements_of
+from torchlint.flow.values.functions import Function
+from torchlint.flow.values.symbols import Symbol
 from torchlint.source import tree
 
 if TYPE_CHECKING:

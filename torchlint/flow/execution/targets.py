@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from torchlint.flow.containers import MAX_SAMPLES, Seq, elements_of, exhaust
 from torchlint.flow.logic import NEVER
 from torchlint.flow.scopes import Loop, Pass
-from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import UNKNOWN, Const, Value
+from torchlint.flow.values.base import UNKNOWN, Const, Value
+from torchlint.flow.values.containers import MAX_SAMPLES, Seq, elements_of, exhaust
+from torchlint.flow.values.symbols import Symbol
 from torchlint.source import tree
 
 if TYPE_CHECKING:

@@ -8,15 +8,16 @@ from itertools import chain, repeat
 from typing import TYPE_CHECKING
 
 from torchlint.flow.arguments import Call
-from torchlint.flow.classes import Class, Instance, Super
-from torchlint.flow.containers import Container, Seq, elements_of, exhaust
-from torchlint.flow.dicts import Dict
-from torchlint.flow.functions import Partial
 from torchlint.flow.library import External
 from torchlint.flow.logic import NEVER, Guard, Logic
-from torchlint.flow.symbols import Symbol
-from torchlint.flow.text import join
-from torchlint.flow.values import ABSENT, UNKNOWN, Const, Supply, Value, absent_key, certainty, is_none
+from torchlint.flow.values.base import ABSENT, UNKNOWN, Const, Supply, Value, absent_key, certainty, is_none
+from torchlint.flow.values.classes import Class, Instance, Super
+from torchlint.flow.values.containers import Container, Seq, elements_of, exhaust
+from torchlint.flow.values.dicts import Dict
+from torchlint.flow.values.facts import AS_INT, AS_TEXT, MADE_BY, MINIMUM, TYPE
+from torchlint.flow.values.functions import Partial
+from torchlint.flow.values.symbols import Symbol
+from torchlint.flow.values.text import join
 
 if TYPE_CHECKING:
     from torchlint.flow.machine import Machine
@@ -118,7 +119,8 @@ def _counter(start: Value) -> list[Value]:
         return [UNKNOWN]
     later = Symbol()
     later.excluded = (None,)
-    later.hints.update({"type": "builtins.int", "at least": first + 1})
+    TYPE.learn(later, "builtins.int")
+    MINIMUM.learn(later, first + 1)
     return [start, later]
 
 
@@ -184,10 +186,11 @@ def _int(m: Machine, call: Call) -> Value:
     def convert(value: Value) -> Value:
         if isinstance(value, Const) and len(text := str(value.value)) < 10 and text.removeprefix("-").isdecimal():
             return Const(int(text), value.site, value.supply, value.why)
-        if isinstance(value, Symbol) and isinstance(known := value.hints.get("as int"), Value):
+        if known := AS_INT.of(value):
             return known
         number = Symbol()
-        number.excluded, number.hints["type"] = (None, ""), "builtins.int"
+        number.excluded = (None, "")
+        TYPE.learn(number, "builtins.int")
         return number
 
     return m.replace(call.argument(0), convert)
@@ -196,7 +199,8 @@ def _int(m: Machine, call: Call) -> Value:
 def _number(kind: str) -> Callable[[Machine, Call], Value]:
     def make(m: Machine, call: Call) -> Value:
         number = Symbol()
-        number.excluded, number.hints["type"] = (None,), kind
+        number.excluded = (None,)
+        TYPE.learn(number, kind)
         return number
 
     return make
@@ -213,9 +217,9 @@ def _len(m: Machine, call: Call) -> Value:
 
 def _path(m: Machine, call: Call) -> Value:
     path = Symbol()
-    path.hints["made by"] = "pathlib.Path"
+    MADE_BY.learn(path, "pathlib.Path")
     if len(call.positional) == 1:
-        path.hints["text"] = call.positional[0]
+        AS_TEXT.learn(path, call.positional[0])
     return path
 
 

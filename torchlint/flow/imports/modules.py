@@ -6,14 +6,14 @@ from collections.abc import Hashable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from torchlint.flow.classes import Class
-from torchlint.flow.functions import Function
+from torchlint.flow.imports.resolution import Resolver
 from torchlint.flow.library import External
 from torchlint.flow.logic import ALWAYS, Guard
-from torchlint.flow.resolution import Resolver
 from torchlint.flow.scopes import Deferred, Scope
-from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import UNKNOWN, Const, Definite, Value, is_placeholder, options
+from torchlint.flow.values.base import UNKNOWN, Const, Definite, Value, is_placeholder, options
+from torchlint.flow.values.classes import Class
+from torchlint.flow.values.functions import Function
+from torchlint.flow.values.symbols import Symbol
 from torchlint.source.parsing import Source
 
 if TYPE_CHECKING:

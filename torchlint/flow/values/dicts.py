@@ -7,11 +7,9 @@ from enum import Enum, auto
 from typing import TYPE_CHECKING
 
 from torchlint.flow.arguments import Call
-from torchlint.flow.containers import Container, Seq, elements_of
 from torchlint.flow.events import Site
 from torchlint.flow.logic import ALWAYS, Guard
-from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import (
+from torchlint.flow.values.base import (
     ABSENT,
     NONE,
     UNKNOWN,
@@ -24,6 +22,8 @@ from torchlint.flow.values import (
     certainty,
     options,
 )
+from torchlint.flow.values.containers import Container, Seq, elements_of
+from torchlint.flow.values.symbols import Symbol
 
 if TYPE_CHECKING:
     from torchlint.flow.machine import Machine

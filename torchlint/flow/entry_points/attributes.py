@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from torchlint.flow.classes import Instance
-from torchlint.flow.functions import Function
 from torchlint.flow.machine import Machine
-from torchlint.flow.symbols import Symbol
-from torchlint.flow.values import Const, Supply, Value, is_none, is_placeholder, options
+from torchlint.flow.values.base import Const, Supply, Value, is_none, is_placeholder, options
+from torchlint.flow.values.classes import Instance
+from torchlint.flow.values.functions import Function
+from torchlint.flow.values.symbols import Symbol
 from torchlint.source import tree
 
 

@@ -1,0 +1,1 @@
+"""Runs expressions and statements."""

@@ -1,0 +1,1 @@
+"""From an import statement to the project's module."""
