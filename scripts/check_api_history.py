@@ -15,9 +15,8 @@ from pathlib import Path
 from packaging.version import Version
 from releases import Defined, Release, releases
 
-from torchlint.library.api.changed_arguments import legacy_weights
-from torchlint.library.api.changed_names import CHANGED_NAMES
-from torchlint.library.api.changes import Change
+from torchlint.library.core.changes import Change
+from torchlint.library.core.specs import all_packages, spec_of
 
 _ONLY_RAISES = re.compile(r"raise RuntimeError.{0,160}removed|_linalg_utils import", re.DOTALL)
 _WARNS = re.compile(r"deprecated\(|warn\(.{0,200}(deprecat|renamed)|_make_deprecate|warn_deprecated", re.I | re.DOTALL)
@@ -58,16 +57,17 @@ def wrong_weights(release: Release) -> Iterator[str]:
         module = ".".join(file.relative_to(release.root).with_suffix("").parts)
         pattern = r'weights=\(\s*"pretrained",\s*(.*?)\)\s*(?:,\s*weights_backbone.*?)?\)\ndef (\w+)'
         for default, builder in re.findall(pattern, file.read_text(), re.DOTALL):
-            ours = legacy_weights(f"{module}.{builder}")
+            ours = spec_of(f"{module}.{builder}").legacy_weights or None
             if ours and not default.endswith(f".{ours}"):
                 yield f"{module}.{builder}: `pretrained=True` is {default} in {release.series}"
 
 
 def main(folder: Path) -> int:
     problems = []
+    changes = [change for package in all_packages() for change in package.changed_names.values()]
     for library in ("torch", "torchvision", "peft"):  # transformers binds its names only when it runs
         history = releases(folder, library)
-        for change in (each for each in CHANGED_NAMES.values() if each.library == library):
+        for change in (each for each in changes if each.library == library):
             problems += [f"{change.name}: {text} in {r.series}" for r in history for text in disagreements(change, r)]
             having = [each for each in history if not change.removed and works(each, change.name)]
             if having and having[-1] is not history[-1]:

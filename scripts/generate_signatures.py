@@ -1,4 +1,4 @@
-"""Writes torchlint/library/api/signatures.txt: `python scripts/generate_signatures.py FOLDER`.
+"""Writes torchlint/library/specs/keywords.txt: `python scripts/generate_signatures.py FOLDER`.
 
 releases.py says what FOLDER holds. It needs one release of every series.
 """
@@ -12,7 +12,7 @@ from pathlib import Path
 
 from releases import Defined, Release, releases
 
-TARGET = Path(__file__).parents[1] / "torchlint/library/api/signatures.txt"
+TARGET = Path(__file__).parents[1] / "torchlint/library/specs/keywords.txt"
 MODULES = {
     "torch": ". amp autograd cuda cuda.amp distributed distributions fft hub linalg nn nn.functional nn.init "
     "nn.parallel nn.utils nn.utils.rnn optim optim.lr_scheduler optim.swa_utils special utils.data "

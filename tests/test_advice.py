@@ -8,7 +8,7 @@ import torch
 from markdown_cases import MARKER, read_cases
 
 import torchlint
-from torchlint.library.fresh_moves import FACTORIES
+from torchlint.detectors.advice.fresh_moves import FACTORIES
 from torchlint.rules.registry import all_rules, matching_rules
 
 CASES = read_cases(Path(__file__).with_name("advice_cases.md"), preamble=True)

@@ -14,15 +14,15 @@ import torch
 import transformers
 from packaging.version import Version
 
-from torchlint.library.api.changed_arguments import CHANGED_ARGUMENTS
-from torchlint.library.api.changed_names import CHANGED_NAMES
-from torchlint.library.api.changes import Standing
-from torchlint.library.api.signatures import is_near_miss, keywords_of, known_functions
-from torchlint.library.versions import Before, Share, Versions, with_companions
+from torchlint.library.core.changes import Standing
+from torchlint.library.core.keywords import is_near_miss, keywords_of, known_functions
+from torchlint.library.core.specs import all_packages
+from torchlint.library.core.versions import Before, Share, Versions, with_companions
 
 LIBRARIES = ("torch", "transformers", "peft")
 INSTALLED = Versions({name: "==" + importlib.metadata.version(name).partition("+")[0] for name in LIBRARIES})
-NAMES = [change for change in CHANGED_NAMES.values() if change.library in LIBRARIES]
+CHANGED_ARGUMENTS = [change for package in all_packages() for change in package.changed_arguments]
+NAMES = [change for each in all_packages() for change in each.changed_names.values() if change.library in LIBRARIES]
 A = torch.eye(2)
 # A function that warns in its body has to be called properly. The others warn before they look at their arguments.
 ARGUMENTS = {

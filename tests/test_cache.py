@@ -11,7 +11,7 @@ from samples import LOAD, places
 
 import torchlint
 from torchlint.engine import files
-from torchlint.engine.shelf import Shelf
+from torchlint.engine.cache_store import CacheStore
 from torchlint.source import workspace
 
 QUANTIZED = "from transformers import AutoModel\nAutoModel.from_pretrained('m', load_in_8bit=True).to('cuda')"
@@ -97,7 +97,7 @@ def test_planted_tree_runs_no_code(codes, tmp_path):
 
     config = tmp_path / "config.py"
     (tree,) = entries("*.tree")
-    Shelf(tree.parent, ".tree").put(config, workspace.digest(config.read_bytes()), pickle.dumps(Payload()))
+    CacheStore(tree.parent, ".tree").put(config, workspace.digest(config.read_bytes()), pickle.dumps(Payload()))
     entries("*.json")[0].unlink()
     assert codes() == ["TL101", "TL202"]
     assert not (tmp_path / "ran").exists()
@@ -118,7 +118,7 @@ def imported_by_check(**options):
 
 def test_answer_from_the_cache_imports_neither_parser_nor_analysis(codes, project):
     project("torchlint.toml", "ignore = ['TL202']\n")
-    heavy = {"libcst", "multiprocessing", "torchlint.flow.machine", "torchlint.library.pytorch"}
+    heavy = {"libcst", "multiprocessing", "torchlint.flow.machine", "torchlint.library.dispatch.assembly"}
     assert heavy <= imported_by_check()
     assert not heavy & imported_by_check()
 
@@ -128,7 +128,7 @@ def test_change_to_one_of_torchlints_tables_empties_the_cache(codes, tmp_path_fa
     shutil.copytree(Path(torchlint.__file__).parent, copy)
     environment = os.environ | {"PYTHONPATH": str(copy.parent)}
     assert "libcst" not in imported_by_check(env=environment)
-    with (copy / "library/api/signatures.txt").open("a") as table:
+    with (copy / "library/specs/keywords.txt").open("a") as table:
         table.write("\n")
     assert "libcst" in imported_by_check(env=environment)
 

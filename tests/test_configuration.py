@@ -2,7 +2,7 @@ import pytest
 from samples import BOTH, LOAD, places
 
 import torchlint
-from torchlint.library.versions import Before, Share, Versions
+from torchlint.library.core.versions import Before, Share, Versions
 
 JSON = ("--output-format", "json")
 

@@ -15,11 +15,9 @@ from torch._subclasses import FakeTensorMode
 from torch.nn import functional
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
-from torchlint.library import collectives, tables
-from torchlint.library.devices import DTYPES
-from torchlint.library.names import usual_spelling
-from torchlint.library.pretrained import is_model_class
-from torchlint.library.world import MODELS
+from torchlint.library.core.specs import usual_spelling
+from torchlint.library.packages.pretrained import is_model_class
+from torchlint.library.tensor.dtypes import DTYPES
 
 # Names that only other releases have.
 ELSEWHERE = {"transformers.AdamW", "peft.prepare_model_for_int8_training"}

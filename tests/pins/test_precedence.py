@@ -3,7 +3,7 @@
 import pytest
 
 from torchlint.config.pins import versions_for
-from torchlint.library.versions import Before, Share
+from torchlint.library.core.versions import Before, Share
 from torchlint.source.workspace import Workspace
 
 R = "requirements.txt"

@@ -13,8 +13,8 @@ from torchlint.cli.errors import Failure
 from torchlint.cli.options import build_configuration, configuration_options
 from torchlint.cli.output import Output, output_options
 from torchlint.config.options import UsageError
+from torchlint.engine.cache_store import default_folder
 from torchlint.engine.runs import Run, absolute
-from torchlint.engine.shelf import default_folder
 from torchlint.engine.tasks import FileResult, FixMode
 from torchlint.reports import concise, diff, pins, summary
 from torchlint.reports.baseline import Baseline

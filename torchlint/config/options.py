@@ -11,7 +11,7 @@ from typing import Any
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from torchlint.library.versions import LIBRARIES
+from torchlint.library.core.versions import LIBRARIES
 from torchlint.rules.registry import UnknownRule, matching_rules, suggestion
 
 _OTHER_NAMES = {"src": "source-roots", "lint": "select", "target-version": "versions"}

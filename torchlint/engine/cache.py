@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from torchlint.config.settings import Configuration
-from torchlint.engine.shelf import Shelf
+from torchlint.engine.cache_store import CacheStore
 from torchlint.engine.tasks import FileResult
 from torchlint.findings import Finding, Fix, Notice, Step, VersionOrigin
 from torchlint.source.document import Edit, Location
@@ -17,12 +17,12 @@ from torchlint.source.workspace import Workspace
 
 class Cache:
     def __init__(self, folder: Path, configuration: Configuration) -> None:
-        self._shelf = Shelf(folder, ".json")
+        self._store = CacheStore(folder, ".json")
         self._configuration = configuration
         self._workspace = Workspace()
 
     def load(self, path: Path) -> FileResult | None:
-        body = self._shelf.get(path, self._configuration.fingerprint(path))
+        body = self._store.get(path, self._configuration.fingerprint(path))
         if body is None:
             return None
         stored = json.loads(body)
@@ -49,7 +49,7 @@ class Cache:
             "pin_notices": [astuple(each) for each in result.pin_notices],
         }
         body = json.dumps(stored, default=str).encode()
-        self._shelf.put(result.path, self._configuration.fingerprint(result.path), body)
+        self._store.put(result.path, self._configuration.fingerprint(result.path), body)
 
 
 def _located(stored: dict[str, Any]) -> dict[str, Any]:

@@ -7,15 +7,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from torchlint.config.settings import Settings
+from torchlint.detectors.registration import analyze
+from torchlint.engine.describing import Description, describe
 from torchlint.engine.places import node_at
 from torchlint.engine.presenting import step_at
 from torchlint.engine.verdicts import resolver_for
 from torchlint.findings import Step
-from torchlint.flow.entry_points.exploring import explore
 from torchlint.flow.machine import Machine
 from torchlint.flow.values.base import Value
-from torchlint.library.describing import Description, describe
-from torchlint.library.pytorch import PyTorch
 from torchlint.source import tree
 from torchlint.source.document import Location
 from torchlint.source.parsing import Source
@@ -41,7 +40,7 @@ def facts_of(
         if node in found:
             found[node] += [fact for fact in describe(m, value) if fact not in found[node]]
 
-    explore(source, PyTorch(), resolver_for(source, workspace, settings), watch)
+    analyze(source, resolver_for(source, workspace, settings), watch)
     return found
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakSet
 
-from torchlint.engine.shelf import Shelf
+from torchlint.engine.cache_store import CacheStore
 from torchlint.source import tree
 from torchlint.source.parsing import Source, open_document
 from torchlint.source.workspace import digest
@@ -28,11 +28,11 @@ class _TreeUnpickler(pickle.Unpickler):
 
 class TreeCache:
     def __init__(self, folder: Path) -> None:
-        self._shelf = Shelf(folder, ".tree")
+        self._store = CacheStore(folder, ".tree")
         self._shelved: WeakSet[Source] = WeakSet()
 
     def load(self, path: Path, data: bytes) -> Source | None:
-        body = self._shelf.get(path, digest(data))
+        body = self._store.get(path, digest(data))
         if body is None:
             return None
         try:
@@ -47,4 +47,4 @@ class TreeCache:
         if source not in self._shelved and not source.problems:
             self._shelved.add(source)
             with suppress(RecursionError):
-                self._shelf.put(source.path, digest(source.document.data), pickle.dumps(source.module))
+                self._store.put(source.path, digest(source.document.data), pickle.dumps(source.module))

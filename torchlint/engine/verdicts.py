@@ -8,12 +8,12 @@ from pathlib import Path
 
 from torchlint.config.pins import versions_for
 from torchlint.config.settings import Settings
+from torchlint.detectors.registration import analyze
 from torchlint.fixes.safety.program import Program
 from torchlint.fixes.safety.project import Project
-from torchlint.flow.entry_points.exploring import explore
 from torchlint.flow.events import Scene, Site
 from torchlint.flow.imports.resolution import Resolver
-from torchlint.library.pytorch import PyTorch
+from torchlint.library.core.specs import installed_packages
 from torchlint.rules.registry import rules_for
 from torchlint.rules.rule import Context, Report, Rule
 from torchlint.source.neighbours import Neighbours
@@ -37,7 +37,7 @@ class Verdict:
 
 
 def resolver_for(source: Source, workspace: Workspace, settings: Settings) -> Resolver:
-    return Resolver(workspace, source, settings.source_roots, PyTorch.packages)
+    return Resolver(workspace, source, settings.source_roots, installed_packages())
 
 
 def judge(source: Source, workspace: Workspace, settings: Settings) -> list[Verdict]:
@@ -68,7 +68,7 @@ def _rank(verdict: Verdict) -> tuple[bool, int]:
 
 
 def _verdicts(source: Source, workspace: Workspace, settings: Settings) -> Iterator[Verdict]:
-    analysis = explore(source, PyTorch(), resolver_for(source, workspace, settings))
+    analysis = analyze(source, resolver_for(source, workspace, settings))
     versions = versions_for(workspace, source.path, dict(settings.versions), source.document)
     program = Program(analysis, Project(workspace, source, settings.source_roots))
     context = Context(analysis, versions, program, Neighbours(workspace, source.path))

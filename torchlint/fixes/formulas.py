@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from torchlint.detectors.advice.formulas import FormulaWrittenOut
 from torchlint.fixes.imports import ModuleName, module_name
 from torchlint.fixes.patch import Patch, is_atomic, replace
-from torchlint.library.formulas import FormulaWrittenOut
 from torchlint.source import tree
 
 

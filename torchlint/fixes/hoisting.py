@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from torchlint.detectors.big_models.moves import ModelConverted
 from torchlint.fixes.conversions import only_converts
 from torchlint.fixes.patch import Patch, Splice, indentation, whole_lines
 from torchlint.fixes.safety.handlers import may_be_caught
 from torchlint.fixes.safety.program import Program
 from torchlint.fixes.safety.reordering import commutes
 from torchlint.flow.events import Site
-from torchlint.library.events import ModelConverted
-from torchlint.library.tables import CHOOSE_THE_DEVICE, SAME_ON_ANY_DEVICE
 from torchlint.source import tree
 from torchlint.source.parsing import Source
 from torchlint.source.uses import bindings
+
+# What a model's move may be hoisted past, and what it may not.
+_SAME_ON_ANY_DEVICE = ("parameters", "named_parameters", "load_state_dict", "train", "eval", "requires_grad_")
+_CHOOSE_THE_DEVICE = ("set_device", "init_process_group")
 
 
 def hoist_move(move: Site, optimizer: Site, program: Program, is_stranded: bool = False) -> Patch | None:
@@ -83,13 +86,13 @@ def _is_in_the_way(source: Source, node: tree.Node, model: Site, hoisted: list[t
         return True
     if isinstance(node, tree.Call) and isinstance(node.func, tree.Attribute | tree.Name):
         name = node.func.name if isinstance(node.func, tree.Attribute) else node.func.id
-        if name in CHOOSE_THE_DEVICE:
+        if name in _CHOOSE_THE_DEVICE:
             return True
     if not isinstance(node, tree.Name | tree.Attribute) or source.text(node) != model.text:
         return False
     while isinstance(parent := source.parents[node], tree.Attribute):
         node = parent
-    return not (isinstance(node, tree.Attribute) and node.name in SAME_ON_ANY_DEVICE)
+    return not (isinstance(node, tree.Attribute) and node.name in _SAME_ON_ANY_DEVICE)
 
 
 def _above_its_comments(source: Source, statement: tree.Stmt) -> int:

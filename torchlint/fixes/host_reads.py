@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from torchlint.detectors.devices.host_reads import ReadOnHost
 from torchlint.fixes.patch import Patch, is_atomic, replace, suffix_fix
 from torchlint.fixes.safety.handlers import may_be_caught
 from torchlint.fixes.safety.program import Program
 from torchlint.fixes.safety.receivers import is_always_a_tensor
 from torchlint.flow.events import Site
-from torchlint.library.host_apis import ReadOnHost
 
 
 def prepare_for_numpy(event: ReadOnHost, program: Program, suffix: str, error: type[Exception]) -> Patch | None:

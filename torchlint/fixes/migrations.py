@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from torchlint.detectors.api.uses import ChangedApiUsed
 from torchlint.fixes.arguments import (
     choose_by,
     may_pass,
@@ -18,9 +19,8 @@ from torchlint.fixes.safety.program import Program
 from torchlint.fixes.safety.successors import is_interchangeable
 from torchlint.fixes.successors import ADAPTERS
 from torchlint.flow.events import Site
-from torchlint.library.api.changed_arguments import legacy_weights
-from torchlint.library.api.events import ChangedApiUsed
-from torchlint.library.versions import Share, Versions
+from torchlint.library.core.specs import spec_of
+from torchlint.library.core.versions import Share, Versions
 from torchlint.source import tree
 
 
@@ -74,7 +74,7 @@ def _argument(event: ChangedApiUsed) -> _Rewrite | None:
             return _Rewrite(f"Rename it to `{change.successor}`", splices, not _may_run_remote_code(site))
         case tree.Argument(tree.Constant(is_verbose), "verbose") if "lr_scheduler" in event.name:
             return _Rewrite("Drop `verbose`", remove_argument(site), is_exact=not is_verbose)
-        case tree.Argument(_, "pretrained") if (weights := legacy_weights(event.name)) and not may_pass(
+        case tree.Argument(_, "pretrained") if (weights := spec_of(event.name).legacy_weights) and not may_pass(
             site, "weights"
         ):
             splice = choose_by(site, "weights", f'"{weights}"', "None")

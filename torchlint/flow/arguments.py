@@ -19,6 +19,7 @@ class Call:
     spread_from: dict[str, tuple[Value, Site]] = field(default_factory=dict)  # keyword -> the `**` that gave it
     is_written: bool = True  # false for a call that the library makes on behalf of the one at `site`
     skipped: int = 0  # leading arguments that are written, and left out of `positional`
+    parameters: tuple[str, ...] = ()  # the callee's first ones, where its signature is known
 
     def argument(self, position: int | None, name: str | None = None, default: Value = ABSENT) -> Value:
         """UNKNOWN where a `*` or `**` may hide the argument."""
@@ -30,6 +31,23 @@ class Call:
             return UNKNOWN
         return default
 
+    def bound_to(self, parameters: tuple[str, ...]) -> Call:
+        return self if parameters == self.parameters else replace(self, parameters=parameters)
+
+    def named(self, name: str, default: Value = ABSENT) -> Value:
+        """The argument for a parameter, whether it is given by keyword or by position."""
+        return self.argument(self._position(name), name, default)
+
+    def site_named(self, name: str) -> Site | None:
+        return self.site_of(self._position(name), name)
+
+    def passes(self, name: str) -> bool:
+        """Whether the parameter is seen to get an argument."""
+        return name in self.keywords or name in self.parameters[: len(self.positional)]
+
+    def _position(self, name: str) -> int | None:
+        return self.parameters.index(name) if name in self.parameters else None
+
     def values(self) -> list[Value]:
         return [*self.positional, *self.keywords.values(), *self.unseen_positional, *self.unseen_keywords]
 
@@ -38,7 +56,8 @@ class Call:
 
     def without_first(self) -> Call:
         """The call of a function, as that of a method on its first argument."""
-        return replace(self, positional=self.positional[1:], skipped=self.skipped + bool(self.positional))
+        skipped = self.skipped + bool(self.positional)
+        return replace(self, positional=self.positional[1:], skipped=skipped, parameters=self.parameters[1:])
 
     @property
     def written(self) -> list[tree.Argument]:

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, TypeVar, cast
+from typing import TYPE_CHECKING, NamedTuple, TypeVar, cast
 
 from torchlint.flow.logic import NEVER, Atom, Guard, Logic
 from torchlint.source import tree
 from torchlint.source.parsing import Source
+
+if TYPE_CHECKING:
+    from torchlint.flow.values.functions import Function
 
 
 class Site(NamedTuple):
@@ -149,6 +152,7 @@ class Analysis:
     project_calls: set[tree.Node]  # the calls that reached one of the project's own functions
     external_calls: dict[tree.Node, str]  # the dotted name that each call of a library reached
     imported: list[Source]  # the files whose names were used
+    skipped_calls: list[tuple[Function, tuple[tree.Node, ...]]]
 
     @cached_property
     def _by_node(self) -> dict[tree.Node, list[Event]]:

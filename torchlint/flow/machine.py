@@ -57,6 +57,7 @@ class Machine(Heap):
         self.visited: set[tree.Node] = set()  # the statements and calls that ran
         self.project_calls: set[tree.Node] = set()  # calls that reached a function of the project
         self.external_calls: dict[tree.Node, str] = {}  # and the dotted names that others reached
+        self.skipped_calls: list[tuple[Function, tuple[tree.Node, ...]]] = []  # each with the calls that led to it
         self.in_dead_code = False
         self._escaping: set[int] = set()
         self._externals: dict[str, Symbol] = {}

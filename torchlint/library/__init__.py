@@ -1,1 +1,1 @@
-"""What calls into torch, transformers, accelerate, peft and argparse do. All knowledge of PyTorch is here."""
+"""What calls into libraries do. It models them, and leaves it to `torchlint.detectors` to spot faults."""

@@ -1,170 +1,136 @@
-"""What rules subscribe to. Each fact comes with the guard under which it holds."""
+"""The general events that the models publish, and to which detectors and other models subscribe.
+
+Each is published before it takes effect, unless it says otherwise. It holds live values, to be read at once.
+"""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
-from torchlint.flow.events import Analysis, Event, Remark, Site, Trace
-from torchlint.flow.logic import NEVER, Guard
-from torchlint.flow.values.base import Const
-from torchlint.library.places import Dispatch, Place, Placement, Quantization
-from torchlint.source import tree
-from torchlint.source.neighbours import Neighbours
+from torchlint.flow.arguments import Call
+from torchlint.flow.events import Event, Scene, Site
+from torchlint.flow.machine import Machine
+from torchlint.flow.values.base import UNKNOWN, Value
+from torchlint.flow.values.functions import Function
+from torchlint.library.core.registry import Registry
+from torchlint.library.core.timeline import Timeline
+from torchlint.library.facts.devices import Conversion
 
-_SETS_THE_DEFAULT_DEVICE = re.compile(rb"^[ \t]*torch\.set_default_(device\(|tensor_type\(.*cuda)", re.MULTILINE)
+Written = tuple[Value, Site | None]  # a value, and where it is written
 
-
-@dataclass(frozen=True)
-class NoneUsedAsDevice(Event):
-    guard: Guard
-    none: Const
-    expression: Site | None  # the one that is None
-    api: str
-    text: str | None  # the device string that None was put into
+IN_PLACE = "__setitem__"  # the name of an `Assigned` to an item, or by an in-place operation
+GPU_INDEX = "cuda:"  # the name of a `DeviceNamed` whose value follows that text
 
 
-class Operand(NamedTuple):
-    site: Site | None
-    guard: Guard
-    placement: Placement
-    is_model: bool
+class Read(NamedTuple):
+    """A dotted name is imported or read, or an attribute is read that the project doesn't define on a module."""
+
+    name: str
+    site: Site | None  # None through `getattr`
+    owner: Value | None = None
 
 
-@dataclass(frozen=True)
-class DevicesMet(Event):
-    """An operation got one operand on the CPU and one elsewhere, and needs them together."""
+class Called(NamedTuple):
+    """A library's function, by its dotted name, or a method that the project doesn't define.
 
-    on_cpu: Operand
-    elsewhere: Operand
-    inner: Site | None  # the operation, when the event is at the call of a model that contains it
-    is_generation: bool
-    is_pretrained: bool
+    A module also publishes "__call__" and its own `forward`. A loader and DDP publish "__init__" once they are built.
+    """
 
-    @property
-    def may_be_the_cpu_branch(self) -> bool:
-        """Whether the CPU operand is made under a test of which another branch, or the test itself, names CUDA."""
-        source, node = self.on_cpu.placement.trace[0].site
-        tests = (each for each in source.ancestors(node) if isinstance(each, tree.If | tree.IfExp))
-        return any({"cuda", "is_cuda"} & source.mentions(each) for each in tests)
-
-    def may_be_cured_by_an_importer(self, neighbours: Neighbours | None) -> bool:
-        """Whether a script that calls this function may have made the GPU the default device first."""
-        is_called_from_outside = not isinstance(self.scene.entry, tree.Module)
-        is_open = self.on_cpu.placement.is_by_default and is_called_from_outside
-        return is_open and neighbours is not None and neighbours.contain(_SETS_THE_DEFAULT_DEVICE)
-
-    def is_beside_a_choice_of_the_cpu(self, analysis: Analysis) -> bool:
-        """Whether the same function puts another operand on the CPU on purpose, and so expects everything there."""
-        chosen = (each for each in analysis.events_of(DevicesMet) if each.on_cpu.placement.chosen)
-        return any(
-            each.elsewhere.placement.place == self.elsewhere.placement.place and each.scene.entry is self.scene.entry
-            for each in chosen
-        )
+    name: str
+    call: Call
+    receiver: Value | None = None
 
 
-class Conversion(NamedTuple):
-    """The arguments of `.to()`, or what `.cuda()` or `.half()` stands for."""
+class Initialized(NamedTuple):
+    """The project's `__init__` of a module has run to its end."""
 
-    method: str
-    targets: Sequence[tuple[Guard, Place]]
-    dtype: str | None  # a name in torch, or "?"
-    device_argument: tree.Argument | None
+    module: Value
+    initializer: Function
 
 
-class Mapped(NamedTuple):
-    guard: Guard
-    dispatch: Dispatch
-    relation: Literal["itself", "wrapper", "parent"]
-    link: Trace  # how the receiver came to hold the mapped model
-    refuses_offload: Guard = NEVER  # bitsandbytes does, as it loads the model
+class Assigned(NamedTuple):
+    name: str
+    owner: Value
+    value: Value
+    site: Site
 
 
-class FirstPlacement(NamedTuple):
-    guard: Guard
-    optimizer: Site
+class DeviceNamed(NamedTuple):
+    """A value is given to the function `name` as a device."""
+
+    name: str
+    value: Value
+    call: Call
 
 
-@dataclass(frozen=True)
-class ModelConverted(Event):
-    """A module was moved or cast."""
+class Placed(NamedTuple):
+    """A tensor or a module has been made, moved or cast, by a call that could name a device."""
 
+    placement: Value
+    site: Site
+    is_requested: bool  # it does name one
+    names_cuda: Scene | None
+    dtype: Value = UNKNOWN
+    module: Value | None = None
+
+
+class Converted(NamedTuple):
+    """`.to()`, `.cuda()`, `.half()` or their kin, on a tensor, a module or an unknown value."""
+
+    name: str
+    subject: Value
     conversion: Conversion
-    mapped: Sequence[Mapped]
-    map_was_checked: bool
-    has_unmapped_layers: bool  # which the map didn't place, so that they need this move
-    is_as_mapped: bool  # nothing has moved it since
-    has_gpu: Guard
-    quantized: Sequence[tuple[Guard, Quantization]]
-    empty: Sequence[tuple[Guard, Placement]]
-    first_placements: Sequence[FirstPlacement]
-
-    @property
-    def rests_on_state(self) -> bool:
-        return bool(self.mapped or self.quantized or self.empty or self.first_placements)
+    call: Call
+    placement: Value = UNKNOWN  # of the result, for a tensor
 
 
-@dataclass(frozen=True)
-class EmptyModelRun(Event):
-    guard: Guard
-    placement: Placement
-    input_guard: Guard
+class Applied(NamedTuple):
+    """The operation `name` takes these operands: an activation, a loss, or what takes parameters or needs a tensor."""
+
+    name: str
+    operands: Sequence[Written]
+    site: Site
+    options: Call | None = None  # the call that configures an activation or a loss
+    needs_tensors: bool = False
 
 
-@dataclass(frozen=True)
-class MetaTensorUsed(Event):
-    empty: Operand
-    input_guard: Guard
+class Input(NamedTuple):
+    placement: Value
+    site: Site | None
+    may_stay_on_cpu: bool = False  # it may be 0-dim, or it is an index
+    is_model: bool = False
+    value: Value = UNKNOWN  # the tensor or the module
 
 
-@dataclass(frozen=True)
-class StateRestored(Event):
-    """`load_state_dict` was called on something other than a method of the project."""
+class Combined(NamedTuple):
+    """The operation `name` needs its inputs on one device. A module's is "layer", "model" or "generate"."""
 
-    assigns: Guard
-    has_optimizer: bool = False
-    empty: Sequence[tuple[Guard, Placement]] = ()
-    mapped: Sequence[Mapped] = ()
+    name: str
+    inputs: Sequence[Input]
+    site: Site
 
 
-@dataclass(frozen=True)
-class CheckpointLoaded(Remark):
-    unmapped: Guard
-    has_gpu: Guard
-    literal_none: Site | None  # `map_location=None`
+class Compared(NamedTuple):
+    """A device, or a launcher's variable, is compared."""
 
-    @property
-    def has_mapped_fallback(self) -> bool:
-        """Whether an `except` around the load tries again with a `map_location`."""
-        nodes = (node for handler in self.scene.handlers for node in handler.node.walk())
-        return any(isinstance(node, tree.Argument) and node.keyword == "map_location" for node in nodes)
+    name: str  # the operator
+    value: Value
+    other: Value
+    site: Site
+    is_on_the_right: bool
 
 
-@dataclass(frozen=True)
-class StateLeftBehind(Event):
-    """An optimizer may step while its state and its parameters are apart. The scene is that of the move."""
-
-    state_guard: Guard
-    apart_guard: Guard
-    state: Trace
-    optimizer: Site
-    state_place: Place
-    model_place: Place
-    step: Trace
-    made_by_step: bool
+class EntryPointEnded(NamedTuple):
+    timeline: Timeline
+    outliving: Sequence[Value]  # what its caller goes on to use
 
 
-@dataclass(frozen=True)
-class TrainingPrepared(Event):
-    """A model was handed to a Trainer or to `Accelerator.prepare`."""
+def review(registry: Registry, *reviews: Callable[[Timeline], Iterable[Event]]) -> None:
+    """Subscribes functions that read the timeline of each entry point, and yield events for rules."""
 
-    mapped: Sequence[Mapped]
-    quantized: Sequence[tuple[Guard, Quantization]]
+    def run(m: Machine, ended: EntryPointEnded) -> None:
+        if ended.timeline.actions:
+            m.events += [event for each in reviews for event in each(ended.timeline)]
 
-
-@dataclass(frozen=True)
-class OptionDeclared(Remark):
-    flags: Sequence[str]
-    may_stay_none: bool
+    registry.on(EntryPointEnded, run)

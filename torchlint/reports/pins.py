@@ -7,7 +7,7 @@ from pathlib import Path
 
 from torchlint.engine.tasks import FileResult
 from torchlint.findings import Notice, VersionOrigin
-from torchlint.library.versions import Versions
+from torchlint.library.core.versions import Versions
 from torchlint.reports.text import plural, printable, shown_path
 
 
@@ -28,7 +28,7 @@ def origin_lines(results: Sequence[FileResult]) -> Iterator[str]:
 
 
 def _coverage(origin: VersionOrigin) -> str:
-    from torchlint.library.api.signatures import covered_series, covers  # and with them, the analysis
+    from torchlint.library.core.keywords import covered_series, covers  # and with them, the analysis
 
     series = covered_series().get(origin.library)
     if series is None or covers(origin.library, Versions({origin.library: origin.allowed})):

@@ -11,7 +11,7 @@ if TYPE_CHECKING:  # a run that the cache answers imports none of the analysis
     from torchlint.fixes.patch import Patch
     from torchlint.fixes.safety.program import Program
     from torchlint.flow.events import Analysis, Event, Site, Trace
-    from torchlint.library.versions import Versions
+    from torchlint.library.core.versions import Versions
     from torchlint.source.neighbours import Neighbours
 
 E = TypeVar("E", bound="Event")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from torchlint.findings import Severity
 from torchlint.flow.events import Site
-from torchlint.library.places import Place
+from torchlint.library.facts.devices import Place
 
 _MAX_QUOTED = 40
 

@@ -12,7 +12,7 @@ from torchlint.config.pins.entries import Pin
 from torchlint.config.pins.files import PinFile, pin_files
 from torchlint.config.pins.inline import metadata_block, read_install_cells, read_metadata_block
 from torchlint.findings import Notice, VersionOrigin
-from torchlint.library.versions import LIBRARIES, OR, Versions
+from torchlint.library.core.versions import LIBRARIES, OR, Versions
 from torchlint.source.document import Document
 from torchlint.source.workspace import Workspace
 

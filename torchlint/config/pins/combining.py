@@ -12,7 +12,7 @@ from packaging.markers import Marker
 from packaging.specifiers import SpecifierSet
 
 from torchlint.config.pins.entries import ANY_VERSION, Pin
-from torchlint.library.versions import is_satisfiable
+from torchlint.library.core.versions import is_satisfiable
 
 _PLATFORM_KEYS = ("sys_platform", "platform_system", "os_name", "platform_machine")
 _PLATFORMS = (

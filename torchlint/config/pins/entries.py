@@ -9,7 +9,7 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from torchlint.library.versions import LIBRARIES
+from torchlint.library.core.versions import LIBRARIES
 
 # conda calls torch `pytorch`, and has had a package of its own for each kind of build.
 _PACKAGES = {name + build: name for name in LIBRARIES for build in ("", "-cpu", "-gpu")}

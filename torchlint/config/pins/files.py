@@ -18,7 +18,7 @@ from torchlint.config.pins.projects import read_pipfile, read_project_table
 from torchlint.config.pins.requirements import read_requirements_file
 from torchlint.config.pins.setuptools import read_setup_cfg, read_setup_py
 from torchlint.findings import Notice
-from torchlint.library.versions import LIBRARIES
+from torchlint.library.core.versions import LIBRARIES
 from torchlint.source.decoding import decode_text
 from torchlint.source.document import NEWLINE
 from torchlint.source.workspace import Workspace

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from torchlint.detectors.checkpoints.loads import CheckpointRead
 from torchlint.fixes.safety.program import Program, is_called
 from torchlint.fixes.safety.restoring import copies_its_argument
 from torchlint.fixes.safety.uses import all_uses
 from torchlint.fixes.safety.variables import is_stored_to
 from torchlint.flow.events import Site
-from torchlint.library.checkpoint_events import CheckpointRead
 from torchlint.source import tree
 from torchlint.source.parsing import Source
 from torchlint.source.uses import nodes_of

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from torchlint.detectors.big_models.moves import ModelConverted
 from torchlint.fixes.safety.handlers import may_be_caught
 from torchlint.fixes.safety.process import may_call
 from torchlint.fixes.safety.program import Program
 from torchlint.flow.events import Site
-from torchlint.library.events import ModelConverted
 from torchlint.source import tree
 
 _CHANGE_THE_CURRENT_GPU = (

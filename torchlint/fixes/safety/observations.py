@@ -6,33 +6,34 @@ from collections import defaultdict
 from itertools import islice
 from typing import NamedTuple
 
+from torchlint.detectors.registration import analyze
 from torchlint.fixes.safety.variables import is_stored_to
-from torchlint.flow.arguments import Call
-from torchlint.flow.entry_points.exploring import explore
 from torchlint.flow.events import Site
 from torchlint.flow.imports.resolution import Resolver
-from torchlint.flow.library import External
 from torchlint.flow.machine import Machine
 from torchlint.flow.values.base import UNKNOWN, Obj, Unknown, Value, options
 from torchlint.flow.values.classes import Class, Instance
 from torchlint.flow.values.containers import Container
+from torchlint.flow.values.external import External
 from torchlint.flow.values.facts import TYPE
 from torchlint.flow.values.functions import Function
 from torchlint.flow.values.symbols import Symbol
-from torchlint.library import tables
-from torchlint.library.conversions import is_conversion
-from torchlint.library.modules import Module, owner_of
-from torchlint.library.optimizers import Optimizer
-from torchlint.library.pretrained import Pretrained
-from torchlint.library.pytorch import PyTorch
-from torchlint.library.tensors import Tensor, as_tensors
-from torchlint.library.world import State
+from torchlint.library.core.world import State
+from torchlint.library.nn.modules import Module, owner_of
+from torchlint.library.packages.pretrained import Pretrained
+from torchlint.library.tensor.conversions import is_conversion
+from torchlint.library.tensor.tensors import Tensor, as_tensors
+from torchlint.library.training.optimizers import Optimizer
 from torchlint.source import tree
 from torchlint.source.parsing import Source
 
 _MAX_CONTENTS = 100
 _VIEWS_OF_A_MODULE = ("state_dict", "buffers", "named_buffers", "get_buffer")
 _VIEWS_OF_A_PARAMETER = ("data", "detach")
+_LEAVE_THE_WEIGHTS_IN_PLACE = """
+    eval train requires_grad_ parameters named_parameters config generation_config device dtype generate
+    gradient_checkpointing_enable enable_input_require_grads get_memory_footprint num_parameters save_pretrained
+""".split()
 _PLAIN_TYPES = ("builtins.int", "builtins.float", "builtins.str", "builtins.bool")
 
 Stack = tuple[tree.Node, ...]  # the calls that were followed to get somewhere, outermost first
@@ -60,13 +61,11 @@ class Seen(NamedTuple):
     run: Observations  # for what happens to the value later
 
 
-class Observations(PyTorch):
+class Observations:
     def __init__(self, source: Source, resolver: Resolver) -> None:
-        super().__init__()
         self.source = source
         self.seen: dict[tree.Node, dict[Stack, list[Seen]]] = defaultdict(lambda: defaultdict(list))
         self.callees: dict[tree.Node, dict[Function, None]] = defaultdict(dict)
-        self.skipped: set[Stack] = set()  # calls of the project's functions that weren't followed
         self.keys_of_tensors: set[object] = set()  # the keys and keywords under which a tensor is put, anywhere
         self.assigned: dict[Value, set[str]] = defaultdict(set)  # the attributes that each object is given
         self._makers: dict[Value, str] = {}
@@ -74,12 +73,10 @@ class Observations(PyTorch):
         self._makes_classes = False  # with `type`, which the analysis doesn't follow
         self._reached_into: set[Value] = set()
         self._views: dict[Value | None, dict[Site, None]] = defaultdict(dict)  # by their module, where it is known
-        self.analysis = explore(source, self, resolver, self._watch)
-
-    def call_skipped(self, m: Machine, function: Function, call: Call) -> None:
-        self.callees[call.site.node][function] = None
-        self.skipped.add((*(each.node for each in m.scene(call.site).callers), call.site.node))
-        super().call_skipped(m, function, call)
+        self.analysis = analyze(source, resolver, self._watch)
+        self.skipped = {stack for _, stack in self.analysis.skipped_calls}  # the project's, that weren't followed
+        for function, stack in self.analysis.skipped_calls:
+            self.callees[stack[-1]][function] = None
 
     def _watch(self, m: Machine, node: tree.Expr, value: Value) -> None:
         spent = m.steps, m.logic.operations  # looking must not use up the budget
@@ -94,7 +91,7 @@ class Observations(PyTorch):
         parent = source.parents.get(node)
         member = parent.name if isinstance(parent, tree.Attribute) else None
         alternatives = list(options(m.narrow(value)))
-        if member and not is_conversion(member) and member not in tables.LEAVE_THE_WEIGHTS_IN_PLACE:
+        if member and not is_conversion(member) and member not in _LEAVE_THE_WEIGHTS_IN_PLACE:
             self._reached_into.update(each for each in alternatives if isinstance(each, Pretrained))
         self._note_views(m, Site(source, node), alternatives, member)
         if parent and member and is_stored_to(source, parent):

@@ -12,8 +12,8 @@ from torchlint.fixes.safety.observations import Observations, Seen
 from torchlint.fixes.safety.project import Project
 from torchlint.fixes.safety.variables import Variables, is_only_run_as_a_script, is_stored_to, root_of
 from torchlint.flow.events import Analysis, Site
-from torchlint.flow.library import External
-from torchlint.library import names
+from torchlint.flow.values.external import External
+from torchlint.library.core.specs import installed_packages, spec_of, usual_spelling
 from torchlint.source import tree
 from torchlint.source.parsing import Source
 from torchlint.source.uses import attributes_named
@@ -84,7 +84,7 @@ class Program:
         evaluated, suffix = (func.value, f".{func.name}") if isinstance(func, tree.Attribute) else (func, "")
         found = {each.value.name for each in self.ever(call.at(evaluated)) if isinstance(each.value, External)}
         is_settled = len(found) == 1 and self.always(call.at(evaluated), lambda each: isinstance(each.value, External))
-        return names.usual_spelling(found.pop() + suffix) if is_settled else ""
+        return usual_spelling(found.pop() + suffix) if is_settled else ""
 
     def ever(self, site: Site) -> list[Seen]:
         """All that an expression was, when its own file was analyzed."""
@@ -132,7 +132,7 @@ class Program:
     def has_an_opaque_decorator(self, function: Site) -> bool:
         assert isinstance(function.node, tree.FunctionDef)
         decorators = (each.func if isinstance(each, tree.Call) else each for each in function.node.decorators)
-        return not all(names.leaves_the_modes(self.library_name(function.at(each)) or "") for each in decorators)
+        return not all(spec_of(self.library_name(function.at(each)) or "").is_plain_decorator for each in decorators)
 
     def references(self, definition: Site) -> list[Site] | None:
         """To a function or a class. A method's are all the attributes with its name, and `__init__` has its class's."""
@@ -243,4 +243,4 @@ def _is_a_base(site: Site) -> bool:
 
 def _is_installed(name: str) -> bool:
     package = name.partition(".")[0]
-    return package in names.PACKAGES or package in sys.stdlib_module_names
+    return package in installed_packages() or package in sys.stdlib_module_names

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from torchlint.fixes.safety.program import Program, is_called
 from torchlint.flow.events import Site
-from torchlint.library.tables import ONLY_A_TENSOR_HAS
+from torchlint.library.tensor.tensors import tensor_method
 from torchlint.source import tree
 
 
 def is_always_a_tensor(program: Program, site: Site) -> bool:
     """Another caller may bring an object that has `numpy` and lacks the other methods of a tensor."""
     match site.node:
-        case tree.Call(tree.Attribute(_, method)) if method in ONLY_A_TENSOR_HAS or method == "cpu":
+        case tree.Call(tree.Attribute(_, method)) if tensor_method(method).is_distinctive or method == "cpu":
             if site.node not in program.analysis.project_calls:
                 return True
     return program.always(site, lambda each: each.is_tensor)

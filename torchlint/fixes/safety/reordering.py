@@ -5,24 +5,25 @@ from __future__ import annotations
 import re
 import sys
 
+from torchlint.detectors.big_models.moves import ModelConverted
 from torchlint.fixes.safety.observations import Seen
 from torchlint.fixes.safety.process import may_be_overridden, may_call
 from torchlint.fixes.safety.program import Program, enclosing_function
 from torchlint.fixes.safety.restoring import copies_its_argument, writes_to_shared_memory
 from torchlint.flow.events import Site
-from torchlint.flow.library import External
 from torchlint.flow.values.base import Const, Value
 from torchlint.flow.values.classes import Instance
 from torchlint.flow.values.containers import Container
 from torchlint.flow.values.dicts import Dict
+from torchlint.flow.values.external import External
 from torchlint.flow.values.functions import Function
-from torchlint.library.devices import Device
-from torchlint.library.events import ModelConverted
-from torchlint.library.layers import Layer
-from torchlint.library.modules import Module
-from torchlint.library.optimizers import Optimizer
-from torchlint.library.tensors import Tensor
-from torchlint.library.training_calls import Scaler, Scheduler
+from torchlint.library.nn.layers import Layer
+from torchlint.library.nn.modules import Module
+from torchlint.library.tensor.devices import Device
+from torchlint.library.tensor.tensors import Tensor
+from torchlint.library.training.optimizers import Optimizer
+from torchlint.library.training.scalers import Scaler
+from torchlint.library.training.schedulers import Scheduler
 from torchlint.source import tree
 from torchlint.source.uses import nodes_of
 

@@ -13,10 +13,11 @@ from torchlint.fixes.safety.variables import is_stored_to
 from torchlint.flow.events import Site
 from torchlint.flow.values.base import is_none
 from torchlint.flow.values.classes import Instance
-from torchlint.library.modules import Module
-from torchlint.library.optimizers import Optimizer
-from torchlint.library.pretrained import is_model_class
-from torchlint.library.training_calls import Scaler, Scheduler
+from torchlint.library.nn.modules import Module
+from torchlint.library.packages.pretrained import is_model_class
+from torchlint.library.training.optimizers import Optimizer
+from torchlint.library.training.scalers import Scaler
+from torchlint.library.training.schedulers import Scheduler
 from torchlint.source import tree
 from torchlint.source.parsing import Source
 from torchlint.source.uses import attributes_named, is_discarded, names_in, nodes_of

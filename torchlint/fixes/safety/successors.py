@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from torchlint.detectors.api.uses import ChangedApiUsed
 from torchlint.fixes.safety.handlers import may_be_caught
 from torchlint.fixes.safety.process import may_be_patched
 from torchlint.fixes.safety.program import Program, is_called
 from torchlint.fixes.safety.uses import all_uses
 from torchlint.flow.events import Site
-from torchlint.library.api.events import ChangedApiUsed
-from torchlint.library.versions import Share, Versions
+from torchlint.library.core.versions import Share, Versions
 from torchlint.source import tree
 
 # What the old and the new class have in common.

@@ -9,7 +9,7 @@ from functools import cached_property
 from itertools import pairwise, takewhile
 
 from torchlint.flow.execution import builtins
-from torchlint.library.names import usual_spelling
+from torchlint.library.core.specs import usual_spelling
 from torchlint.source import tree
 from torchlint.source.parsing import Source
 from torchlint.source.uses import bindings, names_in, nodes_of

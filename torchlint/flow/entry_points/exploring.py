@@ -61,7 +61,8 @@ def explore(source: Source, library: Library, resolver: Resolver, watcher: Watch
     evaluators = dict.fromkeys(EVALUATORS, watched) if watcher else EVALUATORS
     m = Machine(source, library, Importer(resolver), evaluators, EXECUTORS)
     _Explorer(m).explore()
-    return Analysis(m.events, m.project_calls, m.external_calls, [each.source for each in m.importer.scopes])
+    imported = [each.source for each in m.importer.scopes]
+    return Analysis(m.events, m.project_calls, m.external_calls, imported, m.skipped_calls)
 
 
 class _Explorer:
@@ -91,7 +92,7 @@ class _Explorer:
         for statement in m.source.module.body:
             self.top.step_limit = m.work + max(ENTRY_STEPS, (TOP_LEVEL_STEPS - m.work) // 2)
             self._limited(partial(m.execute, [statement]))
-        self._limited(partial(m.library.end_entry, m, []))
+        self._limited(partial(m.library.entry_points.end, m, []))
         self._limited(partial(read_dead_code, m, self.top.scope, m.source.module.body))
         m.journal.clear()
 
@@ -148,7 +149,7 @@ class _Explorer:
         may_be_a_mixin = not cls.find(m, "__init__") and not cls.inherits_unseen_code(m)
         lazy = {} if may_be_a_mixin else lazily_set_attributes(m, instance)
         forget_unsettled_attributes(m, instance)
-        m.library.release(m, instance)
+        m.library.entry_points.release(m, instance)
         methods.sort(key=lambda method: method.syntax not in lazy)
         others = [method for method in methods if method.syntax.name != "__init__"]
         self._together([self._run(method, instance, lazy.get(method.syntax, ())) for method in others])
@@ -158,7 +159,7 @@ class _Explorer:
     def _construct(self, cls: Class) -> Instance:
         m = self.m
         site = Site(m.source, cls.syntax)
-        instance = m.library.instantiate(m, cls, Call(site, unseen_keywords=[UNKNOWN]))
+        instance = m.library.calls.instantiate(m, cls, Call(site, unseen_keywords=[UNKNOWN]))
         initializer = cls.find(m, "__init__")
         events, mark = len(m.events), len(m.definitions)
         if isinstance(initializer, Function):
@@ -180,7 +181,7 @@ class _Explorer:
         m.path, m.excluded = outer[1:]
         self._nested(definitions)
         run.changed = [
-            (owner, key) for owner, key, _ in m.journal[started:] if owner.age < serial and id(owner) != id(m.library)
+            (owner, key) for owner, key, _ in m.journal[started:] if owner.age < serial and owner is not m.library.state
         ]
         m.undo(mark, older_than=serial if provides else math.inf)
         m.events = outer[0]
@@ -188,21 +189,21 @@ class _Explorer:
             assert instance is not None
             m.overwrite(instance, name, m.replace(value, lambda each: each if isinstance(each, Instance) else Symbol()))
         if provided and instance:  # its holder has the chance to move what was just made
-            m.library.release(m, instance)
+            m.library.entry_points.release(m, instance)
         return run
 
     def _enter(self, function: Function, instance: Instance | None) -> None:
         m = self.m
         m.path = _narrowed(m, function.path)
-        m.library.begin_entry(m, function, instance)
+        m.library.entry_points.begin(m, function, instance)
         self.assumed_until = len(m.journal)
         if m.path == NEVER:  # the library knows that Python never runs it
             return
         scope = function.new_scope(m, unknown_arguments(m, function, instance))
         result = function.run(m, scope, None, ENTRY_STEPS)
         if instance and function.syntax.name == "__init__":
-            instance.initialized(m, function)
-        m.library.end_entry(m, [result, instance] if instance else [result])
+            m.library.calls.initialized(m, instance, function)
+        m.library.entry_points.end(m, [result, instance] if instance else [result])
         read_dead_code(m, scope, function.syntax.body)
 
     def _nested(self, mark: int) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from torchlint.flow.imports.modules import Imported
-from torchlint.flow.library import External
 from torchlint.flow.logic import Atom
 from torchlint.flow.machine import Machine
 from torchlint.flow.scopes import Scope
@@ -11,6 +10,7 @@ from torchlint.flow.values.base import UNKNOWN, Const, Value
 from torchlint.flow.values.classes import Instance
 from torchlint.flow.values.containers import Seq
 from torchlint.flow.values.dicts import Dict
+from torchlint.flow.values.external import External
 from torchlint.flow.values.functions import Function
 from torchlint.flow.values.symbols import Symbol
 from torchlint.source import tree
@@ -29,10 +29,12 @@ def unknown_arguments(m: Machine, function: Function, instance: Instance | None)
         elif instance and not arguments and function.kind(m) != "static":
             value = instance.cls or UNKNOWN if function.kind(m) == "class" else instance
         else:
-            value = symbol = m.library.argument(
+            value = symbol = m.library.entry_points.argument(
                 m, function, parameter, annotated_types(m, function.scope, parameter.annotation)
             )
-            default = defaults.get(parameter.name) or m.library.supplied_default(m, function, parameter.name)
+            default = defaults.get(parameter.name) or m.library.entry_points.supplied_default(
+                m, function, parameter.name
+            )
             if default and not _stands_for_none(function, parameter):
                 value = overridable(m, default, symbol, symbol)
         arguments[parameter.name] = value
@@ -81,4 +83,4 @@ def starts_outside_the_project(m: Machine, scope: Scope, node: tree.Expr) -> boo
         return False
     owner = scope.owner_of(node.id)
     bound = owner and owner.cells[node.id]
-    return bound is None or (isinstance(bound, Imported) and bound.name.partition(".")[0] in m.library.packages)
+    return bound is None or (isinstance(bound, Imported) and bound.name.partition(".")[0] in m.library.names.packages())

@@ -8,12 +8,12 @@ from itertools import chain, repeat
 from typing import TYPE_CHECKING
 
 from torchlint.flow.arguments import Call
-from torchlint.flow.library import External
 from torchlint.flow.logic import NEVER, Guard, Logic
 from torchlint.flow.values.base import ABSENT, UNKNOWN, Const, Supply, Value, absent_key, certainty, is_none
 from torchlint.flow.values.classes import Class, Instance, Super
 from torchlint.flow.values.containers import Container, Seq, elements_of, exhaust
 from torchlint.flow.values.dicts import Dict
+from torchlint.flow.values.external import External
 from torchlint.flow.values.facts import AS_INT, AS_TEXT, MADE_BY, MINIMUM, TYPE
 from torchlint.flow.values.functions import Partial
 from torchlint.flow.values.symbols import Symbol
@@ -243,7 +243,7 @@ def _namespace(m: Machine, call: Call) -> Value:
     return namespace
 
 
-MODELS: dict[str, Callable[[Machine, Call], Value]] = {
+BUILTIN_MODELS: dict[str, Callable[[Machine, Call], Value]] = {
     "builtins.isinstance": _isinstance,
     "builtins.type": _type,
     "builtins.hasattr": _hasattr,

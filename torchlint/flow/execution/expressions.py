@@ -9,13 +9,13 @@ from torchlint.flow.arguments import Call
 from torchlint.flow.events import Site
 from torchlint.flow.execution import builtins
 from torchlint.flow.execution.targets import assign, iterate
-from torchlint.flow.library import External
 from torchlint.flow.logic import ALWAYS, NEVER, Guard
 from torchlint.flow.scopes import Scope
 from torchlint.flow.values.base import ABSENT, UNKNOWN, Choice, Const, Elements, Value, certainty, is_none
 from torchlint.flow.values.comparisons import compare
 from torchlint.flow.values.containers import Seq, Slice, elements_of
 from torchlint.flow.values.dicts import Dict, or_else
+from torchlint.flow.values.external import External
 from torchlint.flow.values.functions import Function
 from torchlint.flow.values.text import Prefixed, fill, join, text_method
 from torchlint.source import tree
@@ -41,7 +41,7 @@ def _fstring(m: Machine, node: tree.FString) -> Value:
 def _attribute(m: Machine, node: tree.Attribute) -> Value:
     owner = m.evaluate(node.value)
     if isinstance(owner, External) and m.frame.scope.source is m.source:
-        m.library.name_used(m, f"{owner.name}.{node.name}", m.site(node))
+        m.library.names.name_used(m, f"{owner.name}.{node.name}", m.site(node))
     m.attribute_read = node
     return builtins.attributes_as_dict(m, owner) if node.name == "__dict__" else m.attribute(owner, node.name)
 

@@ -77,9 +77,9 @@ def _import_from(m: Machine, node: tree.ImportFrom) -> None:
 def _announce(m: Machine, module: str, alias: tree.Alias) -> None:
     name = f"{module}.{alias.name}".lstrip(".")
     package = name.partition(".")[0]
-    is_checked = m.frame.scope.source is m.source and package in m.library.packages
+    is_checked = m.frame.scope.source is m.source and package in m.library.names.packages()
     if is_checked and not m.importer.resolver.locate(m.source, 0, package):
-        m.library.name_used(m, name, m.site(alias))
+        m.library.names.name_used(m, name, m.site(alias))
 
 
 def _function(m: Machine, node: tree.FunctionDef) -> None:

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from torchlint.flow.imports.resolution import Resolver
-from torchlint.flow.library import External
 from torchlint.flow.logic import ALWAYS, Guard
 from torchlint.flow.scopes import Deferred, Scope
 from torchlint.flow.values.base import UNKNOWN, Const, Definite, Value, is_placeholder, options
 from torchlint.flow.values.classes import Class
+from torchlint.flow.values.external import External
 from torchlint.flow.values.functions import Function
 from torchlint.flow.values.symbols import Symbol
 from torchlint.source.parsing import Source
@@ -109,7 +109,7 @@ class Importer:
     def find(self, m: Machine, source: Source, level: int, name: str) -> Value:
         if location := self.resolver.locate(source, level, name):
             return self.module(location)
-        return Symbol() if level else m.library.resolve(m, name)
+        return Symbol() if level else m.library.names.resolve(m, name)
 
     def from_stars(self, m: Machine, scope: Scope, name: str) -> Value | None:
         """What a `from ... import *` in this module binds to `name`."""
@@ -125,7 +125,7 @@ class Importer:
                 module = star.load(m)
                 if isinstance(module, ProjectModule) and (found := module.defined(m, name)):
                     return found
-                if isinstance(module, External) and m.library.exports(module.name, name):
+                if isinstance(module, External) and m.library.names.exports(m, module.name, name):
                     return module.attribute(m, name)
             return None
         finally:

@@ -47,7 +47,7 @@ def postpone(m: Machine, assignment: tree.Assign) -> bool:
     if scope.parent or scope.source is m.source:
         return False
     if scope.source not in _postponable:
-        _postponable[scope.source] = _independent_assignments(scope.source, m.library.packages)
+        _postponable[scope.source] = _independent_assignments(scope.source, m.library.names.packages())
     if found := _postponable[scope.source].get(assignment):
         m.bind(found[0], _Postponed(scope, *found))
     return bool(found)

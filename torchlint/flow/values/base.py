@@ -87,7 +87,7 @@ class Value:
         return None
 
     def enter(self, m: Machine, site: Site) -> AbstractContextManager[Value]:
-        return m.library.unknown_context(m, self, site)
+        return m.library.project_code.unknown_context(m, self, site)
 
     def is_instance(self, m: Machine, name: str) -> Guard:
         """When this is an instance of the library or builtin class with this dotted name."""

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 from torchlint.flow.arguments import Call
 from torchlint.flow.events import Site
-from torchlint.flow.library import External
 from torchlint.flow.logic import ALWAYS, NEVER, Guard
 from torchlint.flow.scopes import Scope
 from torchlint.flow.values.base import (
@@ -23,6 +22,7 @@ from torchlint.flow.values.base import (
     options,
 )
 from torchlint.flow.values.dicts import is_present, or_else
+from torchlint.flow.values.external import External
 from torchlint.flow.values.functions import BoundMethod, Function, as_default, decorator_names
 from torchlint.flow.values.symbols import Symbol
 from torchlint.source import tree
@@ -136,18 +136,18 @@ class Class(Definite):
     def call_method(self, m: Machine, name: str, call: Call) -> Value:
         if member := self.member(m, name, None):
             return m.call(member, call)
-        return m.library.inherited_class_method(m, self, name, call) or UNKNOWN.call(m, call)
+        return m.library.calls.inherited_class_method(m, self, name, call) or UNKNOWN.call(m, call)
 
     def call(self, m: Machine, call: Call) -> Value:
         if self.find(m, "__new__"):
             return super().call(m, call)
-        instance = m.library.instantiate(m, self, call)
+        instance = m.library.calls.instantiate(m, self, call)
         initializer = self.find(m, "__init__")
         if isinstance(initializer, Function) and initializer.can_follow(m):
             BoundMethod(initializer, instance).call(m, call)
             if initializer.scope.source.mentions(initializer.syntax) & _READ_THE_FRAME:
                 m.escape(*call.values())
-            instance.initialized(m, initializer)
+            m.library.calls.initialized(m, instance, initializer)
         elif initializer:
             m.escape(*call.values())
             instance.skip_initializer(m)
@@ -217,9 +217,6 @@ class Instance(Obj):
 
     def type_of(self, m: Machine) -> Value:
         return self.cls or UNKNOWN
-
-    def initialized(self, m: Machine, initializer: Function) -> None:
-        """The project's `__init__` has run to its end."""
 
     def skip_initializer(self, m: Machine) -> None:
         self.is_partial = True
@@ -301,4 +298,4 @@ class Super(Definite):
             return m.call(member, call)
         if instance:
             return instance.inherited_method(m, name, call)
-        return (cls and m.library.inherited_class_method(m, cls, name, call)) or UNKNOWN.call(m, call)
+        return (cls and m.library.calls.inherited_class_method(m, cls, name, call)) or UNKNOWN.call(m, call)

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 
 from torchlint.flow.arguments import Call
 from torchlint.flow.events import Site
-from torchlint.flow.library import External
 from torchlint.flow.logic import NEVER
 from torchlint.flow.scopes import Frame, Scope
 from torchlint.flow.values.base import ABSENT, UNKNOWN, Const, Definite, Supply, Value
 from torchlint.flow.values.containers import Seq
 from torchlint.flow.values.dicts import Dict, or_else
+from torchlint.flow.values.external import External
 from torchlint.source import tree
 
 if TYPE_CHECKING:
@@ -61,7 +61,9 @@ class Function(Definite):
         return next((_KINDS[name] for name in self.decorators(m) if name in _KINDS), "plain")
 
     def keeps_signature(self, m: Machine) -> bool:
-        return all(name and (name in _KINDS or m.library.keeps_signature(name)) for name in self.decorators(m))
+        return all(
+            name and (name in _KINDS or m.library.project_code.keeps_signature(name)) for name in self.decorators(m)
+        )
 
     def defaults(self, m: Machine) -> dict[str, Value]:
         if self._defaults is None:
@@ -92,7 +94,10 @@ class Function(Definite):
         m.project_calls.add(call.site.node)
         if not self.can_follow(m):
             self.was_called = self.was_called or self.scope.parent is None or self.owner is not None
-            m.library.call_skipped(m, self, call)
+            m.skipped_calls.append(
+                (self, (*(each.caller.node for each in (*m.callers, m.frame) if each.caller), call.site.node))
+            )
+            m.library.project_code.call_skipped(m, self, call)
             return super().call(m, call)
         self.was_called = True
         # Half of what is left, so that building a deep model leaves steps for the code that trains it.
@@ -111,7 +116,7 @@ class Function(Definite):
         m.callers.append(m.frame)
         m.frame, excluded = frame, m.excluded
         try:
-            with m.library.decorated(m, self) if self.syntax.decorators else nullcontext():
+            with m.library.project_code.decorated(m, self) if self.syntax.decorators else nullcontext():
                 m.execute(self.syntax.body)
         finally:
             m.frame = m.callers.pop()

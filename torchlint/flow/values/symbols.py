@@ -20,7 +20,7 @@ from torchlint.flow.values.base import (
     certainty,
     holds,
 )
-from torchlint.flow.values.facts import MINIMUM, Fact
+from torchlint.flow.values.facts import MADE_BY, MINIMUM, Fact
 
 if TYPE_CHECKING:
     from torchlint.flow.arguments import Call
@@ -63,20 +63,20 @@ class Symbol(Obj):
         return self.answers.get((question, subject)) or _answer(m.logic, self, question, subject)
 
     def attribute(self, m: Machine, name: str) -> Value:
-        return m.library.unknown_attribute(m, self, name)
+        return m.library.unknowns.attribute(m, self, name)
 
     def set_attribute(self, m: Machine, name: str, value: Value) -> None:
-        m.library.unknown_changed(m, self, name, value)
+        m.library.unknowns.changed(m, self, name, value)
         m.write(self, name, value)
 
     def has_attribute(self, m: Machine, name: str) -> Guard:
         return self.ask(m, "has attribute", name)
 
     def call(self, m: Machine, call: Call) -> Value:
-        return m.library.unknown_method(m, self, "__call__", call) or super().call(m, call)
+        return m.library.unknowns.method(m, self, "__call__", call) or super().call(m, call)
 
     def call_method(self, m: Machine, name: str, call: Call) -> Value:
-        if result := m.library.unknown_method(m, self, name, call):
+        if result := m.library.unknowns.method(m, self, name, call):
             return result
         key = call.argument(0)
         if name in ("get", "pop") and isinstance(key, Const) and isinstance(key.value, str):
@@ -89,17 +89,17 @@ class Symbol(Obj):
         return UNKNOWN
 
     def item(self, m: Machine, key: Value, site: Site) -> Value:
-        return m.library.unknown_item(m, self, key, site)
+        return m.library.unknowns.item(m, self, key, site)
 
     def part(self, key: Value) -> Value:
         return self.cell(("item", key.value)) if isinstance(key, Const) else Symbol(self)
 
     def operate(self, m: Machine, operator: str, other: Value, site: Site, reflected: bool) -> Value | None:
-        return m.library.unknown_operation(m, self, operator, other, site, reflected)
+        return m.library.unknowns.operation(m, self, operator, other, site, reflected)
 
     def set_item(self, m: Machine, key: Value, value: Value) -> None:
         self._drop_changeable_facts()
-        m.library.unknown_changed(m, self, "__setitem__", value)
+        m.library.unknowns.changed(m, self, "__setitem__", value)
         if isinstance(key, Const):
             m.write(self, ("item", key.value), value)
             return
@@ -133,7 +133,7 @@ class Symbol(Obj):
     def forget(self, m: Machine) -> None:
         self.forget_placeholders(m)
         self._drop_changeable_facts()
-        m.library.unknown_changed(m, self, None, UNKNOWN)
+        m.library.unknowns.changed(m, self, None, UNKNOWN)
 
     def _drop_changeable_facts(self) -> None:
         for fact in [each for each in self.facts if each.is_lost_on_change] if self.facts else ():
@@ -177,3 +177,10 @@ def _samples(symbol: Symbol, subjects: list[object]) -> list[object]:
 
 def _test(sample: object, question: str, subject: object) -> bool:
     return bool(sample) if question == "truth" else holds(sample, question, subject)
+
+
+def result_of(function: str) -> Symbol:
+    """What a library's function gives, where nothing more is known."""
+    result = Symbol()
+    MADE_BY.learn(result, function)
+    return result

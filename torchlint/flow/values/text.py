@@ -58,7 +58,7 @@ def join(m: Machine, pieces: Sequence[Piece], site: Site) -> Value:
             for second, end in m.alternatives(piece)
         )
     if len(pieces) == 2 and isinstance(start := pieces[0][0], Const):
-        m.library.text_joined(m, str(start.value), pieces[1][0], site)
+        m.library.unknowns.text_joined(m, str(start.value), pieces[1][0], site)
     return text
 
 

@@ -2,11 +2,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchlint.detectors.advice.fresh_moves import MovedAtOnce
+from torchlint.detectors.api.standing import is_called_by_name
 from torchlint.fixes.patch import Patch, add_argument, replace_method
 from torchlint.fixes.safety.process import always_calls
 from torchlint.flow.events import Site
-from torchlint.library.api.uses import is_called_by_name
-from torchlint.library.fresh_moves import MovedAtOnce
 from torchlint.rules.rule import Context, Report, rule
 from torchlint.source import tree
 

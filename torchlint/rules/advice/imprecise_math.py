@@ -2,8 +2,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchlint.detectors.advice.formulas import FormulaWrittenOut
 from torchlint.fixes.formulas import use_function
-from torchlint.library.formulas import FormulaWrittenOut
 from torchlint.rules.rule import Context, Report, rule
 
 _WORDING = {

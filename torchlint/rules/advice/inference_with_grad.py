@@ -2,8 +2,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchlint.detectors.advice.inference import PredictedWithGraph
 from torchlint.flow.events import Note
-from torchlint.library.inference import PredictedWithGraph
 from torchlint.rules.rule import Context, Report, rule
 
 

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchlint.library.loader_speed import LoaderStalls
+from torchlint.detectors.advice.loader_speed import LoaderStalls
 from torchlint.rules.rule import Context, Report, rule
 
 _WORDING = {

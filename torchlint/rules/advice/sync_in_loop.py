@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchlint.library.hot_loops import SyncedInInnerLoop
+from torchlint.detectors.advice.hot_loops import SyncedInInnerLoop
 from torchlint.rules.rule import Context, Report, rule
 
 
@@ -17,8 +17,8 @@ from torchlint.rules.rule import Context, Report, rule
 def check(event: SyncedInInnerLoop, context: Context) -> Iterator[Report]:
     yield Report(
         "advice",
-        f"`.{event.crossing.method}()` waits for the GPU many times for each batch",
+        f"`.{event.transfer.method}()` waits for the GPU many times for each batch",
         label="waits in every pass of the inner loop",
         help="compute on the whole tensor, or fetch it once before the inner loop with `.tolist()` or `.cpu()`",
-        trace=(event.batch, *event.crossing.trace),
+        trace=(event.batch, *event.transfer.trace),
     )

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchlint.library.hot_loops import ConstantSentAgain
+from torchlint.detectors.advice.hot_loops import ConstantSentAgain
 from torchlint.rules.rule import Context, Report, rule
 from torchlint.rules.wording import quoted
 
@@ -22,5 +22,5 @@ def check(event: ConstantSentAgain, context: Context) -> Iterator[Report]:
         f"{quoted(event.scene.site.receiver, 'this tensor')} doesn't change in the loop, and is copied in every pass",
         label="copies the same values again",
         help="move it once, before the loop",
-        trace=(*event.crossing.trace, event.batch),
+        trace=(*event.transfer.trace, event.batch),
     )

@@ -2,11 +2,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchlint.detectors.api.compatibility import has_a_fallback, is_behind_a_version_check, is_patched
+from torchlint.detectors.api.standing import is_called_by_name
+from torchlint.detectors.checkpoints.loads import CheckpointRead
 from torchlint.fixes.patch import Patch, add_argument
-from torchlint.library.api.compatibility import has_a_fallback, is_behind_a_version_check, is_patched
-from torchlint.library.api.uses import is_called_by_name
-from torchlint.library.checkpoint_events import CheckpointRead
-from torchlint.library.versions import LACKS_WEIGHTS_ONLY, UNPICKLES_ANYTHING, Share
+from torchlint.library.core.versions import LACKS_WEIGHTS_ONLY, UNPICKLES_ANYTHING, Share
 from torchlint.rules.rule import Context, Report, rule
 from torchlint.source import tree
 

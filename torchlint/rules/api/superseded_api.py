@@ -2,10 +2,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchlint.detectors.api.standing import stands_as, subject
+from torchlint.detectors.api.uses import ChangedApiUsed
 from torchlint.fixes.migrations import migrate
-from torchlint.library.api.changes import Standing
-from torchlint.library.api.events import ChangedApiUsed
-from torchlint.library.api.uses import stands_as, subject
+from torchlint.library.core.changes import Standing
 from torchlint.rules.rule import Context, Report, rule
 
 

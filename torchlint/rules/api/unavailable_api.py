@@ -2,11 +2,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchlint.detectors.api.standing import stands_as, subject
+from torchlint.detectors.api.uses import ChangedApiUsed
 from torchlint.flow.logic import ALWAYS
-from torchlint.library.api.changes import Standing
-from torchlint.library.api.events import ChangedApiUsed
-from torchlint.library.api.uses import stands_as, subject
-from torchlint.library.versions import with_companions
+from torchlint.library.core.changes import Standing
+from torchlint.library.core.versions import with_companions
 from torchlint.rules.rule import Context, Report, rule
 
 

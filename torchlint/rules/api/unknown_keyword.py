@@ -2,12 +2,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchlint.detectors.api.compatibility import is_behind_a_version_check, is_patched
+from torchlint.detectors.api.standing import is_called_by_name, short_name
+from torchlint.detectors.api.uses import KeywordRejected
 from torchlint.fixes.arguments import rename_keyword
 from torchlint.fixes.patch import Patch
-from torchlint.library.api.compatibility import is_behind_a_version_check, is_patched
-from torchlint.library.api.events import KeywordRejected
-from torchlint.library.api.signatures import covers, is_near_miss, nearest_keyword
-from torchlint.library.api.uses import is_called_by_name, short_name
+from torchlint.library.core.keywords import covers, is_near_miss, nearest_keyword
 from torchlint.rules.rule import Context, Report, rule
 
 _MOST_LISTED = 8

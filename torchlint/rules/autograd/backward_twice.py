@@ -2,8 +2,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchlint.detectors.autograd.backward import GraphReused
 from torchlint.flow.events import Note
-from torchlint.library.autograd import GraphReused
 from torchlint.rules.rule import Context, Report, rule
 
 

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchlint.library.autograd import CheckpointWithoutGradient
+from torchlint.detectors.autograd.backward import CheckpointWithoutGradient
 from torchlint.rules.rule import Context, Report, rule
 
 

@@ -2,9 +2,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchlint.detectors.autograd.contexts import ContextNotEntered
 from torchlint.fixes.patch import Patch, Splice, append
 from torchlint.fixes.safety.handlers import may_be_caught
-from torchlint.library.contexts import ContextNotEntered
 from torchlint.rules.rule import Context, Report, rule
 from torchlint.source import tree
 

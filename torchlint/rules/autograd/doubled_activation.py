@@ -2,8 +2,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchlint.detectors.autograd.activations import ActivatedAgain
 from torchlint.flow.events import Note
-from torchlint.library.activations import ActivatedAgain
 from torchlint.rules.rule import Context, Report, rule
 
 

@@ -2,8 +2,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchlint.detectors.autograd.dropout import DropoutAlwaysOn
 from torchlint.fixes.patch import Patch, add_argument, replace
-from torchlint.library.dropout import DropoutAlwaysOn
 from torchlint.rules.rule import Context, Report, rule
 
 _ADVICE = {

@@ -3,8 +3,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
+from torchlint.detectors.devices.host_reads import ReadOnHost
 from torchlint.fixes.host_reads import prepare_for_numpy
-from torchlint.library.host_apis import ReadOnHost
 from torchlint.rules.rule import Context, Report, rule
 from torchlint.rules.wording import quoted
 

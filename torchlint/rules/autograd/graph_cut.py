@@ -2,9 +2,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchlint.detectors.autograd.backward import GraphCut
 from torchlint.fixes.patch import Patch, replace
 from torchlint.flow.events import Note, Site
-from torchlint.library.autograd import GraphCut
 from torchlint.rules.rule import Context, Report, rule
 from torchlint.source import tree
 

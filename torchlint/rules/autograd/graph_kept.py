@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchlint.library.step_order import GraphsPiledUp
+from torchlint.detectors.optimizers.accumulation import GraphsPiledUp
 from torchlint.rules.rule import Context, Report, rule
 
 

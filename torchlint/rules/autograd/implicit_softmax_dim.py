@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchlint.library.activations import SoftmaxOverTheBatch
+from torchlint.detectors.autograd.activations import SoftmaxOverTheBatch
 from torchlint.rules.rule import Context, Report, rule
 
 

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchlint.library.autograd import LeafOverwritten
+from torchlint.detectors.autograd.backward import LeafOverwritten
 from torchlint.rules.rule import Context, Report, rule
 
 

@@ -2,9 +2,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchlint.detectors.autograd.losses import LossBuiltFromData
 from torchlint.fixes.patch import Patch, Splice
 from torchlint.flow.events import Site
-from torchlint.library.losses import LossBuiltFromData
 from torchlint.rules.rule import Context, Report, rule
 from torchlint.source import tree
 

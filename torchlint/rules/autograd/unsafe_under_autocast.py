@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchlint.library.losses import UnsafeUnderAutocast
+from torchlint.detectors.autograd.losses import UnsafeUnderAutocast
 from torchlint.rules.rule import Context, Report, rule
 
 

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchlint.library.parallel import SpreadModelDistributed
+from torchlint.detectors.big_models.training import SpreadModelDistributed
 from torchlint.rules.rule import Context, Report, rule
 
 
@@ -14,7 +14,7 @@ from torchlint.rules.rule import Context, Report, rule
 )
 def check(event: SpreadModelDistributed, context: Context) -> Iterator[Report]:
     scene = event.scene
-    expects_several = getattr(event.accelerator, "expects_several_processes", False)
+    expects_several = event.accelerator is not None and event.accelerator.expects_several_processes
     for mapped in event.mapped:
         is_distributed = scene.is_inevitable(mapped.guard, given=event.is_distributed)
         if is_distributed or (expects_several and scene.is_possible() and not scene.is_possible(-mapped.guard)):

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchlint.library.events import MetaTensorUsed
+from torchlint.detectors.big_models.empty_weights import MetaTensorUsed
 from torchlint.rules.rule import Context, Report, rule
 from torchlint.rules.wording import quoted
 

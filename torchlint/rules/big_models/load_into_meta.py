@@ -2,10 +2,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchlint.detectors.big_models.empty_weights import StateRestored
 from torchlint.fixes.conversions import subject
 from torchlint.fixes.patch import Patch, add_argument
-from torchlint.library.events import StateRestored
-from torchlint.library.versions import LACKS_ASSIGN, Share
+from torchlint.library.core.versions import LACKS_ASSIGN, Share
 from torchlint.rules.rule import Context, Report, rule
 from torchlint.source import tree
 

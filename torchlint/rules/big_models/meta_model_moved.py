@@ -2,8 +2,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchlint.detectors.big_models.moves import ModelConverted
 from torchlint.fixes.conversions import subject
-from torchlint.library.events import ModelConverted
 from torchlint.rules.rule import Context, Report, rule
 
 

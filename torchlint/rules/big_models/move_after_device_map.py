@@ -2,12 +2,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchlint.detectors.big_models.moves import ModelConverted
 from torchlint.fixes.conversions import convert_only_if, drop_conversion, subject
 from torchlint.fixes.patch import Patch, replace_method
 from torchlint.fixes.safety.dispatching import move_does_nothing
-from torchlint.library.conversions import CAST_METHODS
-from torchlint.library.events import Mapped, ModelConverted
-from torchlint.library.places import CPU
+from torchlint.library.facts.devices import CPU
+from torchlint.library.nn.moves import Mapped
+from torchlint.library.tensor.conversions import CAST_METHODS
 from torchlint.rules.rule import Context, Report, rule
 
 _RELATIONS = {

@@ -2,8 +2,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchlint.detectors.big_models.pipelines import PipelinePlacedTwice
 from torchlint.fixes.patch import Patch, remove_keyword
-from torchlint.library.pretrained import PipelinePlacedTwice
 from torchlint.rules.rule import Context, Report, rule
 
 

@@ -3,11 +3,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
+from torchlint.detectors.big_models.training import TrainingPrepared
 from torchlint.fixes.imports import module_name
 from torchlint.fixes.patch import Patch, replace
 from torchlint.flow.events import Site
-from torchlint.library.events import TrainingPrepared
-from torchlint.library.versions import CRASHES_WITHOUT_INDEX, Share
+from torchlint.library.core.versions import CRASHES_WITHOUT_INDEX, Share
 from torchlint.rules.rule import Context, Report, rule
 
 

@@ -2,11 +2,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchlint.detectors.big_models.moves import ModelConverted
 from torchlint.fixes.conversions import convert_only_if, drop_conversion, subject
 from torchlint.fixes.patch import Patch
-from torchlint.library.events import ModelConverted
-from torchlint.library.places import Quantization
-from torchlint.library.versions import REFUSES_TO_MOVE, Share, Versions
+from torchlint.library.core.versions import REFUSES_TO_MOVE, Share, Versions
+from torchlint.library.facts.big_models import Quantization
 from torchlint.rules.rule import Context, Report, rule
 
 

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchlint.library.accelerate import QuantizedModelTrained
+from torchlint.detectors.big_models.training import QuantizedModelTrained
 from torchlint.rules.rule import Context, Report, rule
 
 

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchlint.library.modes import UnfilledModelRun
+from torchlint.detectors.big_models.empty_weights import UnfilledModelRun
 from torchlint.rules.rule import Context, Report, rule
 
 

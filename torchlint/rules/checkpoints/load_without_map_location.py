@@ -2,12 +2,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchlint.detectors.checkpoints.map_location import CheckpointLoaded
 from torchlint.fixes.imports import module_name
 from torchlint.fixes.patch import Patch, add_argument, replace
 from torchlint.fixes.safety.checkpoints import device_is_irrelevant
 from torchlint.fixes.safety.handlers import may_be_caught
 from torchlint.fixes.safety.process import always_calls
-from torchlint.library.events import CheckpointLoaded
 from torchlint.rules.rule import Context, Report, rule
 from torchlint.source import tree
 

@@ -2,10 +2,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchlint.detectors.checkpoints.loads import PathGivenAsWeights
 from torchlint.fixes.imports import module_name
 from torchlint.fixes.patch import Patch, replace
 from torchlint.flow.events import Site
-from torchlint.library.checkpoint_events import PathGivenAsWeights
 from torchlint.rules.rule import Context, Report, rule
 from torchlint.rules.wording import quoted
 

@@ -2,8 +2,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchlint.library.checkpoint_events import CheckpointRead
-from torchlint.library.versions import UNPICKLES_ANYTHING, Share
+from torchlint.detectors.checkpoints.loads import CheckpointRead
+from torchlint.library.core.versions import UNPICKLES_ANYTHING, Share
 from torchlint.rules.rule import Context, Report, rule
 
 

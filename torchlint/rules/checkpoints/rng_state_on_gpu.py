@@ -2,11 +2,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchlint.detectors.devices.cpu_arguments import RngStateRestored
 from torchlint.findings import Applicability
 from torchlint.fixes.arguments import operand
 from torchlint.fixes.patch import Patch, replace, suffix_fix
 from torchlint.fixes.safety.handlers import may_be_caught
-from torchlint.library.functions import RngStateRestored
 from torchlint.rules.rule import Context, Report, rule
 from torchlint.rules.wording import is_on, quoted, severity_at
 

@@ -2,8 +2,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchlint.detectors.checkpoints.loads import CheckpointRead, UsedAsModel
+from torchlint.detectors.checkpoints.saves import Content
 from torchlint.flow.events import Note
-from torchlint.library.checkpoint_events import CheckpointRead, Content, UsedAsModel
 from torchlint.rules.rule import Context, Report, rule
 
 

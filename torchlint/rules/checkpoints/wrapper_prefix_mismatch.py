@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchlint.library.checkpoint_events import CheckpointRead, WeightsRestored
+from torchlint.detectors.checkpoints.loads import CheckpointRead, WeightsRestored
 from torchlint.rules.rule import Context, Report, rule
 
 

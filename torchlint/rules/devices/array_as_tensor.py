@@ -2,8 +2,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchlint.detectors.devices.host_reads import ArrayGivenAsTensor
 from torchlint.flow.events import Note
-from torchlint.library.host_apis import ArrayGivenAsTensor
 from torchlint.rules.rule import Context, Report, rule
 from torchlint.rules.wording import quoted
 

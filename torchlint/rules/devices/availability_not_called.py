@@ -2,8 +2,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchlint.detectors.devices.availability import QuestionNotAsked
 from torchlint.fixes.patch import Patch, append
-from torchlint.library.gpu_use import QuestionNotAsked
 from torchlint.rules.rule import Context, Report, rule
 
 

@@ -3,8 +3,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
+from torchlint.detectors.devices.comparisons import DeviceCompared
 from torchlint.fixes.patch import suffix_fix
-from torchlint.library.devices import DeviceCompared
 from torchlint.rules.rule import Context, Report, rule
 from torchlint.rules.wording import quoted
 

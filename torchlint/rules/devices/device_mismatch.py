@@ -2,11 +2,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchlint.detectors.devices.mismatches import DevicesMet, Operand
 from torchlint.fixes.patch import Patch, append, is_repeatable
 from torchlint.flow.events import Note
-from torchlint.library.events import DevicesMet, Operand
-from torchlint.library.places import Moved
-from torchlint.library.versions import GENERATE_LEAVES_INPUTS, Share
+from torchlint.library.core.versions import GENERATE_LEAVES_INPUTS, Share
+from torchlint.library.facts.devices import Moved
 from torchlint.rules.rule import Context, Report, rule
 from torchlint.rules.wording import quoted
 from torchlint.source import tree

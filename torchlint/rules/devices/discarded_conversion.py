@@ -2,9 +2,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchlint.detectors.devices.conversions import ConversionDropped
 from torchlint.fixes.conversions import subject
 from torchlint.fixes.patch import Patch, Splice, is_own_variable
-from torchlint.library.conversions import ConversionDropped
 from torchlint.rules.rule import Context, Report, rule
 from torchlint.source import tree
 from torchlint.source.uses import is_read_later
@@ -21,7 +21,7 @@ from torchlint.source.uses import is_read_later
 def check(event: ConversionDropped, context: Context) -> Iterator[Report]:
     scene = event.scene
     tensor = subject(scene.site, "")  # a new one is moved and dropped to warm the GPU up
-    is_harmless = scene.error_is_expected or event.is_shown or event.is_a_farewell
+    is_harmless = scene.error_is_expected or event.is_shown or event.is_followed_by_release
     if tensor and event.is_of_a_tensor and scene.needs_no_coincidence() and not is_harmless:
         yield Report(
             "warning",

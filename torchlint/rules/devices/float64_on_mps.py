@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchlint.library.precision import DoubleSentToMps
+from torchlint.detectors.devices.mps import DoubleSentToMps
 from torchlint.rules.rule import Context, Report, rule
 
 

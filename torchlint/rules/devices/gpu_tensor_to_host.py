@@ -3,9 +3,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
+from torchlint.detectors.devices.host_reads import ReadOnHost
 from torchlint.fixes.host_reads import prepare_for_numpy
-from torchlint.library.callers import WORDS_OF_A_MOVE
-from torchlint.library.host_apis import ReadOnHost
+from torchlint.library.dispatch.entry_points import WORDS_OF_A_MOVE
 from torchlint.rules.rule import Context, Report, rule
 from torchlint.rules.wording import is_on, quoted, severity_at
 

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchlint.library.gpu_use import CudaHardCoded
+from torchlint.detectors.devices.hard_coded_cuda import CudaHardCoded
 from torchlint.rules.rule import Context, Report, rule
 from torchlint.rules.wording import quoted
 

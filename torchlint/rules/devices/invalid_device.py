@@ -2,9 +2,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchlint.detectors.devices.invalid_devices import DeviceRefused
 from torchlint.fixes.patch import Patch, replace, suffix_fix
 from torchlint.flow.values.base import Const, Supply
-from torchlint.library.devices import DeviceRefused
 from torchlint.rules.rule import Context, Report, rule
 
 

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchlint.library.conversions import MoveWithoutTarget
+from torchlint.detectors.devices.conversions import MoveWithoutTarget
 from torchlint.rules.rule import Context, Report, rule
 
 

@@ -3,8 +3,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
+from torchlint.detectors.devices.cpu_arguments import CpuTensorNeeded
 from torchlint.fixes.patch import suffix_fix
-from torchlint.library.functions import CpuTensorNeeded
 from torchlint.rules.rule import Context, Report, rule
 from torchlint.rules.wording import is_on, quoted, severity_at
 

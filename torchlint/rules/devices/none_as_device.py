@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchlint.detectors.devices.invalid_devices import NoneUsedAsDevice
 from torchlint.findings import Applicability
 from torchlint.fixes.imports import module_name
 from torchlint.fixes.patch import Patch, is_atomic, is_repeatable, replace
@@ -9,7 +10,6 @@ from torchlint.fixes.safety.handlers import may_be_caught
 from torchlint.fixes.safety.receivers import runs_no_project_code
 from torchlint.flow.events import Note
 from torchlint.flow.values.base import Supply
-from torchlint.library.events import NoneUsedAsDevice
 from torchlint.rules.rule import Context, Report, rule
 from torchlint.source import tree
 

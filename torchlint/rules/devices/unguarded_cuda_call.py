@@ -2,9 +2,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchlint.detectors.devices.hard_coded_cuda import CudaCalledUnguarded
 from torchlint.fixes.imports import module_name
 from torchlint.fixes.patch import Patch, only_if
-from torchlint.library.gpu_use import CudaCalledUnguarded
 from torchlint.rules.rule import Context, Report, rule
 from torchlint.source import tree
 

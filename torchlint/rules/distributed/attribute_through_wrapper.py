@@ -3,10 +3,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
+from torchlint.detectors.distributed.wrappers import WrapperLacksAttribute
 from torchlint.fixes.patch import suffix_fix
 from torchlint.flow.events import Note
 from torchlint.flow.logic import NEVER
-from torchlint.library.parallel import WrapperLacksAttribute
 from torchlint.rules.rule import Context, Report, rule
 from torchlint.rules.wording import quoted
 

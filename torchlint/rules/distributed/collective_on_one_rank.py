@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchlint.library.collectives import CollectiveOnOneRank
+from torchlint.detectors.distributed.collectives import CollectiveOnOneRank
 from torchlint.rules.rule import Context, Report, rule
 
 

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchlint.library.loading import GpuDataLoaded
+from torchlint.detectors.distributed.workers import GpuDataLoaded
 from torchlint.rules.rule import Context, Report, rule
 from torchlint.rules.wording import is_on, severity_at
 

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchlint.library.parallel import WrappedOnTheCpu
+from torchlint.detectors.distributed.wrappers import WrappedOnTheCpu
 from torchlint.rules.rule import Context, Report, rule
 
 

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchlint.library.parallel import SynchronizationLost
+from torchlint.detectors.distributed.wrappers import SynchronizationLost
 from torchlint.rules.rule import Context, Report, rule
 
 

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchlint.library.ranks import GlobalRankUsedAsGpu
+from torchlint.detectors.distributed.ranks import GlobalRankUsedAsGpu
 from torchlint.rules.rule import Context, Report, rule
 
 

@@ -2,10 +2,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchlint.detectors.distributed.local_rank import OptionDeclared, ignores_local_rank, supplies_local_rank
 from torchlint.fixes.imports import module_name
 from torchlint.fixes.patch import Patch, Splice, add_argument, replace
-from torchlint.library.events import OptionDeclared
-from torchlint.library.settings import LOCAL_RANK_FLAGS, ignores_local_rank, supplies_local_rank
+from torchlint.library.packages.argparse_options import LOCAL_RANK_FLAGS
 from torchlint.rules.rule import Context, Report, rule
 from torchlint.source import tree
 

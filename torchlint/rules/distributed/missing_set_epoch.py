@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchlint.library.loading import EpochNeverSet
+from torchlint.detectors.distributed.samplers import EpochNeverSet
 from torchlint.rules.rule import Context, Report, rule
 
 

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchlint.library.ranks import RankComparedAsText
+from torchlint.detectors.distributed.ranks import RankComparedAsText
 from torchlint.rules.rule import Context, Report, rule
 from torchlint.rules.wording import quoted
 

@@ -2,10 +2,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchlint.detectors.distributed.samplers import ShuffleRefused
 from torchlint.fixes.patch import Patch, is_repeatable, replace
 from torchlint.fixes.safety.handlers import may_be_caught
 from torchlint.fixes.safety.receivers import runs_no_project_code
-from torchlint.library.loading import ShuffleRefused
 from torchlint.rules.rule import Context, Report, rule
 from torchlint.source import tree
 

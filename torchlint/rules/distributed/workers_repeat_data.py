@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchlint.library.loading import WorkersRepeatEachOther
+from torchlint.detectors.distributed.workers import WorkersRepeatEachOther
 from torchlint.rules.rule import Context, Report, rule
 
 

@@ -2,9 +2,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchlint.detectors.modules.structure import HooksSkipped
 from torchlint.fixes.patch import Patch, Splice
 from torchlint.flow.events import Note, Site
-from torchlint.library.structure import HooksSkipped
 from torchlint.rules.rule import Context, Report, rule
 from torchlint.source import tree
 

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchlint.library.precision import HalfOverflowed
+from torchlint.detectors.modules.dtypes import HalfOverflowed
 from torchlint.rules.rule import Context, Report, rule
 
 

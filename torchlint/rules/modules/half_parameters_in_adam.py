@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchlint.library.optimizers import HalfParametersInAdam
+from torchlint.detectors.optimizers.steps import HalfParametersInAdam
 from torchlint.rules.rule import Context, Report, rule
 
 

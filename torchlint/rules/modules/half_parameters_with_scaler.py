@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchlint.library.optimizers import HalfParametersScaled
+from torchlint.detectors.optimizers.steps import HalfParametersScaled
 from torchlint.rules.rule import Context, Report, rule
 
 

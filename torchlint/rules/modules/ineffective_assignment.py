@@ -2,8 +2,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchlint.detectors.modules.assignments import AttributeIgnored
 from torchlint.fixes.patch import Patch, Splice
-from torchlint.library.assignments import AttributeIgnored
 from torchlint.rules.rule import Context, Report, rule
 from torchlint.source import tree
 

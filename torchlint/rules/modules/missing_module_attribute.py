@@ -2,8 +2,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchlint.detectors.modules.structure import AttributeMissing
 from torchlint.flow.events import Note
-from torchlint.library.structure import AttributeMissing
 from torchlint.rules.rule import Context, Report, rule
 
 _ADVICE = {

@@ -2,9 +2,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchlint.detectors.modules.structure import BaseNotInitialized
 from torchlint.fixes.patch import Patch, insert_line
 from torchlint.flow.events import Site
-from torchlint.library.structure import BaseNotInitialized
 from torchlint.rules.rule import Context, Report, rule
 from torchlint.source import tree
 

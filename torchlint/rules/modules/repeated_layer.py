@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchlint.library.module_containers import LayerRepeated
+from torchlint.detectors.modules.structure import LayerRepeated
 from torchlint.rules.rule import Context, Report, rule
 
 

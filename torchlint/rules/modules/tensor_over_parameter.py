@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchlint.library.structure import TensorAssignedOverParameter
+from torchlint.detectors.modules.structure import TensorAssignedOverParameter
 from torchlint.rules.rule import Context, Report, rule
 
 

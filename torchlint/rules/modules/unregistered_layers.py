@@ -2,9 +2,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchlint.detectors.modules.structure import LayersUnregistered
 from torchlint.fixes.patch import Patch, replace
 from torchlint.flow.events import Note
-from torchlint.library.structure import LayersUnregistered
 from torchlint.rules.rule import Context, Report, rule
 from torchlint.source import tree
 

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchlint.library.step_order import AccumulatedUnscaled
+from torchlint.detectors.optimizers.accumulation import AccumulatedUnscaled
 from torchlint.rules.rule import Context, Report, rule
 
 

@@ -2,9 +2,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchlint.detectors.optimizers.scalers import ScaledGradientsClipped
 from torchlint.fixes.patch import Patch, insert_line, is_repeatable
 from torchlint.flow.events import Site
-from torchlint.library.scaling import ScaledGradientsClipped
 from torchlint.rules.rule import Context, Report, rule
 from torchlint.source import tree
 

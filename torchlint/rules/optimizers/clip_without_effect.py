@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchlint.library.step_order import ClippedInVain
+from torchlint.detectors.optimizers.step_order import ClippedInVain
 from torchlint.rules.rule import Context, Report, rule
 
 

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchlint.library.parameter_lists import NonLeafOptimized
+from torchlint.detectors.optimizers.parameters import NonLeafOptimized
 from torchlint.rules.rule import Context, Report, rule
 
 

@@ -3,10 +3,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
+from torchlint.detectors.big_models.moves import ModelConverted
 from torchlint.fixes.conversions import subject
 from torchlint.fixes.hoisting import hoist_move
 from torchlint.flow.events import Note
-from torchlint.library.events import ModelConverted
 from torchlint.rules.rule import Context, Report, rule
 
 

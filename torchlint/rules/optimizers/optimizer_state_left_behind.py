@@ -3,9 +3,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
+from torchlint.detectors.optimizers.steps import StateLeftBehind
 from torchlint.fixes.conversions import subject
 from torchlint.fixes.hoisting import hoist_move
-from torchlint.library.events import StateLeftBehind
 from torchlint.rules.rule import Context, Report, rule
 
 

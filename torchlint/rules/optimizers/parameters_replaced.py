@@ -2,8 +2,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchlint.detectors.optimizers.steps import ParametersReplaced
 from torchlint.flow.events import Note
-from torchlint.library.optimizers import ParametersReplaced
 from torchlint.rules.rule import Context, Report, rule
 
 

@@ -2,8 +2,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchlint.detectors.optimizers.scalers import ScalerMisused
 from torchlint.fixes.patch import Patch, insert_line, is_repeatable
-from torchlint.library.scaling import ScalerMisused
 from torchlint.rules.rule import Context, Report, rule
 
 _WORDING = {

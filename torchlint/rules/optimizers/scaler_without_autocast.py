@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchlint.library.scaling import ScaledWithoutAutocast
+from torchlint.detectors.optimizers.scalers import ScaledWithoutAutocast
 from torchlint.rules.rule import Context, Report, rule
 
 

@@ -2,8 +2,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchlint.detectors.optimizers.schedulers import SchedulerGivenWrongArgument
 from torchlint.flow.events import Note
-from torchlint.library.training_calls import SchedulerGivenWrongArgument
 from torchlint.rules.rule import Context, Report, rule
 
 

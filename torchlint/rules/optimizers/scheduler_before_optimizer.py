@@ -2,8 +2,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchlint.library.step_order import ScheduledEarly
-from torchlint.library.versions import SCHEDULES_FIRST, Share
+from torchlint.detectors.optimizers.schedulers import ScheduledEarly
+from torchlint.library.core.versions import SCHEDULES_FIRST, Share
 from torchlint.rules.rule import Context, Report, rule
 
 

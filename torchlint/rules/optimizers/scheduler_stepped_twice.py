@@ -2,8 +2,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchlint.detectors.optimizers.schedulers import ScheduledTwice
 from torchlint.fixes.conversions import subject
-from torchlint.library.step_order import ScheduledTwice
 from torchlint.rules.rule import Context, Report, rule
 
 

@@ -2,8 +2,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchlint.detectors.optimizers.parameters import SpentIteratorGiven
 from torchlint.flow.events import Note
-from torchlint.library.parameter_lists import SpentIteratorGiven
 from torchlint.rules.rule import Context, Report, rule
 from torchlint.rules.wording import quoted
 

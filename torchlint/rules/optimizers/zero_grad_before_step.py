@@ -2,9 +2,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchlint.detectors.optimizers.step_order import GradientsClearedBeforeStep
 from torchlint.fixes.patch import Patch, insert_line, remove_statement
 from torchlint.flow.events import Site
-from torchlint.library.step_order import GradientsClearedBeforeStep
 from torchlint.rules.rule import Context, Report, rule
 from torchlint.source import tree
 

@@ -2,8 +2,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchlint.detectors.optimizers.step_order import GradientsNeverCleared
 from torchlint.fixes.patch import Patch, insert_line, is_repeatable
-from torchlint.library.step_order import GradientsNeverCleared
 from torchlint.rules.rule import Context, Report, rule
 
 

@@ -1,0 +1,1 @@
+"""For TL9xx: advice."""

@@ -1,0 +1,55 @@
+"""A script that trains from random weights, and in which nothing sets a seed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from torchlint.flow.events import Event, Site
+from torchlint.flow.machine import Machine
+from torchlint.library.core.registry import Registry
+from torchlint.library.core.timeline import Action, Timeline, identity
+from torchlint.library.core.world import State
+from torchlint.library.events import review
+from torchlint.library.nn.layers import Layer
+from torchlint.library.training.optimizers import Optimizer, optimizer_steps, stepped
+
+# Any spelling counts, as in `seed_everything` or `--seed`, since all that it can cause is silence.
+_SIGNS_OF_SEEDING = ("seed", "set_rng_state", "determinis")
+_STARTS_CONSTANT = ("Norm", "PReLU")
+
+
+@dataclass(frozen=True)
+class TrainedUnseeded(Event):
+    layer: Site
+
+
+def _unseeded(timeline: Timeline) -> Iterator[Event]:
+    for step in optimizer_steps(timeline):
+        optimizer = stepped(step)
+        if isinstance(optimizer, Optimizer) and _is_run_by_the_script(step) and (layer := _random_layer(optimizer)):
+            if not _may_seed(timeline.m):
+                yield TrainedUnseeded(step.scene, layer.site)
+            return
+
+
+def _is_run_by_the_script(step: Action) -> bool:
+    """A function that only others call may have been seeded by them."""
+    source, node = (*step.scene.callers, step.site)[0]
+    return source.scope(node) is source.module
+
+
+def _random_layer(optimizer: Optimizer) -> Layer | None:
+    if any(State.LOADED in getattr(identity(each), "cells", ()) for each in optimizer.models):
+        return None
+    layers = (each for each in optimizer.holders if isinstance(each, Layer) and State.LOADED not in each.cells)
+    return next((each for each in layers if not any(word in each.kind for word in _STARTS_CONSTANT)), None)
+
+
+def _may_seed(m: Machine) -> bool:
+    sources = dict.fromkeys((m.source, *(scope.source for scope in m.importer.scopes)))
+    return any(sign in word.lower() for source in sources for word in source.mentions() for sign in _SIGNS_OF_SEEDING)
+
+
+def register(registry: Registry) -> None:
+    review(registry, _unseeded)

@@ -1,0 +1,1 @@
+"""For TL8xx: API changes."""

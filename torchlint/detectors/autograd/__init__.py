@@ -1,0 +1,1 @@
+"""For TL5xx: autograd, modes and losses."""

@@ -1,0 +1,1 @@
+"""For TL2xx: device maps, quantization and meta tensors."""

@@ -1,0 +1,1 @@
+"""For TL3xx: checkpoints."""

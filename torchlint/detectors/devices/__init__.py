@@ -1,0 +1,1 @@
+"""For TL1xx: devices."""

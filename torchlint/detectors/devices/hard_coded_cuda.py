@@ -1,0 +1,217 @@
+"""Code that needs a GPU, and the signs that the same code is meant to run without one or on any."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from torchlint.flow.events import Analysis, Event, Note, Remark, Scene, Site, Trace
+from torchlint.flow.logic import NEVER, Atom, Guard
+from torchlint.flow.machine import Machine
+from torchlint.flow.values.base import Value
+from torchlint.flow.values.symbols import Symbol
+from torchlint.library.core.registry import Registry
+from torchlint.library.core.world import world
+from torchlint.library.events import Called, Combined, EntryPointEnded, Placed
+from torchlint.library.facts.devices import Place, Placement
+from torchlint.library.facts.lookup import cases
+from torchlint.library.facts.roles import IS_INPUT_DEVICE, IS_MODULE
+from torchlint.library.nn.modules import Module
+from torchlint.library.tensor.devices import follows_a_tensor
+from torchlint.source import tree
+
+_BOOKKEEPING = ("torch.cuda.get_rng_state",)
+
+
+@dataclass(frozen=True)
+class GpuNeeded(Remark):
+    """`api` is None for a move, or a factory, that names CUDA."""
+
+    api: str | None
+    has_gpu: Guard
+
+
+@dataclass(frozen=True)
+class ModelPinned(Remark):
+    """A module, or something unknown, is moved to CUDA by name."""
+
+    unknown: Symbol | None
+
+    @property
+    def is_a_model(self) -> bool:
+        return self.unknown is None or IS_MODULE.holds(self.unknown)
+
+
+@dataclass(frozen=True)
+class DeviceOffered(Remark):
+    """Something is put on a device that needn't be a GPU: the CPU if there is none, or whatever a `setting` names."""
+
+    setting: Place | None
+
+
+@dataclass(frozen=True)
+class CudaHardCoded(Event):
+    """`other` is the place of what the result meets, and None where the code falls back on the CPU."""
+
+    trace: Trace
+    other: Place | None
+    other_site: Site | None = None
+
+    def is_deliberate(self, analysis: Analysis) -> bool:
+        """A file that puts its model on CUDA, whatever the machine has, is meant for nothing else."""
+        if self.other is None or self.other.symbol is None:
+            return False
+        pinned = (each for each in analysis.events_of(ModelPinned) if each.scene.site != self.scene.site)
+        return not IS_INPUT_DEVICE.holds(self.other.symbol) or any(each.is_a_model for each in pinned)
+
+
+@dataclass(frozen=True)
+class CudaCalledUnguarded(Event):
+    api: str
+    offer: Note
+    is_a_setting: bool
+
+
+def _placed(m: Machine, event: Placed) -> None:
+    if event.names_cuda:
+        m.emit(GpuNeeded(event.names_cuda, None, world(m).has(m, "cuda")))
+        if isinstance(event.module, Module) and _is_unguarded(m, event.names_cuda):
+            m.emit(ModelPinned(event.names_cuda, event.module.stands_for))
+    if event.is_requested:
+        _note_offer(m, event.placement, event.site)
+
+
+def _is_unguarded(m: Machine, move: Scene) -> bool:
+    """Whether an operation that names CUDA runs whatever the machine has."""
+    site = move.site
+    return move.is_possible(-world(m).has(m, "cuda")) and not (follows_a_tensor(site) or _has_a_cpu_branch(site))
+
+
+def _has_a_cpu_branch(site: Site) -> bool:
+    """Whether it is written as `if ...: x = <on CUDA>`, with an `else` that assigns the same `x` without CUDA."""
+    match site.source.parents[site.source.statement(site.node)]:
+        case tree.If(_, [tree.Assign([first])], [tree.Assign([second]) as twin]):
+            return site.at(first).text == site.at(second).text and "cuda" not in site.at(twin).text
+    return False
+
+
+def _cuda_called(m: Machine, event: Called) -> None:
+    name, call = event.name, event.call
+    source = call.site.source
+    loops = (each for each in source.ancestors(call.site.node) if isinstance(each, tree.For | tree.Comprehension))
+    if not any("device_count" in source.mentions(each) for each in loops):  # with no GPU, that loop doesn't run
+        m.emit(GpuNeeded(m.scene(call.site), name, world(m).has(m, "cuda")))
+
+
+def _note_offer(m: Machine, placement: Value, site: Site) -> None:
+    places = [(guard, each.place) for guard, each in cases(m, placement, Placement) if each.chosen]
+    has_gpu = world(m).has(m, "cuda")
+    on_the_cpu = m.logic.any_of(*(guard for guard, place in places if place.kind == "cpu"))
+    # A setting for where one new tensor goes says nothing of the rest of the program.
+    free = (Atom.HARDWARE,) if site.node in m.external_calls else (Atom.HARDWARE, Atom.USUAL)
+    if any(place.kind == "cuda" for _, place in places) and m.logic.forces(-has_gpu, on_the_cpu, *free):
+        with m.assuming(on_the_cpu):
+            m.emit(DeviceOffered(m.scene(site), None))
+    elif len(places) == 1 and places[0][1].kind == "symbolic" and not places[0][1].is_device_of_unknown:
+        m.emit(DeviceOffered(m.scene(site), places[0][1]))
+
+
+def _combined(m: Machine, event: Combined) -> None:
+    for fixed in event.inputs:
+        for guard, placement in cases(m, fixed.placement, Placement):
+            if placement.names_cuda and _is_unguarded(m, placement.names_cuda):
+                for other in (each for each in event.inputs if each is not fixed):
+                    _meets(m, placement.names_cuda, guard, other.placement, other.site or event.site)
+
+
+def _meets(m: Machine, literal: Scene, guard: Guard, other: Value, written: Site) -> None:
+    """`other` is the placement of an operand that meets what was put on CUDA by name."""
+    scene = m.scene(written)
+    if not (m.logic.implies(m.path, guard) and m.logic.forces(m.conditions[0], literal.path, Atom.HARDWARE)):
+        return
+    known = cases(m, other, Placement)
+    moved = m.logic.any_of(*(when for when, each in known if each.place.kind == "cuda"))
+    for when, placement in known:
+        if placement.place.kind == "caller" and not scene.is_possible(-when):
+            trace = (*placement.trace, Note(written, "and it meets this, which stays with the caller"))
+            m.emit(CudaHardCoded(literal, trace, placement.place, written))
+        elif (
+            placement.place.kind == "cuda" and _is_a_switch(placement.trace[-1].site) and _is_optional(m, scene, moved)
+        ):
+            trace = (
+                Note(placement.trace[-1].site, "a setting can switch this move off"),
+                Note(written, "they meet here"),
+            )
+            m.emit(CudaHardCoded(literal, trace, placement.place, written))
+
+
+def _is_a_switch(move: Site) -> bool:
+    """Whether it is written as `if ...: x = x.cuda()`."""
+    match move.parent.node, move.receiver:
+        case tree.Assign([target]), Site() as moved:
+            return move.at(target).text == moved.text and isinstance(move.parent.parent.node, tree.If)
+    return False
+
+
+def _is_optional(m: Machine, scene: Scene, moved: Guard) -> bool:
+    on_a_gpu = world(m).has(m, "cuda")
+    return m.logic.forces(m.logic.both(m.path, on_a_gpu), -moved, Atom.HARDWARE, Atom.USUAL) and scene.is_possible(
+        -moved, on_a_gpu
+    )
+
+
+def _against_offers(m: Machine, events: Sequence[Event]) -> Iterator[Event]:
+    """Sets what needs a GPU against the offers that the same run makes."""
+    offers: list[DeviceOffered] = []
+    for need in events:
+        if isinstance(need, DeviceOffered):
+            offers.append(need)
+        if not isinstance(need, GpuNeeded) or not offers:
+            continue
+        scene = need.scene
+        if not scene.is_reached_whenever(-need.has_gpu) and need.api not in _BOOKKEEPING:
+            continue
+        for offer in (each for each in offers if _belong_together(each.scene.site, scene.site)):
+            here = offer.scene.site
+            if (
+                offer.setting is None
+                and scene.is_possible(offer.scene.path, -need.has_gpu)
+                and scene.is_reached_whenever(-need.has_gpu)
+            ):
+                note = Note(here, "this falls back on the CPU when there is no GPU")
+                yield (
+                    CudaCalledUnguarded(scene, need.api, note, False)
+                    if need.api
+                    else CudaHardCoded(scene, (note,), None)
+                )
+                break
+            if offer.setting and need.api in _BOOKKEEPING and _is_unconditional(m, need, offer):
+                yield CudaCalledUnguarded(
+                    scene, need.api, Note(here, "this runs on whichever device it is given"), True
+                )
+                break
+
+
+def _belong_together(offer: Site, need: Site) -> bool:
+    """A notebook's cells are often separate examples, of which only some are meant to run anywhere."""
+    document = need.source.document
+    if offer.source is not need.source:
+        return False
+    is_in_a_loop = any(isinstance(each, tree.For | tree.While) for each in need.source.ancestors(need.node))
+    return is_in_a_loop or document.cell_at(offer.node.start) == document.cell_at(need.node.start)
+
+
+def _is_unconditional(m: Machine, need: GpuNeeded, offer: DeviceOffered) -> bool:
+    is_together = offer.scene.callers == need.scene.callers and m.logic.implies(offer.scene.path, need.scene.path)
+    return is_together and m.logic.both(need.scene.path, -need.has_gpu) != NEVER
+
+
+def _ended(m: Machine, event: EntryPointEnded) -> None:
+    m.events += list(_against_offers(m, event.timeline.events))
+
+
+def register(registry: Registry) -> None:
+    registry.on(Placed, _placed)
+    registry.on(Called, _cuda_called, where=lambda spec: spec.needs_gpu)
+    registry.on(Combined, _combined)
+    registry.on(EntryPointEnded, _ended)

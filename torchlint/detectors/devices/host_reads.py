@@ -1,0 +1,94 @@
+"""Where a tensor's memory is read as a NumPy array, and where an array is given in place of a tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from torchlint.flow.events import Event, Site
+from torchlint.flow.logic import NEVER, Guard
+from torchlint.flow.machine import Machine
+from torchlint.flow.values.base import FALSE, Value
+from torchlint.flow.values.containers import Seq
+from torchlint.library.core.registry import Registry
+from torchlint.library.core.specs import spec_of
+from torchlint.library.events import Applied, Called
+from torchlint.library.facts.devices import Placement, off_the_cpu
+from torchlint.library.facts.dtypes import KnownDType
+from torchlint.library.facts.gradients import Gradient, is_grad_enabled
+from torchlint.library.facts.lookup import cases
+from torchlint.library.tensor.arrays import Array
+from torchlint.library.tensor.tensors import Tensor, as_tensors
+
+
+@dataclass(frozen=True)
+class ReadOnHost(Event):
+    """A tensor is read as a NumPy array, by `api`. Each fact comes with its guard."""
+
+    api: str
+    written: Site | None  # the tensor, unless it is in a list
+    away: Sequence[tuple[Guard, Placement]]
+    may_be_on_the_cpu: bool  # on some path it has been brought back
+    tracked: Sequence[tuple[Guard, Gradient]]
+    dtypes: Sequence[tuple[Guard, KnownDType]]
+    listed_in: Site | None
+
+
+@dataclass(frozen=True)
+class ArrayGivenAsTensor(Event):
+    guard: Guard
+    made: Site
+    written: Site | None
+    api: str
+
+
+def _read_on_host(
+    m: Machine, tensor: Tensor, api: str, written: Site | None, site: Site, listed_in: Site | None = None
+) -> None:
+    placements = cases(m, tensor.placement, Placement)
+    away = [(m.logic.both(guard, off_the_cpu(m, each.place)), each) for guard, each in placements]
+    gradients = cases(m, tensor.gradient, Gradient)
+    tracked = [(m.logic.both(guard, is_grad_enabled(m)), each) for guard, each in gradients if each.is_tracked]
+    is_back = any(each.place.kind == "cpu" and each.chosen for _, each in placements)
+    m.emit(
+        ReadOnHost(m.scene(site), api, written, away, is_back, tracked, cases(m, tensor.dtype, KnownDType), listed_in)
+    )
+
+
+def _read_arguments(m: Machine, event: Called) -> None:
+    name, call, spec = event.name, event.call, spec_of(event.name)
+
+    def read(value: Value, written: Site | None, depth: int) -> Value:
+        if isinstance(value, Tensor) and (depth or not spec.reads_only_lists) and not _may_be_an_array(m, value):
+            _read_on_host(m, value, name, None if depth else written, call.site, written if depth else None)
+        elif isinstance(value, Seq) and not depth:
+            for item in value.elements(m).items[:2]:
+                m.each(as_tensors(m, item), lambda each: read(each, written, 1))
+        return value
+
+    for position, argument in enumerate(call.positional[: spec.reads_arrays]):
+        m.each(as_tensors(m, argument), lambda each, at=position: read(each, call.site_of(at), 0))  # type: ignore[misc]
+
+
+def _may_be_an_array(m: Machine, tensor: Tensor) -> bool:
+    """An argument that goes straight to NumPy is more likely to be one."""
+    is_with_the_caller = any(each.place.kind == "caller" for _, each in cases(m, tensor.placement, Placement))
+    return tensor.is_unproven and not tensor.operation and is_with_the_caller
+
+
+def _to_numpy(m: Machine, event: Called) -> None:
+    call = event.call
+    if isinstance(event.receiver, Tensor) and m.truth(call.named("force", FALSE)) == NEVER:
+        _read_on_host(m, event.receiver, ".numpy", call.site.receiver, call.site)
+
+
+def _applied(m: Machine, event: Applied) -> None:
+    for value, written in event.operands if event.needs_tensors else ():
+        for guard, array in cases(m, value, Array):
+            m.emit(ArrayGivenAsTensor(m.scene(event.site), guard, array.site, written, event.name))
+
+
+def register(registry: Registry) -> None:
+    registry.on(Called, _read_arguments, where=lambda spec: spec.reads_arrays)
+    registry.on(Called, _to_numpy, "numpy")
+    registry.on(Applied, _applied)

@@ -1,0 +1,99 @@
+"""A CPU operand that meets one from elsewhere, where they must share a device."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from torchlint.detectors.blame import call_given_placement
+from torchlint.flow.events import Analysis, Event, Site
+from torchlint.flow.logic import NEVER, Guard
+from torchlint.flow.machine import Machine
+from torchlint.library.core.registry import Registry
+from torchlint.library.core.world import world
+from torchlint.library.events import Combined
+from torchlint.library.facts.devices import Placement, off_the_cpu
+from torchlint.library.facts.lookup import cases
+from torchlint.source import tree
+from torchlint.source.neighbours import Neighbours
+
+_SETS_THE_DEFAULT_DEVICE = re.compile(rb"^[ \t]*torch\.set_default_(device\(|tensor_type\(.*cuda)", re.MULTILINE)
+
+
+class Operand(NamedTuple):
+    site: Site | None
+    guard: Guard
+    placement: Placement
+    is_model: bool
+
+
+@dataclass(frozen=True)
+class DevicesMet(Event):
+    """An operation got one operand on the CPU and one elsewhere, and needs them together."""
+
+    on_cpu: Operand
+    elsewhere: Operand
+    inner: Site | None  # the operation, when the event is at the call of a model that contains it
+    is_generation: bool
+    is_pretrained: bool
+
+    @property
+    def may_be_the_cpu_branch(self) -> bool:
+        """Whether the CPU operand is made under a test of which another branch, or the test itself, names CUDA."""
+        source, node = self.on_cpu.placement.trace[0].site
+        tests = (each for each in source.ancestors(node) if isinstance(each, tree.If | tree.IfExp))
+        return any({"cuda", "is_cuda"} & source.mentions(each) for each in tests)
+
+    def may_be_cured_by_an_importer(self, neighbours: Neighbours | None) -> bool:
+        """Whether a script that calls this function may have made the GPU the default device first."""
+        is_called_from_outside = not isinstance(self.scene.entry, tree.Module)
+        is_open = self.on_cpu.placement.is_by_default and is_called_from_outside
+        return is_open and neighbours is not None and neighbours.contain(_SETS_THE_DEFAULT_DEVICE)
+
+    def is_beside_a_choice_of_the_cpu(self, analysis: Analysis) -> bool:
+        """Whether the same function puts another operand on the CPU on purpose, and so expects everything there."""
+        chosen = (each for each in analysis.events_of(DevicesMet) if each.on_cpu.placement.chosen)
+        return any(
+            each.elsewhere.placement.place == self.elsewhere.placement.place and each.scene.entry is self.scene.entry
+            for each in chosen
+        )
+
+
+def _combined(m: Machine, event: Combined) -> None:
+    known = [(each, *case) for each in event.inputs for case in cases(m, each.placement, Placement)]
+    on_cpu = [entry for entry in known if entry[2].place.kind == "cpu" and not entry[0].may_stay_on_cpu]
+    generates, is_pretrained = event.name == "generate", event.name in ("model", "generate")
+    for cpu, cpu_guard, cpu_placement in on_cpu:
+        for other, guard, placement in known:
+            if other is cpu:
+                continue
+            elsewhere = m.logic.both(guard, _away(m, placement))
+            if m.logic.all_of(m.path, cpu_guard, elsewhere) != NEVER:
+                first = Operand(cpu.site, cpu_guard, cpu_placement, cpu.is_model)
+                second = Operand(other.site, elsewhere, placement, other.is_model)
+                m.emit(_blame(m, DevicesMet(m.scene(event.site), first, second, None, generates, is_pretrained)))
+
+
+def _away(m: Machine, placement: Placement) -> Guard:
+    return world(m).has(m, "cuda") if placement.place.kind == "dispatched" else off_the_cpu(m, placement.place)
+
+
+def _blame(m: Machine, event: DevicesMet) -> DevicesMet:
+    if event.on_cpu.is_model == event.elsewhere.is_model or event.elsewhere.placement.place.kind == "caller":
+        return event
+    data, model = (event.elsewhere, event.on_cpu) if event.on_cpu.is_model else (event.on_cpu, event.elsewhere)
+    call = call_given_placement(m, data.placement, event.scene.site)
+    if call is None:
+        return event
+    scene, argument = call
+    if not isinstance(scene.site.node, tree.Call):
+        return event
+    data, model = data._replace(site=argument), model._replace(site=scene.site.at(scene.site.node.func))
+    on_cpu, elsewhere = (model, data) if event.on_cpu.is_model else (data, model)
+    inner = event.scene.site if event.scene.site != scene.site else None
+    return replace(event, scene=scene, on_cpu=on_cpu, elsewhere=elsewhere, inner=inner)
+
+
+def register(registry: Registry) -> None:
+    registry.on(Combined, _combined)

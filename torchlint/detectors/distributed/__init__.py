@@ -1,0 +1,1 @@
+"""For TL7xx: distributed training and data."""

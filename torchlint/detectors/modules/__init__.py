@@ -1,0 +1,1 @@
+"""For TL6xx: dtypes and modules."""

@@ -1,0 +1,1 @@
+"""For TL4xx: optimizers and training loops."""

@@ -1,0 +1,55 @@
+"""Every detector, in the order in which they are told of an event."""
+
+from __future__ import annotations
+
+from functools import cache
+
+from torchlint.detectors.advice import formulas, fresh_moves, hot_loops, inference, loader_speed, seeds
+from torchlint.detectors.api import uses
+from torchlint.detectors.autograd import activations, backward, contexts, dropout, losses, modes
+from torchlint.detectors.big_models import empty_weights, moves, pipelines, training
+from torchlint.detectors.checkpoints import best_weights, loads, map_location, saves
+from torchlint.detectors.devices import (
+    availability,
+    comparisons,
+    conversions,
+    cpu_arguments,
+    hard_coded_cuda,
+    host_reads,
+    invalid_devices,
+    mismatches,
+    mps,
+)
+from torchlint.detectors.distributed import collectives, local_rank, ranks, samplers, workers, wrappers
+from torchlint.detectors.modules import assignments, dtypes, structure
+from torchlint.detectors.optimizers import accumulation, parameters, scalers, schedulers, step_order, steps
+from torchlint.flow.entry_points.exploring import Watcher, explore
+from torchlint.flow.events import Analysis
+from torchlint.flow.imports.resolution import Resolver
+from torchlint.library.core.registry import Registry
+from torchlint.library.dispatch.assembly import new_library, register_models
+from torchlint.source.parsing import Source
+
+
+@cache
+def full_registry() -> Registry:
+    registry = Registry()
+    register_models(registry)
+    for module in (
+        *(invalid_devices, mismatches, hard_coded_cuda, conversions, host_reads, availability, comparisons),
+        *(cpu_arguments, mps),
+        *(moves, empty_weights, training, pipelines),
+        *(map_location, saves, loads, best_weights),
+        *(steps, parameters, step_order, accumulation, scalers, schedulers),
+        *(backward, contexts, modes, dropout, activations, losses),
+        *(dtypes, assignments, structure),
+        *(local_rank, ranks, collectives, wrappers, samplers, workers),
+        uses,
+        *(inference, hot_loops, fresh_moves, loader_speed, formulas, seeds),
+    ):
+        module.register(registry)
+    return registry
+
+
+def analyze(source: Source, resolver: Resolver, watcher: Watcher | None = None) -> Analysis:
+    return explore(source, new_library(full_registry()), resolver, watcher)

@@ -1,0 +1,1 @@
+"""The specs, the registry, the state of one analysis, its timeline, and versions."""

@@ -1,0 +1,97 @@
+"""What a row of a spec file may say. docs/architecture.md describes the files."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Literal, get_args, get_origin, get_type_hints
+
+Words = tuple[str, ...]  # written as one string, with spaces between
+
+
+class SpecError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Spec:
+    """All that the rows say of one function, class or method."""
+
+    name: str  # dotted, in its usual spelling
+    parameters: Words = ()  # the first ones, which may be given by position
+
+    # What a call does: `returns` needs no Python, and `model` names what the registry has for a family of functions.
+    returns: Literal["module", "tensor", "input", "false", "unknown"] | None = None
+    model: str | None = None
+    arguments: Literal["unchanged", "escape"] = "escape"
+    gives: Literal["host data", "number"] | None = None  # where the result is otherwise unknown
+    keeps_accelerator: bool = False  # given a tensor that isn't on the CPU, any tensor that it gives is there too
+    reads_arrays: int = 0  # how many leading arguments it reads as NumPy arrays
+    reads_only_lists: bool = False  # a bare tensor gets its own method called instead
+    needs_gpu: bool = False
+
+    # The tensor that it gives. "input" is that of the first argument.
+    device: Literal["input", "cpu", "cuda", "mps", "xpu"] | None = None
+    dtype: Literal["input", "bool", "uint8", "int16", "int32", "int64", "float16", "float32", "float64"] | None = None
+    shape: Literal["input"] | None = None
+    rank: int | None = None
+
+    # An operation on tensors.
+    is_activation: bool = False
+    is_strict: bool = False  # not even a 0-dim operand may be on another device
+    saves_result: bool = False  # for the backward pass
+    is_distinctive: bool = False  # a method that shows an unknown receiver to be a tensor
+
+    # A class.
+    instance: str | None = None  # names what the registry has for its instances, and those of a project's subclass
+    attributes: Words = ()  # the public ones that it adds to those of `nn.Module`, where all are known
+    layer: Literal["weighted", "pair", "plain", "loss"] | None = None  # "pair" has weights, and returns two things
+    function: str | None = None  # of `torch.nn.functional`, which the layer computes
+    has_weight: bool = False  # a parameter of that name
+    needs_own_dtype: bool = False  # of its input
+    depends_on_mode: bool = False  # it has dropout or batch norm
+    legacy_weights: str = ""  # what `pretrained=True` stands for
+
+    # Blocks and decorators.
+    sets: Words = ()  # of "grad_mode", "autocast", "default_device" and "default_dtype"
+    context: Literal["plain", "unknown"] | None = None  # by default it is plain if the arguments are unchanged
+    decorator: Literal["transparent", "command", "kernel"] | None = None
+
+    @property
+    def short_name(self) -> str:
+        return self.name.rpartition(".")[2]
+
+    @property
+    def is_plain_context(self) -> bool:
+        """Whether `with` it leaves the default device, autograd and autocast as they are."""
+        return self.context == "plain" or (self.context is None and self.arguments == "unchanged")
+
+    @property
+    def is_plain_decorator(self) -> bool:
+        """Whether the function that it decorates runs in its caller's modes."""
+        return self.name.startswith("builtins.") or self.decorator in ("transparent", "command")
+
+
+def checked(row: Mapping[str, Any], schema: type) -> dict[str, Any]:
+    """A row's values as fields of a dataclass, or an error that names the key."""
+    types = _field_types(schema)
+    for key, value in row.items():
+        if key not in types:
+            raise SpecError(f"unknown key `{key}`")
+        if not _fits(value, types[key]):
+            raise SpecError(f"`{key}` can't be {value!r}: it takes {types[key]}")
+    return {key: tuple(value.split()) if types[key] == Words else value for key, value in row.items()}
+
+
+@cache
+def _field_types(schema: type) -> dict[str, Any]:
+    return {key: kind for key, kind in get_type_hints(schema).items() if key != "name"}
+
+
+def _fits(value: object, kind: Any) -> bool:
+    if kind == Words:
+        return isinstance(value, str)
+    if get_origin(kind) is Literal:
+        return value in get_args(kind)
+    return any(_fits(value, each) for each in get_args(kind)) if get_args(kind) else type(value) is kind

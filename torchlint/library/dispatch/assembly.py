@@ -1,0 +1,62 @@
+"""Puts the library together."""
+
+from __future__ import annotations
+
+from torchlint.flow.execution.builtins import BUILTIN_MODELS
+from torchlint.flow.library import Library
+from torchlint.flow.values.external import External
+from torchlint.library.checkpoints import files, paths, state_dicts
+from torchlint.library.core.registry import Registry
+from torchlint.library.core.world import World
+from torchlint.library.dispatch import calls, entry_points, names, project_code, results, unknowns
+from torchlint.library.distributed import collectives, parallel, ranks
+from torchlint.library.nn import containers, layers, losses, modes, moves, wrappers
+from torchlint.library.packages import (
+    accelerate,
+    argparse_options,
+    dataclass_settings,
+    deepspeed,
+    environment,
+    lightning,
+    peft,
+    pretrained,
+    quantization,
+    timm,
+    tokenizers,
+    torchvision,
+    tqdm,
+    trainers,
+)
+from torchlint.library.tensor import arrays, autograd, contexts, devices, dtypes, factories, functions, methods
+from torchlint.library.training import (
+    data_loaders,
+    datasets,
+    optimizers,
+    parameter_lists,
+    scalers,
+    schedulers,
+    staleness,
+)
+
+
+def register_models(registry: Registry) -> None:
+    """Layer by layer, from the bottom. Subscribers to one event run in this order, and before any detector."""
+    for name, model in BUILTIN_MODELS.items():
+        registry.function(model, name)
+    registry.function(lambda m, call: External("logging.Logger"), "logging.getLogger")
+    for module in (
+        *(dtypes, devices, arrays, autograd, contexts, methods, factories, functions),
+        *(layers, containers, losses, moves, modes, wrappers),
+        *(parameter_lists, optimizers, staleness, scalers, schedulers, datasets, data_loaders),
+        *(paths, state_dicts, files),
+        *(ranks, collectives, parallel),
+        *(quantization, pretrained, tokenizers, trainers, accelerate, peft, deepspeed, lightning),
+        *(torchvision, timm, tqdm, argparse_options, environment, dataclass_settings),
+        results,
+    ):
+        module.register(registry)
+
+
+def new_library(registry: Registry) -> Library:
+    """For one analysis."""
+    return Library(World(registry), names, calls, project_code, unknowns, entry_points)

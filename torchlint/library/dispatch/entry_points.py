@@ -1,0 +1,127 @@
+"""What an entry point assumes of its unseen caller: where the arguments and the module are, and which modes are on."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from torchlint.flow.events import Note
+from torchlint.flow.logic import NEVER
+from torchlint.flow.machine import Machine
+from torchlint.flow.values.base import ABSENT, FALSE, UNKNOWN, Value
+from torchlint.flow.values.classes import Instance
+from torchlint.flow.values.facts import TYPE
+from torchlint.flow.values.functions import Function
+from torchlint.flow.values.symbols import Symbol
+from torchlint.library.core.specs import spec_of
+from torchlint.library.core.timeline import Timeline
+from torchlint.library.core.world import State, publish, world
+from torchlint.library.events import EntryPointEnded
+from torchlint.library.facts.devices import Placement, with_the_caller
+from torchlint.library.facts.gradients import LEFT_TO_THE_CALLER
+from torchlint.library.facts.lookup import cases
+from torchlint.library.facts.roles import (
+    ARGUMENT_OF,
+    IS_DEVICE,
+    IS_INPUT_DEVICE,
+    IS_MODULE_DEVICE,
+    IS_TENSOR,
+    MAY_BE_GPU,
+)
+from torchlint.library.nn.modules import Module
+from torchlint.library.nn.registration import TAKE_A_BATCH, constructor_methods
+from torchlint.library.packages.dataclass_settings import click_default
+from torchlint.library.tensor.tensors import Tensor
+from torchlint.source import tree
+
+WORDS_OF_A_MOVE = {"cuda", "device", "mps", "Accelerator", "Trainer"}
+_WORDS_OF_A_SCRIPT = ({"onnx", "export"}, {"__main__", "backward", "step"})
+_TENSOR_TYPES = ("torch.Tensor", "torch.FloatTensor", "torch.LongTensor", "torch.BoolTensor")
+
+
+def begin(m: Machine, function: Function, instance: Instance | None) -> None:
+    world(m).first_event = len(m.events)
+    world(m).watched.clear()
+    decorators = {spec_of(name).decorator for name in function.decorators(m) if name}
+    if "kernel" in decorators:
+        m.path = NEVER  # a kernel's values look like tensors, and have other methods
+    state, words = world(m), m.source.mentions()
+    if {"set_default_device", "set_default_tensor_type"} & words:
+        m.overwrite(state, State.DEFAULT_DEVICE, UNKNOWN)
+    if {"set_default_dtype", "set_default_tensor_type"} & words:
+        m.overwrite(state, State.DEFAULT_DTYPE, UNKNOWN)
+    state.model_entry = None
+    if function.syntax.name == "__init__" or "command" in decorators:
+        return
+    if isinstance(instance, Module) or "autocast" in words:
+        m.overwrite(state, State.AUTOCAST, UNKNOWN)
+    is_untouched = state.cell(State.GRAD_MODE) is ABSENT  # else the caller may have switched it back
+    m.overwrite(state, State.GRAD_MODE, LEFT_TO_THE_CALLER if is_untouched else UNKNOWN)
+    if not isinstance(instance, Module):
+        return
+    held = state.held_by_the_caller
+    if held is UNKNOWN or function.kind(m) == "static":
+        return
+    is_an_export = function.syntax.name == "trace" or "onnx" in m.source.mentions(function.syntax)
+    if function.syntax.name in state.constructor_methods or (is_an_export and function.syntax.name not in TAKE_A_BATCH):
+        _hand_over(m, instance, UNKNOWN)
+        return
+    state.model_entry = held
+    if instance.placement is not held:  # it was forgotten, for what another method does to it
+        _hand_over(m, instance, held)
+
+
+def release(m: Machine, instance: Instance) -> None:
+    """A new instance goes to the callers of its methods. Whoever holds a module moves it."""
+    state = world(m)
+    state.held_by_the_caller = UNKNOWN
+    if isinstance(instance, Module):
+        state.constructor_methods = constructor_methods(m, instance)
+        is_a_script = state.trains_at_top_level or any(words <= m.source.mentions() for words in _WORDS_OF_A_SCRIPT)
+        if not is_a_script or m.source.mentions() & WORDS_OF_A_MOVE:  # else it is for the CPU alone
+            note = Note(instance.site, "whoever holds this module decides where its parameters and inputs are")
+            state.held_by_the_caller = with_the_caller(m, note, MAY_BE_GPU, IS_MODULE_DEVICE)
+    if isinstance(instance, Module) or instance.is_partial:  # a base that can't be seen may be a module
+        _hand_over(m, instance, state.held_by_the_caller)
+
+
+def _hand_over(m: Machine, module: Instance, placement: Value) -> None:
+    registered = {member.value for member in module.members(m)} if isinstance(module, Module) else set()
+    for value in m.reachable([module]):
+        if isinstance(value, Module) or (isinstance(value, Tensor) and (value.is_parameter or value in registered)):
+            stays = any(each.chosen and each.place.kind == "cpu" for _, each in cases(m, value.placement, Placement))
+            m.overwrite(value, State.PLACEMENT, placement if value in registered and not stays else UNKNOWN)
+            value.forget_traits(m)
+            if isinstance(value, Module):
+                m.overwrite(value, State.UNMODIFIED, FALSE)
+
+
+def argument(m: Machine, function: Function, parameter: tree.Parameter, types: Sequence[str]) -> Symbol:
+    symbol = Symbol()
+    if len(types) == 1:
+        TYPE.learn(symbol, "torch.Tensor" if types[0] in _TENSOR_TYPES else types[0])
+    if "torch.device" in types:
+        IS_DEVICE.learn(symbol)
+    if TYPE.of(symbol) == "torch.Tensor":
+        IS_TENSOR.learn(symbol)
+    # What a constructor gets needn't follow the module, and an exporter's helper runs on the CPU.
+    if function.syntax.name == "__init__" or "onnx" in function.syntax.name:
+        return symbol
+    placement = world(m).model_entry
+    takes_a_batch = placement is not None and function.syntax.name in TAKE_A_BATCH
+    if not (takes_a_batch and function.syntax.parameters.index(parameter) == 1):
+        note = Note(function.site.at(parameter), "the caller decides where this is")
+        placement = with_the_caller(m, note, *([MAY_BE_GPU] if placement is not None else []))
+    assert isinstance(placement, Placement) and placement.place.symbol is not None
+    if takes_a_batch or IS_TENSOR.holds(symbol):
+        IS_INPUT_DEVICE.learn(placement.place.symbol)
+    ARGUMENT_OF.learn(symbol, "model" if takes_a_batch else "helper")
+    symbol.cells[State.AS_TENSOR] = Tensor(m, placement)
+    return symbol
+
+
+def supplied_default(m: Machine, function: Function, name: str) -> Value | None:
+    return click_default(m, function, name)
+
+
+def end(m: Machine, outliving: Sequence[Value]) -> None:
+    publish(m, EntryPointEnded(Timeline(m, world(m).first_event), outliving))

@@ -1,0 +1,35 @@
+"""What libraries do to the project's own functions and blocks."""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager
+
+from torchlint.flow.arguments import Call
+from torchlint.flow.events import Site
+from torchlint.flow.machine import Machine
+from torchlint.flow.values.base import Value
+from torchlint.flow.values.functions import Function
+from torchlint.library.core.specs import spec_of
+from torchlint.library.facts.lookup import cases
+from torchlint.library.tensor import contexts
+from torchlint.library.training.data_loaders import Loader
+from torchlint.library.training.unknown_steps import record_unfollowed
+
+
+def keeps_signature(decorator: str) -> bool:
+    return spec_of(decorator).decorator == "transparent"
+
+
+def decorated(m: Machine, function: Function) -> AbstractContextManager[object]:
+    return contexts.decorated(m, function)
+
+
+def unknown_context(m: Machine, manager: Value, site: Site) -> AbstractContextManager[Value]:
+    return contexts.unknown_context(m, manager, site)
+
+
+def call_skipped(m: Machine, function: Function, call: Call) -> None:
+    record_unfollowed(m, function, call)
+    for given in call.values() if function.syntax.is_generator else ():  # such as one that logs progress
+        for _, loader in cases(m, given, Loader):
+            loader.start(m)

@@ -1,0 +1,65 @@
+"""The numbers that a launcher gives to each process."""
+
+from __future__ import annotations
+
+from torchlint.flow.arguments import Call
+from torchlint.flow.events import Note, Site
+from torchlint.flow.logic import Guard
+from torchlint.flow.machine import Machine
+from torchlint.flow.values.base import ABSENT, UNKNOWN, Value, is_none
+from torchlint.flow.values.facts import AS_INT, MINIMUM, TYPE, Fact
+from torchlint.flow.values.symbols import Symbol
+from torchlint.library.core.registry import Registry
+from torchlint.library.core.world import publish
+from torchlint.library.events import Compared
+from torchlint.source import tree
+
+GLOBAL_RANK = Fact[Note]()
+RANK_READ_AS_TEXT = Fact[Note]()
+LAUNCHER_VARIABLES = ("LOCAL_RANK", "RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
+
+
+class RankText(Symbol):
+    """One of the launcher's variables, as `os.environ` gives it."""
+
+    __slots__ = ()
+
+    def __init__(self, m: Machine, name: str, site: Site) -> None:
+        super().__init__()
+        number = _rank(m, name, Note(site, f"`{name}` counts the processes of all machines"))
+        RANK_READ_AS_TEXT.learn(self, Note(site, f"`{name}` is read as a string"))
+        AS_INT.learn(self, number)
+
+    def operate(self, m: Machine, operator: str, other: Value, site: Site, reflected: bool) -> Value | None:
+        if isinstance(site.node, tree.Compare):
+            publish(m, Compared(operator, self, other, site, reflected))
+        return None
+
+
+def _rank(m: Machine, name: str, origin: Note) -> Symbol:
+    rank = m.external_symbol(f"<{name}>")
+    rank.excluded = (None, "")
+    TYPE.learn(rank, "builtins.int")
+    MINIMUM.learn(rank, 0)
+    source, node = origin.site
+    is_only_compared = isinstance(source.parents.get(node), tree.Compare) and GLOBAL_RANK.of(rank) is not None
+    if name == "RANK" and not is_only_compared:
+        GLOBAL_RANK.learn(rank, origin)
+    return rank
+
+
+def _get_rank(m: Machine, call: Call) -> Value:
+    group = call.argument(0, "group")
+    if group is not ABSENT and not is_none(group):
+        return UNKNOWN
+    return _rank(m, "RANK", Note(call.site, "this counts the processes of all machines"))
+
+
+def is_first_rank(m: Machine) -> list[Guard]:
+    """For each kind of rank, when this process has rank 0."""
+    ranks = (m.external_symbol(f"<{name}>") for name in ("RANK", "LOCAL_RANK"))
+    return [rank.ask(m, "==", 0) for rank in ranks if rank.answers]
+
+
+def register(registry: Registry) -> None:
+    registry.function(_get_rank, "torch.distributed.get_rank")

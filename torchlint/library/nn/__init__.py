@@ -1,0 +1,1 @@
+"""Modules: layers, containers, losses and wrappers, and their moves and modes."""

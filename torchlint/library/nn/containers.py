@@ -1,0 +1,99 @@
+"""`Sequential`, `ModuleList` and their kin."""
+
+from __future__ import annotations
+
+from torchlint.flow.arguments import Call
+from torchlint.flow.events import Site
+from torchlint.flow.logic import Guard
+from torchlint.flow.machine import Machine
+from torchlint.flow.values.base import ABSENT, UNKNOWN, Const, Elements, Value
+from torchlint.flow.values.classes import Class
+from torchlint.flow.values.containers import Seq, elements_of
+from torchlint.flow.values.dicts import Dict
+from torchlint.library.core.registry import Registry
+from torchlint.library.core.schema import Spec
+from torchlint.library.core.world import State, publish
+from torchlint.library.events import IN_PLACE, Assigned
+from torchlint.library.facts.devices import placement_of
+from torchlint.library.nn.modules import Module
+from torchlint.library.tensor.tensors import Tensor, shape_of
+from torchlint.source import tree
+
+
+class ModuleContainer(Module):
+    __slots__ = ("kind",)
+
+    def __init__(self, m: Machine, cls: Class | None, spec: Spec, site: Site) -> None:
+        super().__init__(m, cls, site)
+        self.kind = spec.short_name
+        self.cells[State.CHILDREN] = Seq(m, "tuple", [])
+
+    @property
+    def _items(self) -> Seq:
+        items = self.cells[State.CHILDREN]
+        assert isinstance(items, Seq)
+        return items
+
+    def library_method(self, m: Machine, name: str, call: Call) -> Value:
+        first = call.argument(0, "modules")
+        if name == "__init__" and self.kind == "Sequential" and not isinstance(first, Dict):
+            self._items.extend(m, Elements(call.positional, exact=not call.unseen_positional))
+            for rest in call.unseen_positional:
+                self._add_all(m, rest, exact=False)
+        elif name in ("__init__", "extend", "update"):
+            self._add_all(m, first)
+        elif name in ("append", "add_module", "insert"):
+            self._items.extend(m, Elements([_as_parameter(m, (call.positional or [UNKNOWN])[-1])], name != "insert"))
+        elif name == "__getitem__" and not self.kind.endswith("Dict"):
+            found = self._items.item(m, first, call.site)
+            return UNKNOWN if isinstance(found, Seq) else found
+        else:
+            return super().library_method(m, name, call)
+        return self
+
+    def _add_all(self, m: Machine, modules: Value, exact: bool = True) -> None:
+        if modules is not ABSENT and not isinstance(modules, Const):
+            found = elements_of(
+                m, modules.call_method(m, "values", Call(self.site)) if isinstance(modules, Dict) else modules
+            )
+            if self.kind.startswith("Parameter"):
+                found = Elements([_as_parameter(m, item) for item in found.items], found.exact)
+            self._items.extend(m, Elements(found.items or [UNKNOWN] * (not found.exact), found.exact and exact))
+
+    def elements(self, m: Machine) -> Elements:
+        self.forget_traits(m, State.UNINITIALIZED)
+        return Elements((), False) if self.kind.endswith("Dict") else self._items.elements(m)
+
+    def set_item(self, m: Machine, key: Value, value: Value) -> None:
+        publish(m, Assigned(IN_PLACE, self, value, m.statement))
+        if self.kind.endswith("Dict") or not isinstance(m.constant(key), int):
+            super().set_item(m, key, value)
+        else:
+            self._items.set_item(m, key, value)
+
+    def operate(self, m: Machine, operator: str, other: Value, site: Site, reflected: bool) -> Value | None:
+        if operator == "+" and isinstance(site.node, tree.AugAssign) and not reflected:
+            self._add_all(m, other)
+            return self
+        m.escape(self, other)
+        return UNKNOWN
+
+    def truth(self, m: Machine) -> Guard:
+        return self._items.truth(m)
+
+    def forward(self, m: Machine, call: Call) -> Value:
+        layers, exact = self._items.elements(m)
+        value = call.argument(0, "input", default=UNKNOWN)
+        for layer in layers if exact else layers[:1]:
+            value = m.call(layer, Call(call.site, [value], is_written=False))
+        return value if exact else UNKNOWN
+
+
+def _as_parameter(m: Machine, value: Value) -> Value:
+    """A `ParameterList` wraps a plain tensor."""
+    is_plain = isinstance(value, Tensor) and not value.is_parameter
+    return Tensor(m, placement_of(m, value), shape_of(value), is_parameter=True) if is_plain else value
+
+
+def register(registry: Registry) -> None:
+    registry.instance(ModuleContainer, "container")

@@ -1,0 +1,97 @@
+"""What a module's `__init__` holds without registering it, so that no move or optimizer reaches it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from torchlint.flow.events import Site
+from torchlint.flow.machine import Machine
+from torchlint.flow.values.base import UNKNOWN, Value, options
+from torchlint.flow.values.containers import Container, Seq
+from torchlint.flow.values.dicts import Dict
+from torchlint.flow.values.functions import Function
+from torchlint.library.core.specs import spec_of
+from torchlint.library.core.world import State
+from torchlint.library.nn.modules import Module, Unregistered
+from torchlint.library.tensor.tensors import Tensor
+from torchlint.source import tree
+
+TAKE_A_BATCH = ("forward", "training_step", "validation_step", "test_step")
+_REGISTER = {"add_module", "setattr", "register_parameter", "parameters"}
+
+
+def unregistered_members(m: Machine, module: Module, initializer: Function) -> Iterator[Unregistered]:
+    source = initializer.scope.source
+    words = source.mentions(initializer.syntax)
+    held = [(name, each) for name, value in module.cells.items() if isinstance(name, str) for each in options(value)]
+    containers = [(name, each) for name, each in held if isinstance(each, Container) and name in module.assigned_at]
+    if not containers or _REGISTER & words:
+        return
+    registered = {member.value for member in module.members(m)}
+    for name, container in containers:
+        items = _items(m, container)
+        loose = [each for each in _trainable(m, items, 2) if each not in registered and each.serial > module.serial]
+        loose = [each for each in loose if State.OPTIMIZER not in each.cells]
+        if {"autograd", "grad"} <= source.mentions() or (module.cls and module.cls.find(m, "zero_grad")):
+            # It looks after such parameters by hand.
+            loose = [each for each in loose if isinstance(each, Module)]
+        if isinstance(container, Dict) and "values" in words and words & {"ModuleList", "Sequential"}:
+            continue  # its values are registered together
+        if isinstance(container, Dict) and _is_only_picked_from(m, module, initializer, name):
+            continue
+        unkeyed = _layer_under_an_unknown_key(m, initializer, name) if isinstance(container, Dict) else None
+        if unkeyed and not loose and "ModuleDict" not in words:
+            yield Unregistered(name, container.kind, unkeyed, True, ())
+        is_hidden_on_purpose = isinstance(container, Seq) and container.elements(m).exact and len(items) == 1
+        if loose and not is_hidden_on_purpose:
+            first = loose[0].site if isinstance(loose[0], Module) else module.assigned_at[name]
+            only_layers = all(isinstance(each, Module) for item in items for each in options(item))
+            registered.update(loose)  # they are listed once
+            yield Unregistered(name, container.kind, first, only_layers, loose)
+
+
+def _is_only_picked_from(m: Machine, module: Module, initializer: Function, name: str) -> bool:
+    """Whether it is only there for `__init__` to pick from, through a method of its own."""
+    source = initializer.scope.source
+    methods = initializer.owner.scope.cells.values() if initializer.owner else ()
+    users = {
+        each.syntax.name for each in methods if isinstance(each, Function) and name in source.mentions(each.syntax)
+    }
+    return {"__init__"} < users <= constructor_methods(m, module)
+
+
+def _layer_under_an_unknown_key(m: Machine, initializer: Function, name: str) -> Site | None:
+    """A dict doesn't keep such an entry, so it is found where it is written."""
+    for node in initializer.syntax.walk():
+        match node:
+            case tree.Assign([tree.Attribute(_, held)], _, tree.Comprehension("dict", [_, layer])) | tree.Assign(
+                [tree.Subscript(tree.Attribute(_, held))], _, tree.Expr() as layer
+            ) if held == name and spec_of(m.external_calls.get(layer, "")).layer == "weighted":
+                return initializer.site.at(layer)
+    return None
+
+
+def _items(m: Machine, container: Container) -> list[Value]:
+    return list(container.entries.values() if isinstance(container, Dict) else container.elements(m).items)
+
+
+def _trainable(m: Machine, items: list[Value], depth: int) -> Iterator[Module | Tensor]:
+    for value in (each for item in items for each in options(item)):
+        if isinstance(value, Module) and value.is_unmodified:
+            has_weights = (each.value.has_weights for each in value.members(m) if isinstance(each.value, Module))
+            yield from [value] if any(has_weights) and value.cells.get(State.GRADIENT) is not UNKNOWN else ()
+        elif isinstance(value, Tensor) and value.operation and value.operation.name == "Parameter":
+            yield value
+        elif isinstance(value, Container) and depth:
+            yield from _trainable(m, _items(m, value), depth - 1)
+
+
+def constructor_methods(m: Machine, module: Module) -> set[str]:
+    """The methods that `__init__` reaches, which run before anybody can move the module."""
+    assert module.cls is not None
+    reached, pending = set(), ["__init__"]
+    for name in pending:
+        if name not in reached and isinstance(method := module.cls.find(m, name), Function):
+            reached.add(name)
+            pending += method.scope.source.mentions(method.syntax)
+    return reached - set(TAKE_A_BATCH)

@@ -1,0 +1,1 @@
+"""Libraries beside torch, and the parsers through which settings arrive."""

@@ -1,0 +1,1 @@
+"""Tensors, NumPy arrays, and the functions that make and compute with them."""

@@ -1,0 +1,156 @@
+"""torch's functions that compute with tensors, and are no methods of one."""
+
+from __future__ import annotations
+
+from torchlint.flow.arguments import Call
+from torchlint.flow.events import Note
+from torchlint.flow.machine import Machine
+from torchlint.flow.values.base import ABSENT, UNKNOWN, Value
+from torchlint.flow.values.containers import elements_of
+from torchlint.flow.values.symbols import Symbol
+from torchlint.library.core.registry import Registry
+from torchlint.library.core.schema import Spec
+from torchlint.library.core.specs import spec_of
+from torchlint.library.core.world import State, publish
+from torchlint.library.events import Applied
+from torchlint.library.facts.devices import default_placement, placement_of
+from torchlint.library.facts.gradients import (
+    UNTRACKED,
+    Gradient,
+    GradientFault,
+    Operation,
+    is_grad_disabled,
+    with_fault,
+)
+from torchlint.library.facts.lookup import state_of
+from torchlint.library.facts.shapes import NOT_SCALAR, Shape
+from torchlint.library.tensor.arrays import is_number
+from torchlint.library.tensor.tensors import (
+    Tensor,
+    activated,
+    as_tensors,
+    combine,
+    require_tensor,
+    shape_of,
+    tensor_method,
+)
+from torchlint.source import tree
+
+
+def _first(m: Machine, call: Call, api: str) -> Value:
+    return require_tensor(m, call.argument(0, "input", UNKNOWN), call.site_of(0, "input"), api, call.site)
+
+
+def _functional(m: Machine, spec: Spec, call: Call) -> Value:
+    name = spec.short_name
+    operation = Operation(name, call.site)
+
+    def compute(tensor: Value) -> Value:
+        if not isinstance(tensor, Tensor):
+            return UNKNOWN
+        if tensor_method(name).is_activation:
+            return activated(m, tensor, operation, call.without_first())
+        if name == "one_hot":
+            return Tensor(m, m.narrow(tensor.placement), tensor.shape.changed_by(1), gradient=UNTRACKED)
+        if call.named("inplace") is not ABSENT:
+            return tensor.computed(m, tensor.shape, Operation("in place", call.site))
+        return tensor.computed(m, tensor.shape._replace(last=None), operation)
+
+    return m.each(_first(m, call, name), compute)
+
+
+def _with_weights(m: Machine, spec: Spec, call: Call) -> Value:
+    name = spec.short_name
+    operands = [(_first(m, call, name), call.site_of(0, "input"))]
+    for position, key in enumerate(spec.parameters[1:], 1):
+        if (given := call.argument(position, key)) is not ABSENT and not is_number(given):
+            operands.append((as_tensors(m, given, is_required=True), call.site_of(position, key)))
+    result = combine(m, operands, Operation(name, call.site), is_pointwise=False)
+    result.shape = NOT_SCALAR
+    if name == "embedding":
+        result.cells[State.DTYPE] = UNKNOWN
+    return result
+
+
+def _join(m: Machine, spec: Spec, call: Call) -> Value:
+    name = spec.short_name
+    items, exact = elements_of(m, call.argument(0, "tensors"))
+    written = call.site_of(0, "tensors")
+    nodes = written.node.items if written and isinstance(written.node, tree.Display) else []
+    sites = [call.site.at(node) for node in nodes] if exact and len(nodes) == len(items) else [None] * len(items)
+    tensors = [as_tensors(m, item, is_required=True) for item in items]
+    result = combine(m, list(zip(tensors, sites, strict=True)), Operation(name, call.site), is_pointwise=False)
+    shape = shape_of(tensors[0]) if tensors and exact else Shape()
+    result.shape = shape.changed_by(1) if name == "stack" else Shape(max(shape.least_rank, 1))
+    if not exact:
+        result.cells[State.DTYPE] = UNKNOWN
+    return result
+
+
+def _over_all_arguments(m: Machine, call: Call) -> Value:
+    operands = [(value, call.site_of(i)) for i, value in enumerate(call.positional)]
+    if len(operands) < 3:
+        return UNKNOWN
+    result = combine(m, operands, Operation("where", call.site), is_pointwise=True)
+    result.shape, result.cells[State.DTYPE] = Shape(), UNKNOWN
+    return result
+
+
+def _is_tensor(m: Machine, call: Call) -> Value:
+    return m.boolean(m.when(call.argument(0), lambda value: value.is_instance(m, "torch.Tensor")))
+
+
+def _checkpoint(m: Machine, call: Call) -> Value:
+    inputs = [each for each in call.positional[1:] if not is_number(each)]
+    gradients = [state_of(m, each, State.GRADIENT) for each in inputs]
+    has_none = all(isinstance(each, Gradient) and each.is_tracked is False for each in gradients)
+    is_reentrant = m.constant(call.named("use_reentrant")) is True and not call.unseen_positional
+    if not (inputs and has_none and is_reentrant and m.logic.implies(m.path, -is_grad_disabled(m))):
+        return UNKNOWN.call(m, call)
+    fault = GradientFault(
+        "checkpointed", m.scene(call.site), (Note(call.site_of(1) or call.site, "this requires no gradient"),)
+    )
+    return Tensor(m, placement_of(m, inputs[0]), gradient=with_fault(m, UNKNOWN, fault))
+
+
+class _Distribution(Symbol):
+    __slots__ = ("parameters",)
+
+    def __init__(self, parameters: Tensor) -> None:
+        super().__init__()
+        self.parameters = parameters
+        self.excluded = (None,)
+
+    def call_method(self, m: Machine, name: str, call: Call) -> Value:
+        if name == "log_prob":
+            require_tensor(m, call.argument(0, "value"), call.site_of(0, "value"), "log_prob", call.site)
+        if name not in ("sample", "rsample", "log_prob", "entropy") or self.cells:
+            return UNKNOWN
+        has_shape = name.endswith("sample") and bool(call.values())
+        return Tensor(m, UNKNOWN if name == "log_prob" else self.parameters.placement, Shape(int(has_shape)))
+
+
+def _distribution(m: Machine, spec: Spec, call: Call) -> Value:
+    publish(m, Applied(spec.short_name, [(call.keywords.get("logits", ABSENT), None)], call.site, call))
+    tensors = [each for each in call.values() if not is_number(each)]
+    on_the_cpu = default_placement(m, call.site, "a distribution of numbers samples on the CPU")
+    return _Distribution(Tensor(m, placement_of(m, as_tensors(m, tensors[0])) if tensors else on_the_cpu))
+
+
+def _attention(m: Machine, call: Call) -> Value:
+    return (
+        _functional(m, spec_of("torch.nn.functional.scaled_dot_product_attention"), call)
+        if call.positional
+        else UNKNOWN
+    )
+
+
+def register(registry: Registry) -> None:
+    registry.family(_functional, "functional")
+    registry.family(_with_weights, "weighted functional")
+    registry.family(_join, "join")
+    registry.family(_distribution, "distribution")
+    registry.function(_attention, "torch.nn.functional.scaled_dot_product_attention")
+    registry.function(_over_all_arguments, "torch.where", "torch.einsum")
+    registry.function(_is_tensor, "torch.is_tensor")
+    registry.function(_checkpoint, "torch.utils.checkpoint.checkpoint")

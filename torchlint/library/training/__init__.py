@@ -1,0 +1,1 @@
+"""Optimizers, schedulers, scalers, datasets and loaders."""
