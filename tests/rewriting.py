@@ -10,19 +10,19 @@ import tokenize
 def renamed_variables(code, others):
     """`others` is the text of the project's other files, whose words keep their spelling."""
     tree = ast.parse(code)
-    names = _assigned(tree) - _imported(tree) - _spelled_elsewhere(tree, others)
-    return _renamed(tree, {name: f"v{i}" for i, name in enumerate(sorted(names))})
+    names = assigned(tree) - imported(tree) - spelled_elsewhere(tree, others)
+    return renamed(tree, {name: f"v{i}" for i, name in enumerate(sorted(names))})
 
 
 def aliased_imports(code, others):
     tree = ast.parse(code)
     aliases = [node for node in ast.walk(tree) if isinstance(node, ast.alias)]
     dotted = {_bound(alias) for alias in aliases if "." in alias.name and not alias.asname}
-    kept = _assigned(tree) | _defined(tree) | _words_in_strings(tree) | dotted | {"*", "annotations"}
-    new = {name: f"m{i}" for i, name in enumerate(sorted(_imported(tree) - kept))}
+    kept = assigned(tree) | defined(tree) | words_in_strings(tree) | dotted | {"*", "annotations"}
+    new = {name: f"m{i}" for i, name in enumerate(sorted(imported(tree) - kept))}
     for alias in aliases:
         alias.asname = new.get(_bound(alias), alias.asname)
-    return _renamed(tree, new)
+    return renamed(tree, new)
 
 
 def reformatted(code, others):
@@ -60,7 +60,7 @@ def _tokens(code):
         at = end
 
 
-def _renamed(tree, new):
+def renamed(tree, new):
     for node in ast.walk(tree):
         if isinstance(node, ast.Name):
             node.id = new.get(node.id, node.id)
@@ -75,33 +75,33 @@ def _bound(alias):
     return alias.asname or alias.name.partition(".")[0]
 
 
-def _imported(tree):
+def imported(tree):
     return {_bound(node) for node in ast.walk(tree) if isinstance(node, ast.alias)}
 
 
-def _assigned(tree):
+def assigned(tree):
     stored = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
     return stored | {node.arg for node in ast.walk(tree) if isinstance(node, ast.arg)}
 
 
-def _defined(tree):
+def defined(tree):
     return {node.name for node in ast.walk(tree) if hasattr(node, "name") and not isinstance(node, ast.alias)}
 
 
-def _words_in_strings(tree):
+def words_in_strings(tree):
     strings = [node.value for node in ast.walk(tree) if isinstance(node, ast.Constant) and isinstance(node.value, str)]
     return set(re.findall(r"\w+", " ".join(strings).replace("--", " ").replace("-", "_")))
 
 
-def _spelled_elsewhere(tree, others):
+def spelled_elsewhere(tree, others):
     """Names that are more than a variable: a class's attribute, or a parameter that is passed by name."""
     bodies = [each for node in ast.walk(tree) if isinstance(node, ast.ClassDef) for each in node.body]
-    attributes = {name for each in bodies if not isinstance(each, ast.FunctionDef) for name in _assigned(each)}
+    attributes = {name for each in bodies if not isinstance(each, ast.FunctionDef) for name in assigned(each)}
     parameters = {node.arg for node in ast.walk(tree) if isinstance(node, ast.arg)}
-    keywords = {node.arg for node in ast.walk(tree) if isinstance(node, ast.keyword)} | _words_in_strings(tree)
-    if "fire" in {node.module if isinstance(node, ast.ImportFrom) else None for node in ast.walk(tree)} | _imported(
+    keywords = {node.arg for node in ast.walk(tree) if isinstance(node, ast.keyword)} | words_in_strings(tree)
+    if "fire" in {node.module if isinstance(node, ast.ImportFrom) else None for node in ast.walk(tree)} | imported(
         tree
     ):
         keywords |= parameters  # they are the command's options
-    special = {name for name in _assigned(tree) if name.startswith("__")} | set(vars(builtins))
-    return attributes | (parameters & keywords) | _defined(tree) | special | set(re.findall(r"\w+", others))
+    special = {name for name in assigned(tree) if name.startswith("__")} | set(vars(builtins))
+    return attributes | (parameters & keywords) | defined(tree) | special | set(re.findall(r"\w+", others))

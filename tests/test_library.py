@@ -16,8 +16,8 @@ from torch.nn import functional
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
 from torchlint.library.core.specs import usual_spelling
+from torchlint.library.facts.dtypes import DTYPES
 from torchlint.library.packages.pretrained import is_model_class
-from torchlint.library.tensor.dtypes import DTYPES
 
 # Names that only other releases have.
 ELSEWHERE = {"transformers.AdamW", "peft.prepare_model_for_int8_training"}

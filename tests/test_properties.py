@@ -11,6 +11,7 @@ from pathlib import Path
 from random import Random
 
 import mutating
+import own_words
 import pytest
 import rewriting
 from markdown_cases import MARKER, read_cases
@@ -58,7 +59,9 @@ def sample(request, tmp_path):
 
 def by_statement(code, path):
     """The findings, each with the number of its statement in place of its row."""
-    statements = [node for node in ast.walk(ast.parse(code)) if isinstance(node, ast.stmt)]
+    statements = [
+        node for node in ast.walk(ast.parse(code)) if isinstance(node, ast.stmt) and not own_words.is_added(node)
+    ]
     starts = [(min(each.lineno for each in (s, *getattr(s, "decorator_list", ()))), s.col_offset) for s in statements]
     return sorted(
         (sum(start < (f.location.row, f.location.column) for start in starts), f.name, f.severity)
@@ -74,6 +77,26 @@ def test_spelling_never_changes_the_findings(sample, rewrite):
     for _, title, case, path in sample:
         code = SUPPRESSION.sub("", code_of(case))
         rewritten = rewrite(code, "\n".join(text for name, text in case.files.items() if name != "main.py"))
+        before, after = by_statement(code, path), by_statement(rewritten, path)
+        if before != after:
+            failures.append(f"{title}: {sorted(set(before) ^ set(after))} in {keep(rewritten, path)}")
+    assert not failures, "\n".join(failures)
+
+
+@pytest.mark.parametrize(
+    "rewrite",
+    [
+        own_words.renamed_definitions,
+        own_words.renamed_members,
+        own_words.with_unused_strings,
+        own_words.with_an_unused_class,
+    ],
+)
+def test_torchlints_own_words_never_change_the_findings(sample, rewrite):
+    failures = []
+    for random, title, case, path in sample:
+        code = ast.unparse(ast.parse(code_of(case)))
+        rewritten = rewrite(random, code, "\n".join(text for name, text in case.files.items() if name != "main.py"))
         before, after = by_statement(code, path), by_statement(rewritten, path)
         if before != after:
             failures.append(f"{title}: {sorted(set(before) ^ set(after))} in {keep(rewritten, path)}")

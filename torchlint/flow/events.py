@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar, cast
 from torchlint.flow.logic import NEVER, Atom, Guard, Logic
 from torchlint.source import tree
 from torchlint.source.parsing import Source
+from torchlint.source.references import Code
 
 if TYPE_CHECKING:
+    from torchlint.flow.imports.resolution import Resolver
     from torchlint.flow.values.functions import Function
 
 
@@ -21,6 +23,16 @@ class Site(NamedTuple):
     @property
     def text(self) -> str:
         return self.source.text(self.node)
+
+    @property
+    def code(self) -> Code:
+        return Code(self.source, self.node)
+
+    @property
+    def tests(self) -> list[Code]:
+        """Those of the `if` statements and expressions around it."""
+        around = self.source.ancestors(self.node)
+        return [Code(self.source, each.test) for each in around if isinstance(each, tree.If | tree.IfExp)]
 
     @property
     def parent(self) -> Site:
@@ -153,6 +165,7 @@ class Analysis:
     external_calls: dict[tree.Node, str]  # the dotted name that each call of a library reached
     imported: list[Source]  # the files whose names were used
     skipped_calls: list[tuple[Function, tuple[tree.Node, ...]]]
+    resolver: Resolver
 
     @cached_property
     def _by_node(self) -> dict[tree.Node, list[Event]]:

@@ -24,7 +24,7 @@ GPU_INDEX = "cuda:"  # the name of a `DeviceNamed` whose value follows that text
 
 
 class Read(NamedTuple):
-    """A dotted name is imported or read, or an attribute is read that the project doesn't define on a module."""
+    """A dotted name, a variable of the environment, or an attribute that the project doesn't define on a module."""
 
     name: str
     site: Site | None  # None through `getattr`
@@ -70,7 +70,7 @@ class Placed(NamedTuple):
     placement: Value
     site: Site
     is_requested: bool  # it does name one
-    names_cuda: Scene | None
+    naming_cuda: Scene | None
     dtype: Value = UNKNOWN
     module: Value | None = None
 

@@ -33,7 +33,6 @@ TOO_DEEP = Problem("too-complex", "the code is nested too deeply to analyze")
 
 _MAX_SCRIPT_BYTES = 4 * MAX_SOURCE_CHARACTERS + 3  # in UTF-8, after a BOM
 _TOO_LONG = Problem("too-complex", f"the file has over {MAX_SOURCE_CHARACTERS:,} characters of source")
-_WORDS = {tree.Name: "id", tree.Attribute: "name", tree.Constant: "value", tree.Alias: "name", tree.Argument: "keyword"}
 _PYTHON_2 = re.compile(r"\s*(?:.*:\s*)?(print|exec)\s+[^\s(=]|.*(`[^`]+`|<>|\bur['\"]|\b\d+L\b)|\s*raise \w+\s*,")
 
 
@@ -57,21 +56,9 @@ class Source:
         return {child: node for node in self.module.walk() for child in node.children()}
 
     @cached_property
-    def _mentions(self) -> dict[tree.Node, frozenset[str]]:
-        return {}
-
-    @cached_property
     def answers(self) -> dict[object, Any]:
         """What the functions under `per_source` have returned."""
         return {}
-
-    def mentions(self, node: tree.Node | None = None) -> frozenset[str]:
-        """The names, attributes and strings in a piece of code, or in all of it. What isn't there, it doesn't do."""
-        node = node or self.module
-        if node not in self._mentions:
-            words = (getattr(each, _WORDS[type(each)]) for each in node.walk() if type(each) in _WORDS)
-            self._mentions[node] = frozenset(word for word in words if isinstance(word, str))
-        return self._mentions[node]
 
     def ancestors(self, node: tree.Node) -> list[tree.Node]:
         """The node itself, then all that enclose it, outwards."""

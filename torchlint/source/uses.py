@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar, cast
 
@@ -38,12 +39,28 @@ def _attributes(source: Source) -> dict[str, list[tree.Attribute]]:
 
 
 def nodes_of(source: Source, kind: type[N]) -> Sequence[N]:
-    return cast(Sequence[N], _nodes(source, kind))
+    return cast(Sequence[N], _nodes(source).get(kind, ()))
 
 
 @per_source
-def _nodes(source: Source, kind: type) -> list[tree.Node]:
-    return [node for node in source.module.walk() if isinstance(node, kind)]
+def _nodes(source: Source) -> dict[type, list[tree.Node]]:
+    found: dict[type, list[tree.Node]] = defaultdict(list)
+    for node in source.module.walk():
+        found[type(node)].append(node)
+    return found
+
+
+def operands_of(node: tree.Node) -> set[tuple[object, ...]]:
+    """The variables, attributes and items that an expression reads, in a form that equal ones share."""
+    if isinstance(node, tree.Name | tree.Attribute | tree.Subscript):
+        return {_structure(node)}
+    parts = node.arguments if isinstance(node, tree.Call) and node.arguments else node.children()
+    return {each for part in parts for each in operands_of(part)}
+
+
+def _structure(node: tree.Node) -> tuple[object, ...]:
+    own = node.value if isinstance(node, tree.Constant) else getattr(node, "id", None) or getattr(node, "name", None)
+    return type(node), own, *map(_structure, node.children())
 
 
 def later_reads(source: Source, assignment: tree.Assign, name: str) -> list[tree.Name] | None:

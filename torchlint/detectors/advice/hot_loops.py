@@ -96,7 +96,7 @@ def _is_constant(m: Machine, tensor: Tensor, move: Site) -> bool:
             is_fixed = is_literal and m.external_calls.get(receiver.node) == "torch.tensor"
         case _:
             return False
-    return is_fixed and bindings_by_name(loop.source, loop.node).keys().isdisjoint(move.source.mentions(move.node))
+    return is_fixed and bindings_by_name(loop.source, loop.node).keys().isdisjoint(move.code.variables())
 
 
 @per_source

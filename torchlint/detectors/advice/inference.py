@@ -12,16 +12,13 @@ from torchlint.library.core.registry import Registry
 from torchlint.library.core.specs import spec_of
 from torchlint.library.core.timeline import Act, Action, Timeline, identity
 from torchlint.library.events import review
+from torchlint.library.facts.unseen_code import SWITCH_GRAD_MODE
 from torchlint.library.nn.modules import Module
 from torchlint.source import tree
 from torchlint.source.parsing import Source, per_source
-from torchlint.source.uses import later_reads
+from torchlint.source.references import Code
+from torchlint.source.uses import bindings_of, later_reads, nodes_of
 
-_SWITCHES = frozenset(["no_grad", "inference_mode", "enable_grad"])
-
-
-# With these in a file, there may be no graph though no block says so.
-_MAY_FREEZE = ("requires_grad", "set_grad_enabled", "volatile", "freeze", "__enter__", "enter_context")
 _LEAVES_THE_GRAPH = frozenset("item tolist numpy detach data argmax argmin argsort indices eq shape size".split())
 _PRINTS = ("builtins.print", "builtins.float", "builtins.int", "builtins.len", "torch.argmax", "torch.eq")
 _MAX_VARIABLES = 4
@@ -52,7 +49,7 @@ def _may_have_no_graph(m: Machine, run: Action) -> bool:
     sources = {site.source for site in sites}
     if isinstance(model, Module):
         classes = model.cls.ancestry(m) if model.cls else ()
-        if any(_SWITCHES & each.scope.source.mentions(each.syntax) for each in classes):
+        if any(Code(each.scope.source, each.syntax).refers_to(*SWITCH_GRAD_MODE) for each in classes):
             return True
         sources |= {model.site.source, *(each.scope.source for each in classes)}
     if any(map(_may_freeze, sources)):
@@ -60,9 +57,15 @@ def _may_have_no_graph(m: Machine, run: Action) -> bool:
     return any(_may_switch(m, site.source, node) for site in sites for node in site.source.ancestors(site.node))
 
 
-@per_source
 def _may_freeze(source: Source) -> bool:
-    return any(part in word for word in source.mentions() for part in _MAY_FREEZE)
+    """Whether there may be no graph in this file, though no block says so."""
+    file = Code.of(source)
+    return (
+        file.accesses("requires_grad", "requires_grad_", "freeze", "__enter__", "enter_context")
+        or file.passes("requires_grad")
+        or file.passes("volatile")
+        or file.refers_to("torch.set_grad_enabled")
+    )
 
 
 def _may_switch(m: Machine, source: Source, node: tree.Node) -> bool:
@@ -70,19 +73,22 @@ def _may_switch(m: Machine, source: Source, node: tree.Node) -> bool:
     if isinstance(node, tree.With):
         managers = (m.external_calls.get(each.manager, "") for each in node.items)
         return not all(spec_of(each).is_plain_context for each in managers) or any(
-            _SWITCHES & source.mentions(each) for each in node.items
+            Code(source, each).refers_to(*SWITCH_GRAD_MODE) for each in node.items
         )
-    return isinstance(node, tree.FunctionDef) and (bool(node.decorators) or node.name in _under_a_switch(source))
+    return isinstance(node, tree.FunctionDef) and (bool(node.decorators) or node in _under_a_switch(source))
 
 
 @per_source
-def _under_a_switch(source: Source) -> set[str]:
-    """The names in the blocks and functions that switch autograd, which may be those of the functions they call."""
-    found: set[str] = set()
-    for other in source.module.walk():
+def _under_a_switch(source: Source) -> set[tree.Node]:
+    """The functions that a block or a function which switches autograd may lead to."""
+    found: set[tree.Node] = set()
+    for other in (*nodes_of(source, tree.With), *nodes_of(source, tree.FunctionDef)):
         headers = other.items if isinstance(other, tree.With) else getattr(other, "decorators", ())
-        if any(_SWITCHES & source.mentions(each) for each in headers):
-            found |= source.mentions(other)
+        if any(Code(source, each).refers_to(*SWITCH_GRAD_MODE) for each in headers):
+            found.update(each.node for each in Code(source, other).with_its_callees())
+            methods = {each.name for each in other.walk() if isinstance(each, tree.Attribute)}
+            classes = nodes_of(source, tree.ClassDef)
+            found.update(each for cls in classes for name in methods for each in bindings_of(source, cls, name))
     return found
 
 
@@ -98,7 +104,9 @@ def _is_only_read(m: Machine, source: Source, node: tree.Node, variables: int) -
             call = source.parents[parent]
             if m.external_calls.get(call) in _PRINTS:
                 return True
-            may_keep_it = call in m.project_calls or "grad" in source.text(getattr(call, "func", call))
+            may_keep_it = call in m.project_calls or Code(source, getattr(call, "func", call)).refers_to(
+                "torch.autograd", "torch.func"
+            )
             return not may_keep_it and _is_only_read(m, source, call, variables)
         case tree.Attribute() | tree.Call() | tree.Subscript() | tree.Binary() | tree.Unary():
             return _is_only_read(m, source, parent, variables)

@@ -21,12 +21,13 @@ from torchlint.library.core.timeline import Act, Timeline
 from torchlint.library.events import Called, review
 from torchlint.library.facts.devices import Placement, placement_of
 from torchlint.library.facts.lookup import cases
+from torchlint.library.facts.unseen_code import chooses_devices
 from torchlint.library.training.data_loaders import Loader
 from torchlint.source import tree
+from torchlint.source.references import dotted_names
 
 _IMAGES = "torchvision.datasets."
 _READS_A_FILE = frozenset("open imread read_image decode_image read_video load loadmat loadtxt read_csv".split())
-_FAILS_IN_A_WORKER = frozenset(["cuda", "device"])
 
 
 @dataclass(frozen=True)
@@ -65,11 +66,12 @@ def _file_read(m: Machine, cls: Class) -> Note | None:
     method = cls.find(m, "__getitem__")
     if not isinstance(method, Function):
         return None
-    if any(_FAILS_IN_A_WORKER & each.scope.source.mentions(each.syntax) for each in cls.ancestry(m)):
+    if any(map(chooses_devices, cls.code(m))):  # which would fail in a worker
         return None
+    source = method.scope.source
     for node in method.syntax.walk():
-        match node:
-            case tree.Call(tree.Name(name) | tree.Attribute(_, name), [_, *_]) if name in _READS_A_FILE:
+        for name in dotted_names(source, node.func) if isinstance(node, tree.Call) and node.arguments else ():
+            if name.rpartition(".")[2] in _READS_A_FILE and not m.importer.resolver.is_in_the_project(source, name):
                 return Note(method.site.at(node), "a file is read for each sample")
     return None
 
@@ -77,7 +79,7 @@ def _file_read(m: Machine, cls: Class) -> Note | None:
 def _unpinned(timeline: Timeline) -> Iterator[Event]:
     for started in timeline.of(Act.ITERATE):
         loop = started.site
-        if not isinstance(loop.node, tree.For) or "non_blocking" not in loop.source.mentions(loop.node):
+        if not isinstance(loop.node, tree.For) or not loop.code.passes("non_blocking"):
             continue
         loader, sent = started.target, _sent_without_waiting(loop, loop.node)
         if (
@@ -98,9 +100,9 @@ def _may_pin(loader: tree.Call) -> bool:
 
 def _sent_without_waiting(site: Site, loop: tree.For) -> Site | None:
     """A move of the loop's own variable with `non_blocking=True`."""
-    if "pin_memory" in site.source.mentions(loop):
+    if site.code.calls("pin_memory"):
         return None
-    batch = site.source.mentions(loop.target)
+    batch = site.at(loop.target).code.variables()
     for node in loop.walk():
         match node:
             case tree.Call(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -13,9 +14,10 @@ from torchlint.library.core.world import State
 from torchlint.library.events import review
 from torchlint.library.nn.layers import Layer
 from torchlint.library.training.optimizers import Optimizer, optimizer_steps, stepped
+from torchlint.source.references import Code, imported_names
 
-# Any spelling counts, as in `seed_everything` or `--seed`, since all that it can cause is silence.
-_SIGNS_OF_SEEDING = ("seed", "set_rng_state", "determinis")
+# In a library's names, as in `seed_everything`.
+_SEEDING = re.compile("(?i)seed|set_rng_state|determinis")
 _STARTS_CONSTANT = ("Norm", "PReLU")
 
 
@@ -47,8 +49,12 @@ def _random_layer(optimizer: Optimizer) -> Layer | None:
 
 
 def _may_seed(m: Machine) -> bool:
-    sources = dict.fromkeys((m.source, *(scope.source for scope in m.importer.scopes)))
-    return any(sign in word.lower() for source in sources for word in source.mentions() for sign in _SIGNS_OF_SEEDING)
+    for source in dict.fromkeys((m.source, *(scope.source for scope in m.importer.scopes))):
+        names = imported_names(source, _SEEDING)
+        is_called = any(not m.importer.resolver.is_in_the_project(source, each) for each in names)
+        if is_called or Code.of(source).calls("manual_seed", "seed") or Code.of(source).passes("seed"):
+            return True
+    return False
 
 
 def register(registry: Registry) -> None:

@@ -1,22 +1,25 @@
-"""Recognizes code that is written for several releases, and picks among them by itself.
-
-Here a name's spelling counts, since all that it can cause is silence.
-"""
+"""Recognizes code that is written for several releases, and picks among them by itself."""
 
 from __future__ import annotations
 
 import math
 import re
+from functools import partial
 from itertools import islice, pairwise
 
 from torchlint.flow.events import Analysis, Event, Site
+from torchlint.flow.imports.resolution import Resolver
+from torchlint.library.core.specs import installed_packages
 from torchlint.source import tree
 from torchlint.source.parsing import Source, per_source
+from torchlint.source.references import dotted_names, imported_as
 from torchlint.source.uses import bindings_of
 
+_MAX_INDIRECTIONS = 4
+# In the dotted name of what a library or Python offers, such as `importlib.metadata.version`.
 _ABOUT_RELEASES = re.compile(
-    r"version|hasattr|\bdir\(|signature|find_spec|TYPE_CHECKING|legacy|getattr\((torch|F|nn)\b"
-    r"|(torch|vision|transformers)_?(\d|v\d|[gl][te]|is_|older|newer)|is_(py)?torch|(?<![a-z])(has|supports?)_",
+    r"version|builtins\.(hasattr|dir)$|inspect\.signature|find_spec|TYPE_CHECKING|is_(py)?torch"
+    r"|(torch|vision|transformers)_?(\d|v\d|[gl][te]|is_|older|newer)|(?<![a-z])(has|supports?)_",
     re.IGNORECASE,
 )
 _INCOMPATIBILITY = re.compile(r"\b((Base)?Exception|(Import|ModuleNotFound|Attribute|Type|Runtime|Value)Error)\b")
@@ -26,13 +29,13 @@ def is_behind_a_version_check(event: Event, analysis: Analysis) -> bool:
     """It, the import of its name, or a call of the function that it is in."""
     site = event.scene.site
     callers = {each for other in analysis.events_at(site.node, type(event)) for each in other.scene.callers}
-    return any(_is_checked(each) for each in (site, *_imports(site), *callers))
+    return any(_is_checked(analysis.resolver, each) for each in (site, *_imports(site, analysis.resolver), *callers))
 
 
-def has_a_fallback(event: Event) -> bool:
+def has_a_fallback(event: Event, analysis: Analysis) -> bool:
     """Whether it, or the import of its name, is in a `try` that catches what a wrong release raises."""
     site = event.scene.site
-    return event.scene.error_is_expected or any(_is_tried(each) for each in (site, *_imports(site)))
+    return event.scene.error_is_expected or any(_is_tried(each) for each in (site, *_imports(site, analysis.resolver)))
 
 
 def is_patched(site: Site, function: str) -> bool:
@@ -41,22 +44,24 @@ def is_patched(site: Site, function: str) -> bool:
     return any(not store.is_on_self for store in stores)
 
 
-def _imports(site: Site) -> list[Site]:
+def _imports(site: Site, resolver: Resolver) -> list[Site]:
     """Those that bind the name with which the expression starts, and provide for several releases."""
     node = site.parent.node if isinstance(site.node, tree.Argument) else site.node
     while isinstance(node, tree.Call | tree.Attribute):
         node = node.func if isinstance(node, tree.Call) else node.value
-    if not isinstance(node, tree.Name) or node.id in ("torch", "torchvision", "transformers"):
+    if not isinstance(node, tree.Name) or {"torch", "torchvision", "transformers"} & set(
+        dotted_names(site.source, node)
+    ):
         return []  # a `try` around these asks whether the library is there at all
-    found = (_imports_in(site.source, scope, node.id) for scope in _scopes(site.source, site.node))
+    found = (_imports_in(site.source, scope, node.id, resolver) for scope in _scopes(site.source, site.node))
     return [each for imports in found for each in imports]
 
 
 @per_source
-def _imports_in(source: Source, scope: tree.Node, name: str) -> list[Site]:
+def _imports_in(source: Source, scope: tree.Node, name: str, resolver: Resolver) -> list[Site]:
     """One that is in a `try` and one that is behind a check, where there are such."""
     imports = [Site(source, each) for each in bindings_of(source, scope, name) if isinstance(each, tree.Alias)]
-    return [*islice(filter(_is_tried, imports), 1), *islice(filter(_is_checked, imports), 1)]
+    return [*islice(filter(_is_tried, imports), 1), *islice(filter(partial(_is_checked, resolver), imports), 1)]
 
 
 def _scopes(source: Source, node: tree.Node) -> list[tree.Node]:
@@ -72,7 +77,7 @@ def _is_tried(site: Site) -> bool:
     )
 
 
-def _is_checked(site: Site) -> bool:
+def _is_checked(resolver: Resolver, site: Site, depth: int = _MAX_INDIRECTIONS) -> bool:
     """Whether a question about releases decides if the site is reached."""
     source = site.source
     for child, node in pairwise(source.ancestors(site.node)):
@@ -82,40 +87,72 @@ def _is_checked(site: Site) -> bool:
                 tests = [test]
             case tree.FunctionDef(_, decorators) | tree.ClassDef(_, decorators):
                 tests = decorators
-        if any(_is_about_releases(source, test) for test in tests if test is not child):
+        if any(_is_about_releases(source, test, resolver, depth) for test in tests if test is not child):
             return True
-        if isinstance(child, tree.Stmt) and _end_of_early_exit(source, node) <= child.start:
+        if isinstance(child, tree.Stmt) and _end_of_early_exit(source, node, resolver, depth) <= child.start:
             return True
     return False
 
 
 @per_source
-def _end_of_early_exit(source: Source, parent: tree.Node) -> float:
+def _end_of_early_exit(source: Source, parent: tree.Node, resolver: Resolver, depth: int) -> float:
     """Of the first statement in it that leaves, depending on the release."""
     exits = (each for each in parent.children() if isinstance(each, tree.If))
     leaving = (each for each in exits if isinstance(each.body[-1], tree.Return | tree.Jump))
-    return min((each.end for each in leaving if _is_about_releases(source, each.test)), default=math.inf)
-
-
-@per_source
-def _is_about_releases(source: Source, test: tree.Node) -> bool:
-    """The test itself, or what the file assigns to a name or an attribute in it."""
-    names = [each.id for each in test.walk() if isinstance(each, tree.Name)]
-    return (
-        bool(_ABOUT_RELEASES.search(source.text(test)))
-        or any(_is_bound_by_release(source, scope, name) for scope in _scopes(source, test) for name in names)
-        or any(_is_stored_by_release(source, each.name) for each in test.walk() if isinstance(each, tree.Attribute))
+    return min(
+        (each.end for each in leaving if _is_about_releases(source, each.test, resolver, depth)), default=math.inf
     )
 
 
 @per_source
-def _is_bound_by_release(source: Source, scope: tree.Node, name: str) -> bool:
-    nodes = bindings_of(source, scope, name)
-    texts = [source.text(each) for each in nodes if isinstance(each, tree.Assign)]
-    return any(map(_ABOUT_RELEASES.search, [*texts, *(each.name for each in nodes if isinstance(each, tree.Alias))]))
+def _is_about_releases(source: Source, code: tree.Node, resolver: Resolver, depth: int) -> bool:
+    """Whether it asks a library about its release or its features, by itself or through what the project defines."""
+    definitions: list[Site] = []
+    for node in code.walk():
+        if isinstance(node, tree.Attribute):
+            stores = source.module.attribute_stores.get(node.name, ())
+            definitions += (Site(source, store.value) for store in stores if store.value)
+        elif isinstance(node, tree.Name):
+            definitions += (
+                Site(source, each) for scope in _scopes(source, node) for each in bindings_of(source, scope, node.id)
+            )
+        for name in [imported_as(source, node)] if isinstance(node, tree.Alias) else dotted_names(source, node):
+            found = _definitions_of(name, source, resolver)
+            if not found and (_ABOUT_RELEASES.search(name) or _is_looked_up_in_a_library(source, node, name)):
+                return True
+            definitions += found
+    followed = dict.fromkeys(each for each in definitions if each.node is not code) if depth else ()
+    return any(_depends_on_the_release(each, resolver, depth - 1) for each in followed)
 
 
-@per_source
-def _is_stored_by_release(source: Source, attribute: str) -> bool:
-    stores = source.module.attribute_stores.get(attribute, ())
-    return any(_ABOUT_RELEASES.search(source.text(store.value)) for store in stores if store.value)
+def _is_looked_up_in_a_library(source: Source, node: tree.Node, name: str) -> bool:
+    call = source.parents[node]
+    is_getattr = name == "builtins.getattr" and isinstance(call, tree.Call)
+    owners = (each for first in getattr(call, "arguments", ())[:1] for each in dotted_names(source, first.value))
+    return is_getattr and any(each.partition(".")[0] in installed_packages() for each in owners)
+
+
+def _depends_on_the_release(definition: Site, resolver: Resolver, depth: int) -> bool:
+    match definition.node:
+        case tree.Assign(_, _, tree.Constant(bool())):  # a flag, which a test or a failed import sets
+            return _is_tried(definition) or _is_checked(resolver, definition, depth)
+        case tree.Assign(_, _, tree.Expr() as value):
+            return _is_about_releases(definition.source, value, resolver, depth)
+        case tree.FunctionDef() | tree.Alias() | tree.Expr():
+            return _is_about_releases(*definition, resolver, depth)
+    return False
+
+
+def _definitions_of(dotted: str, importer: Source, resolver: Resolver) -> list[Site]:
+    """What binds an imported name in the project's other file."""
+    name = dotted.lstrip(".")
+    level, parts = len(dotted) - len(name), name.split(".")
+    for count in reversed(range(0 if level else 1, len(parts))):
+        location = resolver.locate(importer, level, ".".join(parts[:count]))
+        if (
+            location
+            and (other := resolver.source(location))
+            and (bound := bindings_of(other, other.module, parts[count]))
+        ):
+            return [Site(other, each) for each in bound]
+    return []

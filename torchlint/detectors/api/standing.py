@@ -21,7 +21,7 @@ def stands_as(standing: Standing, event: ChangedApiUsed, analysis: Analysis, ver
         and not (standing is not Standing.REMOVED and _is_silenced(event))
         and not _is_its_own_module(event)
         and not is_patched(event.scene.site, event.name)
-        and not has_a_fallback(event)
+        and not has_a_fallback(event, analysis)
         and not is_behind_a_version_check(event, analysis)
     )
 

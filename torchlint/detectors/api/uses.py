@@ -18,6 +18,7 @@ from torchlint.library.events import Called, Converted, Read
 from torchlint.library.nn.modules import Module
 from torchlint.library.tensor.tensors import Tensor
 from torchlint.source import tree
+from torchlint.source.references import imports_package
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ def _to_a_method(m: Machine, owner: str | None, name: str, call: Call) -> Iterat
     match call.site.node:
         case tree.Call(tree.Attribute(_, written)) if written == name and call.site.node not in m.external_calls:
             for event in _objections(m, f"{owner or 'torch.Tensor'}.{name}", call):
-                if owner or (_is_a_slip(event) and "torch" in m.source.mentions()):  # Paddle has such methods too
+                if owner or (_is_a_slip(event) and imports_package(m.source, "torch")):  # Paddle has such methods too
                     yield event
 
 

@@ -15,6 +15,7 @@ from torchlint.library.events import Called
 from torchlint.library.nn.layers import Layer
 from torchlint.library.nn.modules import Module
 from torchlint.source import tree
+from torchlint.source.uses import operands_of
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,6 @@ def _notice(
     module = m.frame.scope.cell(name)
     if not isinstance(module, Module) or not _is_plain(call.site, written):
         return
-    if function.owner and "prenet" in function.owner.syntax.name.lower():
-        return  # Tacotron's pre-net keeps its dropout at inference, by design
     trains = m.truth(module.attribute(m, "training"))
     if not m.logic.overlap(m.path, trains):
         return  # it is written for evaluation, as in Monte Carlo dropout
@@ -48,10 +47,8 @@ def _is_plain(site: Site, rate: Site | None) -> bool:
     """The rate is a number or a setting, and no condition but one on the rate stands around the call."""
     if rate is not None and not isinstance(rate.node, tree.Constant | tree.Attribute):
         return False
-    source = site.source
-    tests = [each.test for each in source.ancestors(site.node) if isinstance(each, tree.If | tree.IfExp)]
-    about_the_rate = source.mentions(rate.node) if rate else frozenset()
-    return all(source.mentions(test) <= about_the_rate for test in tests)
+    about_the_rate = operands_of(rate.node) if rate else set()
+    return all(operands_of(test.node) <= about_the_rate for test in site.tests)
 
 
 def _function_called(m: Machine, event: Called) -> None:

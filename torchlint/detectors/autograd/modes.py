@@ -22,9 +22,10 @@ from torchlint.library.nn.modules import Module
 from torchlint.library.tensor.tensors import Tensor
 from torchlint.source import tree
 from torchlint.source.parsing import Source, per_source
+from torchlint.source.references import Code, imported_names
 from torchlint.source.uses import nodes_of
 
-_SENSITIVE_WORD = re.compile("(?i)dropout|batch_?norm|pretrained")
+_SENSITIVE_LAYER = re.compile("(?i)dropout|batch_?norm|pretrained")  # in the name of a library's class or function
 _MAKE_UP_VALUES = ("torch.rand", "torch.randn", "torch.randint", "torch.ones", "torch.zeros")
 
 
@@ -118,7 +119,9 @@ def _was_evaluating(timeline: Timeline, run: Action, model: Value) -> bool:
 @per_source
 def _defines_an_insensitive_network(source: Source) -> bool:
     defines_one = any(each.name == "forward" for each in nodes_of(source, tree.FunctionDef))
-    return defines_one and not any(map(_SENSITIVE_WORD.search, source.mentions()))
+    file = Code.of(source)
+    has_one = any(imported_names(source, _SENSITIVE_LAYER)) or file.passes("dropout") or file.passes("pretrained")
+    return defines_one and not has_one
 
 
 def _sensitivity(m: Machine, model: Value) -> tuple[bool | None, Site | None]:

@@ -17,6 +17,7 @@ from torchlint.library.core.registry import Registry
 from torchlint.library.events import Called
 from torchlint.library.nn.modules import Module
 from torchlint.library.training.scalers import Scaler
+from torchlint.source.references import Code
 
 _ONLY_A_MODEL_HAS = ("eval", "train", "parameters", "state_dict", "load_state_dict", "named_parameters")
 _A_DICT_LACKS = (*_ONLY_A_MODEL_HAS, "to", "cuda", "cpu", "half", "float", "__call__")
@@ -35,7 +36,9 @@ class CheckpointRead(Remark):
 
     @property
     def allows_more_classes(self) -> bool:
-        return bool({"add_safe_globals", "safe_globals"} & self.scene.site.source.mentions())
+        return Code.of(self.scene.site.source).refers_to(
+            "torch.serialization.add_safe_globals", "torch.serialization.safe_globals"
+        )
 
     def refused_object(self, analysis: Analysis) -> Note | None:
         """What shows that the file holds more than tensors and plain values: every save of it, or else a use."""
@@ -79,7 +82,7 @@ class PathGivenAsWeights(Event):
 
 
 def _read(m: Machine, loaded: Loaded) -> CheckpointRead:
-    elsewhere = saved_by_imports(m, loaded.path) if loaded.path else ()
+    elsewhere = saved_by_imports(m) if loaded.path else ()
     return CheckpointRead(loaded.scene, loaded.path, elsewhere, loaded.weights_only, loaded.keys)
 
 

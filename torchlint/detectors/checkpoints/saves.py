@@ -21,6 +21,7 @@ from torchlint.library.facts.roles import IS_NAMESPACE
 from torchlint.library.nn.modules import Module
 from torchlint.library.tensor.arrays import Array
 from torchlint.source.parsing import Source
+from torchlint.source.references import Code
 
 
 class Content(NamedTuple):
@@ -65,12 +66,11 @@ def _saved(m: Machine, event: Called) -> None:
         m.emit(CheckpointSaved(m.scene(call.site), path, contents))
 
 
-def saved_by_imports(m: Machine, path: str) -> list[CheckpointSaved]:
-    """What the imported files that name this path save when they are run themselves."""
+def saved_by_imports(m: Machine) -> list[CheckpointSaved]:
+    """What the imported files save when they are run themselves."""
     known, found = _saves_of_imports.setdefault(world(m), {}), []
-    name = path.rpartition("/")[2]
     for source in [scope.source for scope in m.importer.scopes]:
-        if "save" in source.mentions() and any(word.endswith(name) for word in source.mentions()):
+        if Code.of(source).refers_to("torch.save"):
             if source not in known:
                 analysis = explore(source, new_library(_noticing_only_saves()), m.importer.resolver)
                 known[source] = analysis.events_of(CheckpointSaved)

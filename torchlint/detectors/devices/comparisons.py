@@ -11,8 +11,9 @@ from torchlint.library.core.registry import Registry
 from torchlint.library.events import Compared
 from torchlint.library.tensor.devices import Device, named_device
 from torchlint.source import tree
+from torchlint.source.references import Code
 
-_FINE_ON_ANY_DEVICE = {"manual_seed", "manual_seed_all", "empty_cache", "cpu"}
+_FINE_ON_ANY_DEVICE = ("torch.manual_seed", "torch.cuda.manual_seed_all", "torch.cuda.empty_cache")
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,8 @@ class DeviceCompared(Event):
             ):
                 return True
             case tree.If(_, body, []), _:
-                return all(source.mentions(each) & _FINE_ON_ANY_DEVICE for each in body)
+                guarded = (Code(source, each) for each in body)
+                return all(each.refers_to(*_FINE_ON_ANY_DEVICE) or each.calls("cpu") for each in guarded)
         return False
 
     @property

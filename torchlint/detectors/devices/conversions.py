@@ -15,6 +15,7 @@ from torchlint.library.facts.roles import IS_MODULE, IS_TENSOR
 from torchlint.library.tensor.conversions import MOVES
 from torchlint.library.tensor.tensors import Tensor
 from torchlint.source import tree
+from torchlint.source.references import Code
 from torchlint.source.uses import is_discarded, next_statement
 
 _OF_A_TENSOR = {"shape", "ndim", "data", "T", "device", "is_cuda", "dtype", "grad", "requires_grad"}
@@ -49,7 +50,8 @@ class ConversionDropped(Event):
         if self.method != "cpu" or tensor is None or not isinstance(tensor.node, tree.Name):
             return False
         following = next_statement(site.source, site.parent.node)
-        return isinstance(following, tree.Delete) or "empty_cache" in site.source.mentions(site.source.scope(site.node))
+        scope = Code(site.source, site.source.scope(site.node))
+        return isinstance(following, tree.Delete) or scope.refers_to("torch.cuda.empty_cache")
 
     @property
     def is_of_a_tensor(self) -> bool:

@@ -16,9 +16,11 @@ from torchlint.library.events import Called, Combined, EntryPointEnded, Placed
 from torchlint.library.facts.devices import Place, Placement
 from torchlint.library.facts.lookup import cases
 from torchlint.library.facts.roles import IS_INPUT_DEVICE, IS_MODULE
+from torchlint.library.facts.unseen_code import names_cuda
 from torchlint.library.nn.modules import Module
 from torchlint.library.tensor.devices import follows_a_tensor
 from torchlint.source import tree
+from torchlint.source.references import Code
 
 _BOOKKEEPING = ("torch.cuda.get_rng_state",)
 
@@ -73,10 +75,10 @@ class CudaCalledUnguarded(Event):
 
 
 def _placed(m: Machine, event: Placed) -> None:
-    if event.names_cuda:
-        m.emit(GpuNeeded(event.names_cuda, None, world(m).has(m, "cuda")))
-        if isinstance(event.module, Module) and _is_unguarded(m, event.names_cuda):
-            m.emit(ModelPinned(event.names_cuda, event.module.stands_for))
+    if event.naming_cuda:
+        m.emit(GpuNeeded(event.naming_cuda, None, world(m).has(m, "cuda")))
+        if isinstance(event.module, Module) and _is_unguarded(m, event.naming_cuda):
+            m.emit(ModelPinned(event.naming_cuda, event.module.stands_for))
     if event.is_requested:
         _note_offer(m, event.placement, event.site)
 
@@ -90,8 +92,8 @@ def _is_unguarded(m: Machine, move: Scene) -> bool:
 def _has_a_cpu_branch(site: Site) -> bool:
     """Whether it is written as `if ...: x = <on CUDA>`, with an `else` that assigns the same `x` without CUDA."""
     match site.source.parents[site.source.statement(site.node)]:
-        case tree.If(_, [tree.Assign([first])], [tree.Assign([second]) as twin]):
-            return site.at(first).text == site.at(second).text and "cuda" not in site.at(twin).text
+        case tree.If(_, [tree.Assign([first])], [tree.Assign([second]) as other]):
+            return site.at(first).text == site.at(second).text and not names_cuda(site.at(other).code)
     return False
 
 
@@ -99,7 +101,9 @@ def _cuda_called(m: Machine, event: Called) -> None:
     name, call = event.name, event.call
     source = call.site.source
     loops = (each for each in source.ancestors(call.site.node) if isinstance(each, tree.For | tree.Comprehension))
-    if not any("device_count" in source.mentions(each) for each in loops):  # with no GPU, that loop doesn't run
+    if not any(
+        Code(source, each).refers_to("torch.cuda.device_count") for each in loops
+    ):  # with no GPU, that loop doesn't run
         m.emit(GpuNeeded(m.scene(call.site), name, world(m).has(m, "cuda")))
 
 
@@ -119,9 +123,9 @@ def _note_offer(m: Machine, placement: Value, site: Site) -> None:
 def _combined(m: Machine, event: Combined) -> None:
     for fixed in event.inputs:
         for guard, placement in cases(m, fixed.placement, Placement):
-            if placement.names_cuda and _is_unguarded(m, placement.names_cuda):
+            if placement.naming_cuda and _is_unguarded(m, placement.naming_cuda):
                 for other in (each for each in event.inputs if each is not fixed):
-                    _meets(m, placement.names_cuda, guard, other.placement, other.site or event.site)
+                    _meets(m, placement.naming_cuda, guard, other.placement, other.site or event.site)
 
 
 def _meets(m: Machine, literal: Scene, guard: Guard, other: Value, written: Site) -> None:

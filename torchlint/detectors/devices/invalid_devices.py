@@ -42,8 +42,8 @@ class DeviceRefused(Event):
     @property
     def is_a_rank_left_to_the_launcher(self) -> bool:
         """A local rank defaults to -1 in a run with one process, and code that moves to it isn't for that run."""
-        is_a_default = isinstance(self.given, Const) and self.given.supply is not Supply.LITERAL
-        return is_a_default and self.written is not None and self.written.text.endswith("local_rank")
+        given = self.given
+        return isinstance(given, Const) and given.value == -1 and given.supply in (Supply.LAUNCHER, Supply.OUTSIDE)
 
 
 def _argument(event: DeviceNamed) -> Site | None:

@@ -15,8 +15,10 @@ from torchlint.library.core.world import world
 from torchlint.library.events import Combined
 from torchlint.library.facts.devices import Placement, off_the_cpu
 from torchlint.library.facts.lookup import cases
+from torchlint.library.facts.unseen_code import names_cuda
 from torchlint.source import tree
 from torchlint.source.neighbours import Neighbours
+from torchlint.source.references import Code
 
 _SETS_THE_DEFAULT_DEVICE = re.compile(rb"^[ \t]*torch\.set_default_(device\(|tensor_type\(.*cuda)", re.MULTILINE)
 
@@ -43,7 +45,7 @@ class DevicesMet(Event):
         """Whether the CPU operand is made under a test of which another branch, or the test itself, names CUDA."""
         source, node = self.on_cpu.placement.trace[0].site
         tests = (each for each in source.ancestors(node) if isinstance(each, tree.If | tree.IfExp))
-        return any({"cuda", "is_cuda"} & source.mentions(each) for each in tests)
+        return any(names_cuda(Code(source, each)) for each in tests)
 
     def may_be_cured_by_an_importer(self, neighbours: Neighbours | None) -> bool:
         """Whether a script that calls this function may have made the GPU the default device first."""

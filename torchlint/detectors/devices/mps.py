@@ -12,6 +12,7 @@ from torchlint.library.events import Placed
 from torchlint.library.facts.devices import Placement
 from torchlint.library.facts.dtypes import KnownDType
 from torchlint.library.facts.lookup import cases
+from torchlint.source.references import Code
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class DoubleSentToMps(Event):
     def is_distributed(self) -> bool:
         """A function that talks to other processes isn't run on a Mac's GPU."""
         source, node = self.scene.site
-        return bool({"distributed", "dist"} & source.mentions(source.scope(node)))
+        return Code(source, source.scope(node)).refers_to("torch.distributed")
 
 
 def _placed(m: Machine, event: Placed) -> None:

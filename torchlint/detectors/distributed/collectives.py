@@ -18,8 +18,7 @@ from torchlint.library.facts.devices import Placement, placement_of
 from torchlint.library.facts.lookup import cases
 from torchlint.library.tensor.tensors import as_tensors
 from torchlint.source import tree
-from torchlint.source.parsing import Source, per_source
-from torchlint.source.uses import nodes_of
+from torchlint.source.references import Code
 
 
 @dataclass(frozen=True)
@@ -68,12 +67,8 @@ def _on_one_rank(timeline: Timeline) -> Iterator[Event]:
 
 def _has_partner_elsewhere(call: Action, reached: set[tree.Node]) -> bool:
     """The other processes may make the call in a function that this run didn't reach."""
-    return not _calls_of(call.site.source, call.name) <= reached
-
-
-@per_source
-def _calls_of(source: Source, name: str) -> set[tree.Node]:
-    return {node for node in nodes_of(source, tree.Call) if name in source.mentions(node.func)}
+    source, uses = call.site.source, Code.of(call.site.source).references(f"torch.distributed.{call.name}")
+    return any(source.parents[each] not in reached for each in uses)
 
 
 def register(registry: Registry) -> None:

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from torchlint.flow.events import Remark
+from torchlint.flow.events import Analysis, Remark
 from torchlint.flow.machine import Machine
 from torchlint.flow.values.base import ABSENT, FALSE, Const, is_none
 from torchlint.library.core.registry import Registry
-from torchlint.library.events import Called
+from torchlint.library.events import Called, Read
 from torchlint.library.packages.argparse_options import flags_of
+from torchlint.library.packages.environment import Environment
 from torchlint.source import tree
-from torchlint.source.parsing import Source, per_source
+from torchlint.source.parsing import Source
+from torchlint.source.references import Code, has_main_guard, imported_names
+from torchlint.source.uses import nodes_of
 
 
 @dataclass(frozen=True)
@@ -30,30 +34,41 @@ def _declared(m: Machine, event: Called) -> None:
     m.emit(OptionDeclared(m.scene(call.site), flags_of(m, call), may_stay_none))
 
 
+@dataclass(frozen=True)
+class _LauncherVariableRead(Remark):
+    pass
+
+
+def _read(m: Machine, event: Read) -> None:
+    if isinstance(event.owner, Environment) and event.site and event.name.endswith(("LOCAL_RANK", "_LOCALID")):
+        m.emit(_LauncherVariableRead(m.scene(event.site)))
+
+
 def ignores_local_rank(source: Source, imported: Sequence[Source]) -> bool:
     """Whether the file is a program, and neither it nor a file that it uses ever reads the option."""
-    return "__main__" in source.mentions() and not any("local_rank" in each.mentions() for each in (source, *imported))
+    return has_main_guard(source) and not any(map(_reads_the_option, (source, *imported)))
 
 
-@per_source
-def supplies_local_rank(source: Source) -> bool:
+def _reads_the_option(source: Source) -> bool:
+    """As an attribute of the parsed options, or as an item or a parameter once they are a dict."""
+    is_an_item = any(getattr(each.index, "value", None) == "local_rank" for each in nodes_of(source, tree.Subscript))
+    is_a_parameter = any(each.name == "local_rank" for each in nodes_of(source, tree.Parameter))
+    is_spread = is_a_parameter and any(each.star == "**" for each in nodes_of(source, tree.Argument))
+    return Code.of(source).accesses("local_rank") or is_an_item or is_spread
+
+
+def supplies_local_rank(source: Source, analysis: Analysis) -> bool:
     """Whether a file reads the launcher's variable, or gives the option its value in another statement."""
     if any(not store.is_on_self for store in source.module.attribute_stores.get("local_rank", ())):
         return True
-    for node in source.module.walk():
-        match node:
-            case tree.Constant(str(text)) if text.isidentifier() and text.endswith(("LOCAL_RANK", "_LOCALID")):
-                subscript = source.parents[node]
-                assignment = source.parents[subscript]
-                if not (isinstance(assignment, tree.Assign) and subscript in assignment.targets):
-                    return True
-            case tree.Alias("get_local_rank") | tree.Attribute(_, "get_local_rank"):
-                return True
-            case tree.Call(tree.Attribute(_, "set_defaults"), arguments):
-                if any(argument.keyword == "local_rank" for argument in arguments):
-                    return True
-    return False
+    file = Code.of(source)
+    has_a_default = any(
+        each.keyword == "local_rank" for call in file.calls_of("set_defaults") for each in call.arguments
+    )
+    is_read = any(each.scene.site.source is source for each in analysis.events_of(_LauncherVariableRead))
+    return has_a_default or is_read or any(imported_names(source, re.compile("^get_local_rank$")))
 
 
 def register(registry: Registry) -> None:
     registry.on(Called, _declared, "add_argument")
+    registry.on(Read, _read)

@@ -5,14 +5,16 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from torchlint.flow.events import Event, Note, Site
+from torchlint.flow.events import Analysis, Event, Note, Remark, Site
 from torchlint.flow.logic import ALWAYS, Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.values.base import NONE, Const, Value
+from torchlint.flow.values.base import NONE, Const, Value, options
+from torchlint.flow.values.text import Prefixed
 from torchlint.library.core.registry import Registry
 from torchlint.library.distributed.parallel import DISTRIBUTED
 from torchlint.library.distributed.ranks import GLOBAL_RANK, RANK_READ_AS_TEXT
-from torchlint.library.events import Called, Compared, DeviceNamed
+from torchlint.library.events import Assigned, Called, Compared, DeviceNamed
+from torchlint.library.packages.environment import Environment
 from torchlint.source import tree
 
 _ONE_MACHINE = re.compile(r"(tcp://)?(localhost|127\.0\.0\.1)")
@@ -22,6 +24,15 @@ _ONE_MACHINE = re.compile(r"(tcp://)?(localhost|127\.0\.0\.1)")
 class GlobalRankUsedAsGpu(Event):
     guard: Guard
     origin: Note
+
+    def is_on_one_machine(self, analysis: Analysis) -> bool:
+        """There the global rank is the local one."""
+        return bool(analysis.events_of(_LoopbackRendezvous))
+
+
+@dataclass(frozen=True)
+class _LoopbackRendezvous(Remark):
+    pass
 
 
 @dataclass(frozen=True)
@@ -35,6 +46,21 @@ def _compared(m: Machine, event: Compared) -> None:
     is_a_rank = isinstance(other, Const) and type(other.value) is int and other.value >= 0  # -1 is a sentinel
     if read and is_a_rank and isinstance(site.node, tree.Compare):
         m.emit(RankComparedAsText(m.scene(site), read, site.at(site.node.operands[event.is_on_the_right])))
+
+
+def _address_set(m: Machine, event: Assigned) -> None:
+    if isinstance(event.owner, Environment):
+        _meets_at(m, event.value, event.site)
+
+
+def _group_started(m: Machine, event: Called) -> None:
+    _meets_at(m, event.call.named("init_method"), event.call.site)
+
+
+def _meets_at(m: Machine, address: Value, site: Site) -> None:
+    texts = (each.prefix if isinstance(each, Prefixed) else m.constant(each) for each in options(address))
+    if any(isinstance(each, str) and _ONE_MACHINE.match(each) for each in texts):
+        m.emit(_LoopbackRendezvous(m.scene(site)))
 
 
 def _device_named(m: Machine, event: DeviceNamed) -> None:
@@ -56,16 +82,19 @@ def _used_as_gpu_index(m: Machine, guard: Guard, index: Value, site: Site) -> No
     for when, option in m.alternatives(index):
         origin = GLOBAL_RANK.of(option)
         if origin and not any(map(_is_compared_with_the_gpus, (site, origin.site))):
-            if not any(map(_ONE_MACHINE.match, m.source.mentions() | site.source.mentions())):
-                m.emit(GlobalRankUsedAsGpu(m.scene(site), m.logic.both(guard, when), origin))
+            m.emit(GlobalRankUsedAsGpu(m.scene(site), m.logic.both(guard, when), origin))
 
 
 def _is_compared_with_the_gpus(site: Site) -> bool:
-    tests = (each.test for each in site.source.ancestors(site.node) if isinstance(each, tree.If))
-    return any({"device_count", "get_rank"} <= site.source.mentions(test) for test in tests)
+    return any(
+        test.refers_to("torch.cuda.device_count") and test.refers_to("torch.distributed.get_rank")
+        for test in site.tests
+    )
 
 
 def register(registry: Registry) -> None:
+    registry.on(Assigned, _address_set, "MASTER_ADDR")
+    registry.on(Called, _group_started, "torch.distributed.init_process_group")
     registry.on(Compared, _compared)
     registry.on(DeviceNamed, _device_named)
     registry.on(Called, _device_made, "torch.device")

@@ -16,6 +16,7 @@ from torchlint.library.core.timeline import Act, Detail, Timeline
 from torchlint.library.events import Called, review
 from torchlint.library.facts.lookup import cases
 from torchlint.library.training.datasets import SAMPLER_MADE_AT, DistributedSampler
+from torchlint.source.references import Code
 
 ITERABLE_DATASET = "torch.utils.data.IterableDataset"
 
@@ -59,7 +60,7 @@ def _epoch_never_set(timeline: Timeline) -> Iterator[Event]:
         if not isinstance(sampler, DistributedSampler) or all(each.loop.is_unrolled for each in epoch.passes):
             continue
         sources = {timeline.m.source, *(site.source for site in (epoch.site, sampler.scene.site, *epoch.scene.callers))}
-        is_set = any("set_epoch" in source.mentions() for source in (*sources, epoch.passes[-1].loop.site.source))
+        is_set = any(Code.of(source).calls("set_epoch") for source in (*sources, epoch.passes[-1].loop.site.source))
         later = [each for each in timeline.between(epoch, None, Act.BACKWARD, Act.ITERATE) if each.site != epoch.site]
         is_unseen = sampler.may_be_told_the_epoch or any(
             each.detail is Detail.MAY_SET_EPOCH for each in timeline.of(Act.UNSEEN)

@@ -22,9 +22,8 @@ from torchlint.library.facts.lookup import cases
 from torchlint.library.tensor.tensors import Tensor, as_tensors
 from torchlint.library.training.data_loaders import Loader
 from torchlint.source import tree
+from torchlint.source.references import Code
 
-_STARTS_AFRESH = {"spawn", "forkserver", "multiprocessing_context"}
-_MAY_SHARD = {"get_worker_info", "worker_init_fn", "random", "randint", "rand", "randn", "shuffle", "choice"}
 _GENERATORS = ("numpy.random.default_rng", "numpy.random.RandomState", "random.Random")
 
 
@@ -52,7 +51,7 @@ def _loader_made(m: Machine, event: Called) -> None:
             several = compare(m, call.named("num_workers"), ">", Const(1))
             if repeated := _repetition(m, dataset):
                 m.emit(WorkersRepeatEachOther(m.scene(call.site), m.logic.both(guard, several), *repeated))
-    forks = NEVER if _STARTS_AFRESH & m.source.mentions() else loader.has_workers
+    forks = NEVER if _may_spawn(Code.of(m.source)) else loader.has_workers
     for guard, tensor in _tensors_in(m, loader.sample, 2):
         for when, placement in cases(m, tensor.placement, Placement):
             away = m.logic.all_of(guard, when, off_the_cpu(m, placement.place))
@@ -60,22 +59,43 @@ def _loader_made(m: Machine, event: Called) -> None:
                 m.emit(GpuDataLoaded(m.scene(call.site), away, placement, option, is_pinned))
 
 
+def _may_spawn(file: Code) -> bool:
+    """A worker that is started afresh, and not forked, can use the GPU."""
+    choices = (
+        each for name in ("set_start_method", "get_context") for each in file.references(f"multiprocessing.{name}")
+    )
+    for choice in choices:
+        match file.source.parents[choice]:
+            case tree.Call(_, [tree.Argument(tree.Constant("fork")), *_]):
+                continue
+        return True
+    return file.refers_to("multiprocessing.spawn") or file.passes("multiprocessing_context")
+
+
+def _is_random(code: Code) -> bool:
+    """Then each worker may well give other samples."""
+    draws = ("random", "randint", "rand", "randn", "shuffle", "choice")
+    return code.calls(*draws) or code.refers_to("random", "numpy.random", *(f"torch.{each}" for each in draws))
+
+
 def _repetition(m: Machine, dataset: Instance) -> tuple[Note, bool] | None:
     if dataset.cls is None or dataset.cls.has_unknown_base:
         return None
-    words = {word for cls in dataset.cls.ancestry(m) for word in cls.scope.source.mentions(cls.syntax)}
+    code = dataset.cls.code(m)
     method = dataset.cls.find(m, "__iter__" if ITERABLE_DATASET in dataset.cls.external_bases else "__getitem__")
-    if not isinstance(method, Function) or "get_worker_info" in method.scope.source.mentions():
+    if not isinstance(method, Function) or Code.of(method.scope.source).refers_to("torch.utils.data.get_worker_info"):
         return None
     if method.syntax.name == "__iter__":
         # A stream that it is handed may shard itself.
         loops = (each for each in method.syntax.walk() if isinstance(each, tree.For | tree.Clause))
-        is_self_contained = not any(isinstance(each, Instance) for each in dataset.cells.values()) and any(
-            method.scope.source.mentions(loop.iterable) & {"range"} or "open" in words for loop in loops
+        opens_a_file = any(
+            each.refers_to("builtins.open", "gzip.open", "io.open") or each.calls("open") for each in code
         )
-        shards = _MAY_SHARD & words or not is_self_contained or len(dataset.cls.external_bases) > 1
+        is_self_contained = not any(isinstance(each, Instance) for each in dataset.cells.values()) and any(
+            opens_a_file or method.site.at(loop.iterable).code.refers_to("builtins.range") for loop in loops
+        )
+        shards = any(map(_is_random, code)) or not is_self_contained or len(dataset.cls.external_bases) > 1
         return None if shards else (Note(method.site, "every worker runs all of this"), False)
-    used = method.scope.source.mentions(method.syntax)
     for name, value in dataset.cells.items():
         stores = method.scope.source.module.attribute_stores.get(str(name), ())
         is_a_generator = MADE_BY.of(value) in _GENERATORS
@@ -83,7 +103,7 @@ def _repetition(m: Machine, dataset: Instance) -> tuple[Note, bool] | None:
             is_a_generator
             and _draws(dataset, method, name)
             and len(stores) == 1
-            and "seed" not in used
+            and not method.code.calls("seed")
             and stores[0].value
         ):
             return Note(method.site.at(stores[0].value), "every worker gets a copy of this generator"), True
@@ -92,11 +112,9 @@ def _repetition(m: Machine, dataset: Instance) -> tuple[Note, bool] | None:
 
 def _draws(dataset: Instance, method: Function, generator: object) -> bool:
     """Whether the method uses the generator, other than under a setting that this dataset has off."""
-    source = method.scope.source
-    off = {name for name, value in dataset.cells.items() if isinstance(value, Const) and not value.value}
+    off = [str(name) for name, value in dataset.cells.items() if isinstance(value, Const) and not value.value]
     uses = (each for each in method.syntax.walk() if isinstance(each, tree.Attribute) and each.name == generator)
-    branches = ([each for each in source.ancestors(use) if isinstance(each, tree.If | tree.IfExp)] for use in uses)
-    return any(not any(off & source.mentions(each.test) for each in around) for around in branches)
+    return any(not any(test.accesses_own(name) for test in method.site.at(use).tests for name in off) for use in uses)
 
 
 def _tensors_in(m: Machine, value: Value, depth: int) -> Iterator[tuple[Guard, Tensor]]:

@@ -16,12 +16,11 @@ from torchlint.library.core.world import State, world
 from torchlint.library.distributed.parallel import DISTRIBUTED, Parallel
 from torchlint.library.events import Called, Read, review
 from torchlint.library.facts.devices import Placement
-from torchlint.library.facts.dtypes import KnownDType
+from torchlint.library.facts.dtypes import DTYPES, KnownDType
 from torchlint.library.facts.gradients import is_grad_disabled
 from torchlint.library.facts.lookup import cases
 from torchlint.library.nn.modes import is_outermost_run
 from torchlint.library.tensor.conversions import CASTS
-from torchlint.library.tensor.dtypes import DTYPES
 from torchlint.source import tree
 
 

@@ -22,9 +22,9 @@ from torchlint.library.nn.weights import PrebuiltModel
 from torchlint.library.tensor.tensors import Tensor
 from torchlint.source import tree
 from torchlint.source.parsing import Source, per_source
+from torchlint.source.references import Code
 from torchlint.source.uses import nodes_of
 
-_UNREGISTER = {"_parameters", "delattr", "parametrize", "parametrizations", "prune", "weight_norm", "spectral_norm"}
 _EXPECTED_ELSEWHERE = ("device", "module")
 
 
@@ -111,7 +111,14 @@ def _assigned(m: Machine, event: Assigned) -> None:
 
 
 def _is_a_parameter(m: Machine, value: Value) -> bool:
-    return isinstance(value, Tensor) and value.is_parameter and not _UNREGISTER & m.statement.source.mentions()
+    return isinstance(value, Tensor) and value.is_parameter and not _may_unregister(Code.of(m.statement.source))
+
+
+def _may_unregister(file: Code) -> bool:
+    utilities = ("parametrize", "parametrizations", "prune", "weight_norm", "spectral_norm")
+    return file.accesses("_parameters", "parametrizations") or file.refers_to(
+        "builtins.delattr", *(f"torch.nn.utils.{each}" for each in utilities)
+    )
 
 
 def _is_computed(tensor: Tensor) -> bool:
@@ -129,20 +136,19 @@ def _is_mixed_in(initializer: Function) -> bool:
 @per_source
 def _mixins(source: Source) -> set[str]:
     derived = (each for each in nodes_of(source, tree.ClassDef) if len(each.arguments) > 1)
-    return {name for each in derived for base in each.arguments for name in source.mentions(base)}
+    return {name for each in derived for base in each.arguments for name in Code(source, base).variables()}
 
 
 def _initialized(m: Machine, event: Initialized) -> None:
     module, initializer = event
     assert isinstance(module, Module)
-    words = initializer.scope.source.mentions(initializer.syntax)
+    code = initializer.code
     is_a_sketch = not any(isinstance(each, tree.Assign) for each in initializer.syntax.walk())
     is_used_as_a_module = module.cls is not None and (module.cls.find(m, "forward") or module.members(m)[1:])
     is_direct = initializer.owner is not None and initializer.owner.ancestry(m) == [initializer.owner]
-    is_needed = is_used_as_a_module and is_direct and not is_a_sketch and "abstractmethod" not in words
+    is_needed = is_used_as_a_module and is_direct and not is_a_sketch and not code.refers_to("abc.abstractmethod")
     if (
-        "__init__" not in words
-        and "__dict__" not in words
+        not any(isinstance(each, tree.Attribute) and each.name in ("__init__", "__dict__") for each in code.node.walk())
         and is_needed
         and module.is_unmodified
         and is_fully_seen(m, module)
@@ -164,7 +170,7 @@ def _missing(m: Machine, event: Read) -> None:
     ):
         return
     sources = {m.source, *(cls.scope.source for cls in (module.cls.ancestry(m) if module.cls else ()))}
-    own = any(name in cls.scope.source.mentions(cls.syntax) for cls in (module.cls.ancestry(m) if module.cls else ()))
+    own = module.cls and any(each.accesses_own(name) for each in module.cls.code(m))
     stores = [store for source in sources for store in source.module.attribute_stores.get(name, ())]
     if site and not any(own or not store.is_on_self for store in stores):
         was_found = module.unseen.answers.get(("has attribute", name), NEVER)

@@ -13,6 +13,7 @@ from torchlint.library.events import review
 from torchlint.library.training.optimizers import optimizer_steps
 from torchlint.source import tree
 from torchlint.source.parsing import Source, per_source
+from torchlint.source.uses import operands_of
 
 
 @dataclass(frozen=True)
@@ -59,13 +60,13 @@ def _is_rarer(step: Action, backward: Action) -> bool:
         return False
     source = backward.site.source
     quotients = _quotients(source, source.scope(backward.site.node))
-    counts = [words for each in divisors if (words := step.site.source.mentions(each))]
-    return not any(count <= words for words in quotients for count in counts)  # on some other path
+    counts = list(filter(None, map(operands_of, divisors)))
+    return not any(count <= operands for operands in quotients for count in counts)  # on some other path
 
 
 @per_source
-def _quotients(source: Source, scope: tree.Node) -> set[frozenset[str]]:
-    return {source.mentions(each) for each in scope.walk() if getattr(each, "operator", None) == "/"}
+def _quotients(source: Source, scope: tree.Node) -> list[set[tuple[object, ...]]]:
+    return [operands_of(each) for each in scope.walk() if getattr(each, "operator", None) == "/"]
 
 
 def _graphs_piled_up(timeline: Timeline) -> Iterator[Event]:

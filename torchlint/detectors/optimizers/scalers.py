@@ -15,11 +15,13 @@ from torchlint.flow.values.classes import Instance
 from torchlint.library.core.registry import Registry
 from torchlint.library.core.timeline import Act, Action, Detail, Timeline, identity
 from torchlint.library.events import review
+from torchlint.library.facts.unseen_code import uses_autocast
 from torchlint.library.nn.modules import Module
 from torchlint.library.training.optimizers import optimizer_steps
 from torchlint.library.training.scalers import Scaler
 from torchlint.source import tree
 from torchlint.source.parsing import Source
+from torchlint.source.references import Code
 
 
 @dataclass(frozen=True)
@@ -44,12 +46,7 @@ def _clipped_while_scaled(timeline: Timeline) -> Iterator[Event]:
     for clip in timeline.of(Act.CLIP):
         scale = timeline.previous(clip, Act.SCALE, Act.UNSCALE, Act.SCALER_STEP, Act.UNSEEN)
         step = timeline.next(clip, Act.SCALER_STEP, Act.BACKWARD)
-        if (
-            scale is None
-            or scale.act is not Act.SCALE
-            or clip.detail
-            or "get_scale" in clip.site.source.mentions(clip.site.node)
-        ):
+        if scale is None or scale.act is not Act.SCALE or clip.detail or clip.site.code.calls("get_scale"):
             continue
         if step and step.act is Act.SCALER_STEP and timeline.goes_with(clip, scale):
             trace = (scale.note("multiplies the gradients by the scale, which starts at 65,536"),)
@@ -87,8 +84,8 @@ def _misused(timeline: Timeline) -> Iterator[Event]:
 def _is_same_optimizer(step: Action, earlier: Action) -> bool:
     """A loop's variable is another one on each pass."""
     source, loop = step.passes[-1].loop.site
-    given = {word for each in getattr(step.site.node, "arguments", ()) for word in step.site.source.mentions(each)}
-    varies = isinstance(loop, tree.For) and source.mentions(loop.target) & given
+    given = {name for each in getattr(step.site.node, "arguments", ()) for name in step.site.at(each).code.variables()}
+    varies = isinstance(loop, tree.For) and Code(source, loop.target).variables() & given
     return step.target is earlier.target and not varies
 
 
@@ -98,7 +95,7 @@ def _without_autocast(timeline: Timeline) -> Iterator[Event]:
     for scale in timeline.of(Act.SCALE):
         run = timeline.previous(scale, Act.RUN)
         sources = {timeline.m.source, scale.site.source, *(_sources_of(timeline.m, run.subject) if run else ())}
-        is_halved = any({"autocast", "half", "float16"} & source.mentions() for source in sources)
+        is_halved = any(_uses_half_precision(Code.of(each)) for each in sources)
         is_seen = run and isinstance(model := identity(run.subject), Module) and not model.stands_for
         if isinstance(scale.subject, Scaler) and run and is_seen and not is_halved:
             trace = (
@@ -106,6 +103,10 @@ def _without_autocast(timeline: Timeline) -> Iterator[Event]:
                 run.note("and this runs in full precision"),
             )
             yield ScaledWithoutAutocast(scale.scene, trace, scale.guard)
+
+
+def _uses_half_precision(code: Code) -> bool:
+    return uses_autocast(code) or code.calls("half") or code.refers_to("torch.half", "torch.float16")
 
 
 def _sources_of(m: Machine, model: Value) -> set[Source]:

@@ -13,9 +13,10 @@ from torchlint.library.core.timeline import Act, Action, Timeline, identity
 from torchlint.library.events import review
 from torchlint.library.training.optimizers import Optimizer, optimizer_steps, stepped
 from torchlint.source import tree
+from torchlint.source.references import Code
 from torchlint.source.uses import is_discarded, names_in
 
-_CLOCKS = {"time", "perf_counter", "default_timer", "elapsed_time", "profiler"}
+_CLOCKS = ("time", "timeit", "torch.profiler")
 
 
 @dataclass(frozen=True)
@@ -73,8 +74,8 @@ def _is_only_timed(backward: Action) -> bool:
     source, loop = backward.passes[-1].loop.site
     match loop, backward.site.node:
         case tree.For(_, tree.Call(tree.Name("range"))), tree.Call(tree.Attribute(tree.Name(loss))):
-            scope = source.scope(loop)
-            return len(names_in(source, loop, loss)) == 2 and bool(_CLOCKS & source.mentions(scope))
+            scope = Code(source, source.scope(loop))
+            return len(names_in(source, loop, loss)) == 2 and (scope.refers_to(*_CLOCKS) or scope.calls("elapsed_time"))
     return False
 
 

@@ -62,7 +62,7 @@ def explore(source: Source, library: Library, resolver: Resolver, watcher: Watch
     m = Machine(source, library, Importer(resolver), evaluators, EXECUTORS)
     _Explorer(m).explore()
     imported = [each.source for each in m.importer.scopes]
-    return Analysis(m.events, m.project_calls, m.external_calls, imported, m.skipped_calls)
+    return Analysis(m.events, m.project_calls, m.external_calls, imported, m.skipped_calls, resolver)
 
 
 class _Explorer:

@@ -14,6 +14,7 @@ from torchlint.flow.values.external import External
 from torchlint.flow.values.functions import Function
 from torchlint.flow.values.symbols import Symbol
 from torchlint.source import tree
+from torchlint.source.uses import names_in
 
 
 def unknown_arguments(m: Machine, function: Function, instance: Instance | None) -> dict[str, Value]:
@@ -47,7 +48,7 @@ def _stands_for_none(function: Function, parameter: tree.Parameter) -> bool:
         return False
     tests = (each.test for each in function.syntax.walk() if isinstance(each, tree.If))
     calls = (node for test in tests for node in test.walk() if isinstance(node, tree.Call))
-    return any(parameter.name in function.scope.source.mentions(call) for call in calls)
+    return any(names_in(function.scope.source, call, parameter.name) for call in calls)
 
 
 def overridable(m: Machine, default: Value, symbol: Symbol, override: Value) -> Value:

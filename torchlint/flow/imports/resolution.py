@@ -52,6 +52,9 @@ class Resolver:
                     return found
         return None
 
+    def is_in_the_project(self, importer: Source, dotted: str) -> bool:
+        return dotted.startswith(".") or self.locate(importer, 0, dotted.partition(".")[0]) is not None
+
     def unresolved(self) -> list[str]:
         """The target's imports that are neither in the project, nor in the standard library or a known package."""
         return [

@@ -26,12 +26,14 @@ from torchlint.flow.values.external import External
 from torchlint.flow.values.functions import BoundMethod, Function, as_default, decorator_names
 from torchlint.flow.values.symbols import Symbol
 from torchlint.source import tree
+from torchlint.source.references import Code
 
 if TYPE_CHECKING:
     from torchlint.flow.machine import Machine
 
 _MAX_REENTRIES = 1
-_READ_THE_FRAME = {"locals", "store_attr"}  # these keep the arguments without naming them
+# These keep the arguments without naming them.
+_READ_THE_FRAME = ("builtins.locals", "fastcore.store_attr", "fastai.store_attr")
 _EMPTY_BASES = frozenset(["builtins.object", "abc.ABC", "typing.Generic", "typing.Protocol"])
 
 
@@ -87,6 +89,10 @@ class Class(Definite):
                     self.external_bases.append(base.name)
             self._ancestry = list(dict.fromkeys(reversed(found)))[::-1]
         return self._ancestry
+
+    def code(self, m: Machine) -> list[Code]:
+        """Its own, and that of the project's classes above it."""
+        return [Code(each.scope.source, each.syntax) for each in self.ancestry(m)]
 
     def inherits_unseen_code(self, m: Machine) -> bool:
         self.ancestry(m)
@@ -145,7 +151,7 @@ class Class(Definite):
         initializer = self.find(m, "__init__")
         if isinstance(initializer, Function) and initializer.can_follow(m):
             BoundMethod(initializer, instance).call(m, call)
-            if initializer.scope.source.mentions(initializer.syntax) & _READ_THE_FRAME:
+            if initializer.code.refers_to(*_READ_THE_FRAME):
                 m.escape(*call.values())
             m.library.calls.initialized(m, instance, initializer)
         elif initializer:

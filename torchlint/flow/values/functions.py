@@ -15,6 +15,7 @@ from torchlint.flow.values.containers import Seq
 from torchlint.flow.values.dicts import Dict, or_else
 from torchlint.flow.values.external import External
 from torchlint.source import tree
+from torchlint.source.references import Code
 
 if TYPE_CHECKING:
     from torchlint.flow.machine import Machine
@@ -50,6 +51,10 @@ class Function(Definite):
     @property
     def site(self) -> Site:
         return Site(self.scope.source, self.syntax)
+
+    @property
+    def code(self) -> Code:
+        return Code(self.scope.source, self.syntax)
 
     def decorators(self, m: Machine) -> list[str | None]:
         if self._decorators is None:

@@ -54,7 +54,6 @@ class Spec:
     legacy_weights: str = ""  # what `pretrained=True` stands for
 
     # Blocks and decorators.
-    sets: Words = ()  # of "grad_mode", "autocast", "default_device" and "default_dtype"
     context: Literal["plain", "unknown"] | None = None  # by default it is plain if the arguments are unchanged
     decorator: Literal["transparent", "command", "kernel"] | None = None
 

@@ -127,6 +127,11 @@ def is_named_with_a_model(name: str) -> bool:
     return bool(package_of(name).named.get(name, {}).keys() & _BEHAVIOUR)
 
 
+@cache
+def names_with_model(package: str, model: str) -> list[str]:
+    return [name for name, row in package_of(package).named.items() if row.get("model") == model]
+
+
 def change_of(name: str) -> Change | None:
     return package_of(name).changed_names.get(name)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 from torchlint.flow.events import Note
 from torchlint.flow.logic import NEVER
@@ -27,14 +28,18 @@ from torchlint.library.facts.roles import (
     IS_TENSOR,
     MAY_BE_GPU,
 )
+from torchlint.library.facts.unseen_code import SET_DEFAULT_DEVICE, SET_DEFAULT_DTYPE, chooses_devices, uses_autocast
 from torchlint.library.nn.modules import Module
-from torchlint.library.nn.registration import TAKE_A_BATCH, constructor_methods
+from torchlint.library.nn.registration import constructor_methods, takes_a_batch
 from torchlint.library.packages.dataclass_settings import click_default
 from torchlint.library.tensor.tensors import Tensor
 from torchlint.source import tree
+from torchlint.source.parsing import Source
+from torchlint.source.references import Code, has_main_guard
+from torchlint.source.uses import names_in
 
-WORDS_OF_A_MOVE = {"cuda", "device", "mps", "Accelerator", "Trainer"}
-_WORDS_OF_A_SCRIPT = ({"onnx", "export"}, {"__main__", "backward", "step"})
+_EXPORTERS = ("torch.onnx", "torch.jit.trace", "torch.jit.trace_module")
+_TRACING_TESTS = ("torch.jit.is_tracing", "torch.onnx.is_in_onnx_export", "torchvision._is_tracing")
 _TENSOR_TYPES = ("torch.Tensor", "torch.FloatTensor", "torch.LongTensor", "torch.BoolTensor")
 
 
@@ -44,15 +49,15 @@ def begin(m: Machine, function: Function, instance: Instance | None) -> None:
     decorators = {spec_of(name).decorator for name in function.decorators(m) if name}
     if "kernel" in decorators:
         m.path = NEVER  # a kernel's values look like tensors, and have other methods
-    state, words = world(m), m.source.mentions()
-    if {"set_default_device", "set_default_tensor_type"} & words:
+    state, file = world(m), Code.of(m.source)
+    if file.refers_to(*SET_DEFAULT_DEVICE):
         m.overwrite(state, State.DEFAULT_DEVICE, UNKNOWN)
-    if {"set_default_dtype", "set_default_tensor_type"} & words:
+    if file.refers_to(*SET_DEFAULT_DTYPE):
         m.overwrite(state, State.DEFAULT_DTYPE, UNKNOWN)
     state.model_entry = None
     if function.syntax.name == "__init__" or "command" in decorators:
         return
-    if isinstance(instance, Module) or "autocast" in words:
+    if isinstance(instance, Module) or uses_autocast(file):
         m.overwrite(state, State.AUTOCAST, UNKNOWN)
     is_untouched = state.cell(State.GRAD_MODE) is ABSENT  # else the caller may have switched it back
     m.overwrite(state, State.GRAD_MODE, LEFT_TO_THE_CALLER if is_untouched else UNKNOWN)
@@ -61,8 +66,10 @@ def begin(m: Machine, function: Function, instance: Instance | None) -> None:
     held = state.held_by_the_caller
     if held is UNKNOWN or function.kind(m) == "static":
         return
-    is_an_export = function.syntax.name == "trace" or "onnx" in m.source.mentions(function.syntax)
-    if function.syntax.name in state.constructor_methods or (is_an_export and function.syntax.name not in TAKE_A_BATCH):
+    is_an_export = function.code.refers_to(*_EXPORTERS)
+    if function.syntax.name in state.constructor_methods or (
+        is_an_export and not takes_a_batch(function.owner, function.syntax.name)
+    ):
         _hand_over(m, instance, UNKNOWN)
         return
     state.model_entry = held
@@ -76,12 +83,19 @@ def release(m: Machine, instance: Instance) -> None:
     state.held_by_the_caller = UNKNOWN
     if isinstance(instance, Module):
         state.constructor_methods = constructor_methods(m, instance)
-        is_a_script = state.trains_at_top_level or any(words <= m.source.mentions() for words in _WORDS_OF_A_SCRIPT)
-        if not is_a_script or m.source.mentions() & WORDS_OF_A_MOVE:  # else it is for the CPU alone
+        is_a_script = state.trains_at_top_level or _trains_or_exports(m.source)
+        if not is_a_script or chooses_devices(Code.of(m.source)):  # else it is for the CPU alone
             note = Note(instance.site, "whoever holds this module decides where its parameters and inputs are")
             state.held_by_the_caller = with_the_caller(m, note, MAY_BE_GPU, IS_MODULE_DEVICE)
     if isinstance(instance, Module) or instance.is_partial:  # a base that can't be seen may be a module
         _hand_over(m, instance, state.held_by_the_caller)
+
+
+def _trains_or_exports(source: Source) -> bool:
+    file = Code.of(source)
+    return file.refers_to("torch.onnx.export") or (
+        file.calls("backward") and file.calls("step") and has_main_guard(source)
+    )
 
 
 def _hand_over(m: Machine, module: Instance, placement: Value) -> None:
@@ -103,18 +117,18 @@ def argument(m: Machine, function: Function, parameter: tree.Parameter, types: S
         IS_DEVICE.learn(symbol)
     if TYPE.of(symbol) == "torch.Tensor":
         IS_TENSOR.learn(symbol)
-    # What a constructor gets needn't follow the module, and an exporter's helper runs on the CPU.
-    if function.syntax.name == "__init__" or "onnx" in function.syntax.name:
+    # What a constructor gets needn't follow the module, and a tracer's helper runs on the CPU.
+    if function.syntax.name == "__init__" or _is_only_called_when_tracing(*function.code):
         return symbol
     placement = world(m).model_entry
-    takes_a_batch = placement is not None and function.syntax.name in TAKE_A_BATCH
-    if not (takes_a_batch and function.syntax.parameters.index(parameter) == 1):
+    is_batch = placement is not None and takes_a_batch(function.owner, function.syntax.name)
+    if not (is_batch and function.syntax.parameters.index(parameter) == 1):
         note = Note(function.site.at(parameter), "the caller decides where this is")
         placement = with_the_caller(m, note, *([MAY_BE_GPU] if placement is not None else []))
     assert isinstance(placement, Placement) and placement.place.symbol is not None
-    if takes_a_batch or IS_TENSOR.holds(symbol):
+    if is_batch or IS_TENSOR.holds(symbol):
         IS_INPUT_DEVICE.learn(placement.place.symbol)
-    ARGUMENT_OF.learn(symbol, "model" if takes_a_batch else "helper")
+    ARGUMENT_OF.learn(symbol, "model" if is_batch else "helper")
     symbol.cells[State.AS_TENSOR] = Tensor(m, placement)
     return symbol
 
@@ -125,3 +139,17 @@ def supplied_default(m: Machine, function: Function, name: str) -> Value | None:
 
 def end(m: Machine, outliving: Sequence[Value]) -> None:
     publish(m, EntryPointEnded(Timeline(m, world(m).first_event), outliving))
+
+
+def _is_only_called_when_tracing(source: Source, function: tree.Node, depth: int = 2) -> bool:
+    def is_traced(use: tree.Name) -> bool:
+        for child, parent in pairwise(source.ancestors(use)):
+            match parent:
+                case tree.If(tree.Call(test), body) if child in body and Code(source, test).refers_to(*_TRACING_TESTS):
+                    return True
+        return depth > 0 and _is_only_called_when_tracing(source, source.scope(use), depth - 1)
+
+    if not isinstance(function, tree.FunctionDef) or not Code.of(source).refers_to(*_TRACING_TESTS):
+        return False
+    uses = names_in(source, source.module, function.name)
+    return bool(uses) and all(map(is_traced, uses))

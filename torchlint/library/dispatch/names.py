@@ -10,8 +10,9 @@ from torchlint.flow.values.external import External
 from torchlint.library.core.specs import installed_packages, is_named_with_a_model, usual_spelling
 from torchlint.library.core.world import publish, world
 from torchlint.library.events import Read
+from torchlint.library.facts.dtypes import DTYPES
 from torchlint.library.packages.environment import Environment
-from torchlint.library.tensor.dtypes import DTYPES, DType
+from torchlint.library.tensor.dtypes import DType
 
 
 def packages() -> frozenset[str]:

@@ -81,7 +81,7 @@ class Placement(Value):
     place: Place
     trace: Trace
     chosen: bool = False
-    names_cuda: Scene | None = None  # the operation, if it names CUDA itself
+    naming_cuda: Scene | None = None  # the operation, if it names CUDA itself
     was_left: bool = False  # on some path, even a later one, the code moves this data elsewhere
     is_by_default: bool = False  # it would follow a change of torch's default device
 

@@ -11,6 +11,9 @@ from torchlint.flow.machine import Machine
 from torchlint.flow.values.base import ABSENT, UNKNOWN, Value
 from torchlint.library.core.world import State, world
 
+_DTYPE_NAMES = "float16 bfloat16 float32 float64 int8 uint8 int16 int32 int64 bool".split()
+_DTYPE_ALIASES = {"half": "float16", "float": "float32", "double": "float64", "long": "int64", "int": "int32"}
+DTYPES = {name: name for name in _DTYPE_NAMES} | _DTYPE_ALIASES
 HALVES = ("float16", "bfloat16")
 FLOATS = (*HALVES, "float32", "float64")
 

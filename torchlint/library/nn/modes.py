@@ -52,9 +52,7 @@ def _freeze(m: Machine, module: Module, name: str, call: Call) -> Value:
 def _apply(m: Machine, module: Module, name: str, call: Call) -> Value:
     function = m.narrow(call.argument(0, "fn"))
     function = getattr(function, "function", function)
-    is_harmless = isinstance(function, Function) and not _CHANGE_A_TRAIT & function.scope.source.mentions(
-        function.syntax
-    )
+    is_harmless = isinstance(function, Function) and not function.code.accesses(*_CHANGE_A_TRAIT)
     module.forget_all_traits(m, *([State.UNINITIALIZED] if is_harmless else []))
     if not is_harmless:
         record(m, Act.UNSEEN, call.site, module)

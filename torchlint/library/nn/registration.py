@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from torchlint.flow.events import Site
 from torchlint.flow.machine import Machine
 from torchlint.flow.values.base import UNKNOWN, Value, options
+from torchlint.flow.values.classes import Class
 from torchlint.flow.values.containers import Container, Seq
 from torchlint.flow.values.dicts import Dict
 from torchlint.flow.values.functions import Function
@@ -15,32 +16,40 @@ from torchlint.library.core.world import State
 from torchlint.library.nn.modules import Module, Unregistered
 from torchlint.library.tensor.tensors import Tensor
 from torchlint.source import tree
+from torchlint.source.references import Code
 
-TAKE_A_BATCH = ("forward", "training_step", "validation_step", "test_step")
-_REGISTER = {"add_module", "setattr", "register_parameter", "parameters"}
+_LIGHTNING_STEPS = ("training_step", "validation_step", "test_step")
 
 
 def unregistered_members(m: Machine, module: Module, initializer: Function) -> Iterator[Unregistered]:
     source = initializer.scope.source
-    words = source.mentions(initializer.syntax)
+    code = initializer.code
     held = [(name, each) for name, value in module.cells.items() if isinstance(name, str) for each in options(value)]
     containers = [(name, each) for name, each in held if isinstance(each, Container) and name in module.assigned_at]
-    if not containers or _REGISTER & words:
+    if (
+        not containers
+        or code.calls("add_module", "register_parameter", "parameters")
+        or code.refers_to("builtins.setattr")
+    ):
         return
     registered = {member.value for member in module.members(m)}
     for name, container in containers:
         items = _items(m, container)
         loose = [each for each in _trainable(m, items, 2) if each not in registered and each.serial > module.serial]
         loose = [each for each in loose if State.OPTIMIZER not in each.cells]
-        if {"autograd", "grad"} <= source.mentions() or (module.cls and module.cls.find(m, "zero_grad")):
+        if Code.of(source).refers_to("torch.autograd.grad") or (module.cls and module.cls.find(m, "zero_grad")):
             # It looks after such parameters by hand.
             loose = [each for each in loose if isinstance(each, Module)]
-        if isinstance(container, Dict) and "values" in words and words & {"ModuleList", "Sequential"}:
+        if (
+            isinstance(container, Dict)
+            and code.calls("values")
+            and code.refers_to("torch.nn.ModuleList", "torch.nn.Sequential")
+        ):
             continue  # its values are registered together
         if isinstance(container, Dict) and _is_only_picked_from(m, module, initializer, name):
             continue
         unkeyed = _layer_under_an_unknown_key(m, initializer, name) if isinstance(container, Dict) else None
-        if unkeyed and not loose and "ModuleDict" not in words:
+        if unkeyed and not loose and not code.refers_to("torch.nn.ModuleDict"):
             yield Unregistered(name, container.kind, unkeyed, True, ())
         is_hidden_on_purpose = isinstance(container, Seq) and container.elements(m).exact and len(items) == 1
         if loose and not is_hidden_on_purpose:
@@ -52,11 +61,8 @@ def unregistered_members(m: Machine, module: Module, initializer: Function) -> I
 
 def _is_only_picked_from(m: Machine, module: Module, initializer: Function, name: str) -> bool:
     """Whether it is only there for `__init__` to pick from, through a method of its own."""
-    source = initializer.scope.source
     methods = initializer.owner.scope.cells.values() if initializer.owner else ()
-    users = {
-        each.syntax.name for each in methods if isinstance(each, Function) and name in source.mentions(each.syntax)
-    }
+    users = {each.syntax.name for each in methods if isinstance(each, Function) and each.code.accesses_own(name)}
     return {"__init__"} < users <= constructor_methods(m, module)
 
 
@@ -93,5 +99,13 @@ def constructor_methods(m: Machine, module: Module) -> set[str]:
     for name in pending:
         if name not in reached and isinstance(method := module.cls.find(m, name), Function):
             reached.add(name)
-            pending += method.scope.source.mentions(method.syntax)
-    return reached - set(TAKE_A_BATCH)
+            used = {each.name for each in method.syntax.walk() if isinstance(each, tree.Attribute)}
+            pending += (each for each in sorted(used) if module.cls.find(m, each) and method.code.accesses_own(each))
+    return {name for name in reached if not takes_a_batch(module.cls, name)}
+
+
+def takes_a_batch(cls: Class | None, method: str) -> bool:
+    """Whether a library calls this method of a module with a model's input."""
+    if method not in _LIGHTNING_STEPS or cls is None:
+        return method == "forward"
+    return cls.has_unknown_base or not all(base.startswith("torch.nn.") for base in cls.external_bases)

@@ -26,7 +26,6 @@ from torchlint.library.tensor.devices import as_device, placed
 from torchlint.library.tensor.tensors import Tensor, as_tensors, holding
 from torchlint.library.training.data_loaders import Loader
 from torchlint.library.training.optimizers import Optimizer
-from torchlint.source import tree
 
 _ABOUT_SEVERAL_PROCESSES = ("num_processes", "process_index", "local_process_index", "split_between_processes")
 
@@ -61,9 +60,7 @@ def _dispatched(m: Machine, call: Call) -> Value:
 
 
 def _dispatch_model(m: Machine, call: Call) -> Value:
-    source, node = call.site
-    tests = (each.test for each in source.ancestors(node) if isinstance(each, tree.If))
-    if any("hf_device_map" in source.mentions(test) for test in tests):
+    if any(test.accesses("hf_device_map") for test in call.site.tests):
         return UNKNOWN.call(m, call)  # it places anew a model that has a map already, and leaves others alone
     return _dispatched(m, call)
 

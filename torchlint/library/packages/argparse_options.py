@@ -19,6 +19,7 @@ from torchlint.library.events import Called
 from torchlint.library.facts.roles import IS_NAMESPACE
 from torchlint.source import tree
 from torchlint.source.parsing import Source, per_source
+from torchlint.source.references import Code
 
 LOCAL_RANK_FLAGS = ("--local_rank", "--local-rank")
 _FLAG_DEFAULTS = {"store_true": FALSE, "store_false": TRUE}
@@ -79,7 +80,7 @@ def _given_flags(m: Machine, arguments: Value) -> bool:
 
 @per_source
 def _sets_its_own_argv(source: Source) -> bool:
-    return "argv" in source.mentions() and any(map(_changes_argv, source.module.walk()))
+    return Code.of(source).refers_to("sys.argv") and any(map(_changes_argv, source.module.walk()))
 
 
 def _changes_argv(node: tree.Node) -> bool:

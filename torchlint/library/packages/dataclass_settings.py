@@ -11,15 +11,17 @@ from torchlint.flow.values.containers import Seq, elements_of
 from torchlint.flow.values.functions import Function
 from torchlint.flow.values.symbols import Symbol
 from torchlint.library.core.registry import Registry
+from torchlint.library.packages.argparse_options import LOCAL_RANK_FLAGS
 from torchlint.source import tree
 
 
-def _setting(m: Machine, default: Value) -> Value:
+def _setting(m: Machine, name: str, default: Value) -> Value:
     if not isinstance(default, Const):
         return Symbol()
     given = Symbol()
     given.excluded = (None,)
-    return overridable(m, default.supplied(Supply.DEFAULT, default.why), given, given)
+    supply = Supply.LAUNCHER if f"--{name}" in LOCAL_RANK_FLAGS else Supply.DEFAULT  # each setting is a flag
+    return overridable(m, default.supplied(supply, default.why), given, given)
 
 
 def _filled_in(m: Machine, cls: Value) -> Value:
@@ -27,10 +29,9 @@ def _filled_in(m: Machine, cls: Value) -> Value:
     settings.excluded = (None,)
     if isinstance(cls, Class) and not cls.inherits_unseen_code(m):
         finisher = cls.find(m, "__post_init__")
-        changed = finisher.scope.source.mentions(finisher.syntax) if isinstance(finisher, Function) else ()
-        settings.cells.update(
-            {name: _setting(m, value) for name, value in cls.fields(m).items() if name not in changed}
-        )
+        for name, default in cls.fields(m).items():
+            if not (isinstance(finisher, Function) and finisher.code.accesses_own(name)):
+                settings.cells[name] = _setting(m, name, default)
     return settings
 
 
@@ -61,7 +62,7 @@ def _command(m: Machine, call: Call) -> Value:
         return UNKNOWN.call(m, call)
     defaults = target.defaults(m)
     named = [each.name for each in target.syntax.parameters if each.kind in ("positional", "keyword")]
-    keywords = {name: _setting(m, defaults.get(name, UNKNOWN)) for name in named}
+    keywords = {name: _setting(m, name, defaults.get(name, UNKNOWN)) for name in named}
     return target.call(m, Call(call.site, [], keywords, unseen_keywords=[UNKNOWN], is_written=False))
 
 

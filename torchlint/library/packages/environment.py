@@ -10,8 +10,9 @@ from torchlint.flow.values.base import FALSE, NONE, TRUE, UNKNOWN, Const, Defini
 from torchlint.flow.values.facts import TYPE
 from torchlint.flow.values.symbols import Symbol
 from torchlint.library.core.registry import Registry
-from torchlint.library.core.world import State, world
+from torchlint.library.core.world import State, publish, world
 from torchlint.library.distributed.ranks import LAUNCHER_VARIABLES, RankText
+from torchlint.library.events import Assigned, Read
 
 
 class Environment(Definite):
@@ -24,6 +25,7 @@ class Environment(Definite):
         key, variables = m.constant(name), world(m).environment
         if not isinstance(key, str) or f"%env {key}" in m.source.document.text:
             return None
+        publish(m, Read(key, m.statement, self))
         if key not in variables:
             text = RankText(m, key, m.statement) if key in LAUNCHER_VARIABLES else Symbol()
             text.excluded = (None,)
@@ -46,14 +48,16 @@ class Environment(Definite):
         return variable[1] if variable else UNKNOWN
 
     def set_item(self, m: Machine, key: Value, value: Value) -> None:
-        cell = ("set", m.constant(key))
+        if isinstance(name := m.constant(key), str):
+            publish(m, Assigned(name, self, value, m.statement))
+        cell = ("set", name)
         world(m).cells.setdefault(cell, FALSE)
         m.write(world(m), cell, TRUE)
 
     def call_method(self, m: Machine, name: str, call: Call) -> Value:
         key = call.argument(0, "key")
         if name == "setdefault":
-            self.set_item(m, key, UNKNOWN)
+            self.set_item(m, key, call.argument(1, "default", UNKNOWN))
         variable = self._variable(m, key)
         if name != "get" or variable is None:
             return UNKNOWN

@@ -99,7 +99,7 @@ def _spans_the_batches(m: Machine, site: Site) -> bool:
     match site.node, m.frame.loops[-1].site.node if m.frame.loops and not world(m).model_calls else None:
         case tree.AugAssign(tree.Name(name)), tree.For(_, iterable) as loop:
             starts_anew = _is_assigned_in(site.source, loop, name)
-            return not starts_anew and "range" not in site.source.mentions(iterable)
+            return not starts_anew and not site.at(iterable).code.refers_to("builtins.range")
     return False
 
 

@@ -21,14 +21,13 @@ from torchlint.library.core.world import State, publish, world
 from torchlint.library.events import Called
 from torchlint.library.facts.dtypes import Autocast
 from torchlint.library.facts.gradients import NoGrad
+from torchlint.library.facts.unseen_code import SET_DEFAULT_DEVICE, SWITCH_GRAD_MODE, uses_autocast
 from torchlint.library.tensor.dtypes import typed
 from torchlint.source import tree
+from torchlint.source.references import Code
 
 SWITCH_GRAD_OFF = ("torch.no_grad", "torch.inference_mode")
 _SETTINGS = (State.DEFAULT_DEVICE, State.GRAD_MODE, State.AUTOCAST)
-_SETTING_WORDS = frozenset(
-    "autocast no_grad inference_mode set_grad_enabled set_default_device set_default_tensor_type enter_context".split()
-)
 
 
 class _Switch(Definite):
@@ -110,11 +109,13 @@ def unknown_context(m: Machine, manager: Value, site: Site) -> AbstractContextMa
     publish(m, Called("__enter__", Call(site, is_written=False), manager))
     if spec_of(MADE_BY.of(manager) or "").is_plain_context:
         return nullcontext(manager)
-    if isinstance(manager, Instance) and manager.cls and not manager.is_partial:
-        words = {word for cls in manager.cls.ancestry(m) for word in cls.scope.source.mentions(cls.syntax)}
-        if not words & _SETTING_WORDS:
-            return nullcontext(UNKNOWN)
-    return _anything_set(m)
+    cls = manager.cls if isinstance(manager, Instance) and not manager.is_partial else None
+    return nullcontext(UNKNOWN) if cls and not any(map(_may_switch, cls.code(m))) else _anything_set(m)
+
+
+def _may_switch(code: Code) -> bool:
+    switches = code.refers_to(*SWITCH_GRAD_MODE, "torch.set_grad_enabled", *SET_DEFAULT_DEVICE)
+    return switches or uses_autocast(code) or code.calls("enter_context")
 
 
 @contextmanager

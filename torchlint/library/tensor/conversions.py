@@ -11,9 +11,10 @@ from torchlint.flow.values.symbols import Symbol
 from torchlint.flow.values.text import Prefixed
 from torchlint.library.core.world import State
 from torchlint.library.facts.devices import CPU, Conversion, Place, placement_of
+from torchlint.library.facts.dtypes import DTYPES
 from torchlint.library.facts.lookup import cases, state_of
 from torchlint.library.tensor.devices import Device, as_device, device_of
-from torchlint.library.tensor.dtypes import DTYPES, DType, typed
+from torchlint.library.tensor.dtypes import DType, typed
 from torchlint.source import tree
 
 MOVES = frozenset(["to", "cuda", "cpu", "xpu"])

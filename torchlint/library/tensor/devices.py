@@ -24,7 +24,6 @@ from torchlint.library.facts.roles import IS_DEVICE, IS_DEVICE_OF_UNKNOWN
 from torchlint.source import tree
 
 _DEVICE = re.compile(rf"(cpu|meta|{'|'.join(ACCELERATORS)})(?::(\d{{1,4}}))?")
-_ASK_A_TENSOR = ({"is_cuda"}, {"get_device"}, {"isinstance", "cuda"})
 
 
 @dataclass(slots=True, eq=False)
@@ -166,7 +165,7 @@ def _set_default_tensor_type(m: Machine, call: Call) -> Value:
 
 
 def placed(
-    m: Machine, device: Value, site: Site, message: str, otherwise: Value, names_cuda: Scene | None = None
+    m: Machine, device: Value, site: Site, message: str, otherwise: Value, naming_cuda: Scene | None = None
 ) -> Value:
     """The placement that a device argument gives. `message` has a `{}` for the device."""
 
@@ -175,7 +174,7 @@ def placed(
             return otherwise if option is NONE else UNKNOWN
         if option.provisional:
             return Placement(option.place, (option.provisional,))
-        return Placement(option.place, (Note(site, message.format(option.place)),), True, names_cuda)
+        return Placement(option.place, (Note(site, message.format(option.place)),), True, naming_cuda)
 
     return m.replace(device, place)
 
@@ -190,12 +189,12 @@ def placed_by(
     module: Value | None = None,
 ) -> Value:
     """The same, for a call that makes or moves something, and may name CUDA itself."""
-    names_cuda = m.scene(call.site) if isinstance(device, Device) and _names_cuda(call, device) else None
-    if names_cuda and follows_a_tensor(call.site) and names_cuda.is_possible(-world(m).has(m, "cuda")):
+    naming_cuda = m.scene(call.site) if isinstance(device, Device) and _names_cuda(call, device) else None
+    if naming_cuda and follows_a_tensor(call.site) and naming_cuda.is_possible(-world(m).has(m, "cuda")):
         placement: Value = UNKNOWN  # it goes where that tensor is, which isn't known
     else:
-        placement = placed(m, device, call.site, message, otherwise, names_cuda)
-    publish(m, Placed(placement, call.site, device is not NONE, names_cuda, dtype, module))
+        placement = placed(m, device, call.site, message, otherwise, naming_cuda)
+    publish(m, Placed(placement, call.site, device is not NONE, naming_cuda, dtype, module))
     return placement
 
 
@@ -218,8 +217,11 @@ def _names_cuda(call: Call, device: Device) -> bool:
 
 def follows_a_tensor(move: Site) -> bool:
     """Whether it stands under a test such as `if x.is_cuda`."""
-    tests = (each.test for each in move.source.ancestors(move.node) if isinstance(each, tree.If | tree.IfExp))
-    return any(words <= move.source.mentions(test) for test in tests for words in _ASK_A_TENSOR)
+    return any(
+        test.accesses("is_cuda", "get_device")
+        or (test.refers_to("builtins.isinstance") and test.refers_to("torch.cuda"))
+        for test in move.tests
+    )
 
 
 def device_of(m: Machine, placement: Value, owner: Obj | None = None) -> Value:

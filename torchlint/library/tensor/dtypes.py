@@ -14,10 +14,6 @@ from torchlint.library.core.registry import Registry
 from torchlint.library.core.world import State, world
 from torchlint.library.facts.dtypes import KnownDType
 
-_DTYPE_NAMES = "float16 bfloat16 float32 float64 int8 uint8 int16 int32 int64 bool".split()
-_DTYPE_ALIASES = {"half": "float16", "float": "float32", "double": "float64", "long": "int64", "int": "int32"}
-DTYPES = {name: name for name in _DTYPE_NAMES} | _DTYPE_ALIASES
-
 
 @dataclass(slots=True, eq=False)
 class DType(Definite):

@@ -183,12 +183,10 @@ def _legacy(m: Machine, spec: Spec, call: Call) -> Value:
     if place is None:
         placement, dtype = default_placement(m, call.site, "made on the CPU"), default_dtype(m, call.site)
     else:
-        is_named = spec.short_name in call.site.source.mentions(
-            call.site.node
-        )  # else it is a setting, which chooses the device
-        names_cuda = m.scene(call.site) if place != CPU and is_named else None
-        placement = Placement(place, (Note(call.site, f"made on {place}"),), place != CPU or not is_named, names_cuda)
-        publish(m, Placed(placement, call.site, True, names_cuda))
+        is_named = call.site.code.refers_to(spec.name)  # else it is a setting, which chooses the device
+        naming_cuda = m.scene(call.site) if place != CPU and is_named else None
+        placement = Placement(place, (Note(call.site, f"made on {place}"),), place != CPU or not is_named, naming_cuda)
+        publish(m, Placed(placement, call.site, True, naming_cuda))
         dtype = KnownDType(str(spec.dtype), (Note(call.site, f"this makes {spec.dtype}"),))
     shape = _shape_of_data(m, data) if isinstance(data, Seq | Array) else NOT_SCALAR
     return Tensor(m, placement, shape if shape.least_rank else NOT_SCALAR, dtype, _past_of_data(m, data, call))

@@ -19,6 +19,7 @@ from torchlint.library.events import Called
 from torchlint.library.facts.devices import CPU, Placement
 from torchlint.library.facts.gradients import UNTRACKED
 from torchlint.library.facts.shapes import NOT_SCALAR
+from torchlint.library.facts.unseen_code import chooses_devices
 from torchlint.library.tensor.arrays import Array
 from torchlint.library.tensor.tensors import Tensor, holding
 from torchlint.library.training.datasets import sample_of
@@ -69,9 +70,8 @@ def _stays_on_the_cpu(m: Machine, call: Call, dataset: Value, is_default: bool) 
     """Pinning takes nothing else, and a dataset that knows of no device gives nothing else."""
     cls = dataset.cls if is_default and isinstance(dataset, Instance) else None
     if isinstance(dataset, Instance) and cls and not cls.has_unknown_base:
-        words = {word for each in cls.ancestry(m) for word in each.scope.source.mentions(each.syntax)}
         holds_unplaced = any(isinstance(each, Tensor) and each.placement is UNKNOWN for each in dataset.cells.values())
-        if not {"cuda", "device", "to"} & words and not holds_unplaced:
+        if not any(map(chooses_devices, cls.code(m))) and not holds_unplaced:
             return True
     return m.constant(call.named("pin_memory")) is True
 

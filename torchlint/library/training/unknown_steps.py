@@ -9,16 +9,19 @@ from torchlint.flow.values.base import NONE, UNKNOWN, Value
 from torchlint.flow.values.facts import Fact
 from torchlint.flow.values.functions import Function
 from torchlint.flow.values.symbols import Symbol
-from torchlint.library.core.specs import spec_of
+from torchlint.library.core.specs import names_with_model
 from torchlint.library.core.timeline import Act, Detail, record
 from torchlint.library.facts.lookup import cases
+from torchlint.library.facts.unseen_code import uses_autocast
 from torchlint.library.tensor.autograd import backward
 from torchlint.library.tensor.tensors import Tensor, as_tensors
 from torchlint.library.training.scalers import IS_SCALER, scaler_method
+from torchlint.source import tree
+from torchlint.source.parsing import Source, per_source
+from torchlint.source.references import Code
 
 _SCALED = Fact[tuple[Symbol, Value]]()  # what may be a scaler, and the loss that its `scale` was given
-_ACTS = frozenset("zero_grad backward step train eval set_epoch unscale_ update grad autocast".split())
-_DETAILS = {"set_epoch": Detail.MAY_SET_EPOCH, "autocast": Detail.MAY_AUTOCAST}
+_STEP_METHODS = ("zero_grad", "backward", "step", "train", "eval", "unscale_", "update")
 
 
 def training_method(m: Machine, symbol: Symbol, name: str, call: Call) -> Value | None:
@@ -55,6 +58,23 @@ def _backward(m: Machine, symbol: Symbol, call: Call) -> Value | None:
 
 def record_unfollowed(m: Machine, function: Function, call: Call) -> None:
     """It may reach a model or an optimizer through a global, or through `self`."""
-    words = function.scope.source.mentions(function.syntax)
-    if words & _ACTS or any(spec_of(f"torch.distributed.{each}").model == "collective" for each in words):
-        record(m, Act.UNSEEN, call.site, detail=next((_DETAILS[each] for each in _DETAILS if each in words), None))
+    takes_part, detail = _part_in_training(*function.code)
+    if takes_part:
+        record(m, Act.UNSEEN, call.site, detail=detail)
+
+
+@per_source
+def _part_in_training(source: Source, function: tree.Node) -> tuple[bool, Detail | None]:
+    reached = Code(source, function).with_its_callees() if _trains(Code.of(source)) else ()
+    if any(each.calls("set_epoch") for each in reached):
+        return True, Detail.MAY_SET_EPOCH
+    return any(map(_trains, reached)), Detail.MAY_AUTOCAST if any(map(uses_autocast, reached)) else None
+
+
+def _trains(code: Code) -> bool:
+    return (
+        code.calls(*_STEP_METHODS, "set_epoch")
+        or code.accesses("grad")
+        or code.refers_to("torch.autograd.grad", "torch.autograd.backward", *names_with_model("torch", "collective"))
+        or uses_autocast(code)
+    )

@@ -47,7 +47,7 @@ def _fix(event: CheckpointRead, context: Context) -> Patch | None:
     has_own_unpickler = sum(not each.keyword for each in site.node.arguments) > 2
     if has_own_unpickler or any(each.star for each in site.node.arguments) or event.refused_object(context.analysis):
         return None
-    if has_a_fallback(event) or is_behind_a_version_check(event, context.analysis):
+    if has_a_fallback(event, context.analysis) or is_behind_a_version_check(event, context.analysis):
         return None
     if is_patched(site, "torch.load") or not is_called_by_name(site, "torch.load"):
         return None

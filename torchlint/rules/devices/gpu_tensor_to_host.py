@@ -5,9 +5,10 @@ from functools import partial
 
 from torchlint.detectors.devices.host_reads import ReadOnHost
 from torchlint.fixes.host_reads import prepare_for_numpy
-from torchlint.library.dispatch.entry_points import WORDS_OF_A_MOVE
+from torchlint.library.facts.unseen_code import chooses_devices
 from torchlint.rules.rule import Context, Report, rule
 from torchlint.rules.wording import is_on, quoted, severity_at
+from torchlint.source.references import Code
 
 
 @rule(
@@ -20,7 +21,7 @@ def check(event: ReadOnHost, context: Context) -> Iterator[Report]:
         is_evident = place.is_device and place.is_with_the_model and not place.is_device_of_unknown
         # A branch may be just the one for CPU data.
         is_doubtful = place.is_assumed and (event.may_be_on_the_cpu or not scene.is_reached_whenever(guard))
-        is_doubtful |= place.kind == "caller" and not scene.site.source.mentions() & WORDS_OF_A_MOVE
+        is_doubtful |= place.kind == "caller" and not chooses_devices(Code.of(scene.site.source))
         if is_evident and scene.is_inevitable(guard) and not is_doubtful:
             yield Report(
                 severity_at(place),

@@ -8,7 +8,12 @@ from torchlint.rules.rule import Context, Report, rule
 
 @rule("TL702", "global-rank-as-device", "The global rank is used as the index of a GPU", on=GlobalRankUsedAsGpu)
 def check(event: GlobalRankUsedAsGpu, context: Context) -> Iterator[Report]:
-    if event.scene.is_inevitable(event.guard) and not event.scene.error_is_expected:
+    scene = event.scene
+    if (
+        scene.is_inevitable(event.guard)
+        and not scene.error_is_expected
+        and not event.is_on_one_machine(context.analysis)
+    ):
         yield Report(
             "warning",
             "the global rank is used as the index of a GPU",

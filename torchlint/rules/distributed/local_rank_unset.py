@@ -16,7 +16,7 @@ from torchlint.source import tree
 def check(event: OptionDeclared, context: Context) -> Iterator[Report]:
     flag = next((flag for flag in event.flags if flag in LOCAL_RANK_FLAGS), None)
     source = event.scene.site.source
-    if not flag or not event.may_stay_none or supplies_local_rank(source):
+    if not flag or not event.may_stay_none or supplies_local_rank(source, context.analysis):
         return
     if not ignores_local_rank(source, context.analysis.imported):
         yield Report(

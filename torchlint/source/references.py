@@ -1,0 +1,264 @@
+"""What a piece of code takes from libraries, found from the syntax, so that code which never ran is counted too.
+
+A name counts by what it is imported as, and a method only if it may be a library's. So how a user spells their own
+variables, functions and attributes decides nothing here, and neither does a string.
+"""
+
+from __future__ import annotations
+
+import builtins
+import re
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, TypeVar
+
+from torchlint.source import tree
+from torchlint.source.parsing import Source, per_source
+from torchlint.source.uses import attributes_named, bindings_by_name, bindings_of, names_in, nodes_of
+
+N = TypeVar("N", bound=tree.Node)
+
+UNSEEN = "?"  # the package of a name that the file doesn't bind, such as one from `import *`
+
+
+class Code(NamedTuple):
+    source: Source
+    node: tree.Node
+
+    @classmethod
+    def of(cls, source: Source) -> Code:
+        return cls(source, source.module)
+
+    def refers_to(self, *names: str) -> bool:
+        """To one of these functions, classes or modules, by whichever path in its package."""
+        return any(map(self.references, names))
+
+    def references(self, name: str) -> Sequence[tree.Expr]:
+        return self._within(_references(self.source, name))
+
+    def calls(self, *methods: str) -> bool:
+        return any(map(self.calls_of, methods))
+
+    def calls_of(self, method: str) -> Sequence[tree.Call]:
+        return self._within(_method_calls(self.source, method))
+
+    def accesses(self, *attributes: str) -> bool:
+        """Reads, assigns or calls one of these on what may be a library's object, also by `getattr` or `hasattr`."""
+        return any(self._within(_foreign_attributes(self.source, name)) for name in attributes)
+
+    def accesses_own(self, attribute: str) -> bool:
+        """Uses this attribute of `self`, or of another object of the file's own classes."""
+        found = self._within(_attributes(self.source, attribute))
+        return any(_classes_of(self.source, _receiver(each)) for each in found)
+
+    def passes(self, keyword: str, package: str | None = None) -> bool:
+        """Gives this keyword to a library's method, or to what is imported: from `package`, if there is one."""
+        return bool(self._within(_keyword_arguments(self.source, keyword, package)))
+
+    def variables(self) -> set[str]:
+        return {each.id for each in self.node.walk() if isinstance(each, tree.Name)}
+
+    def with_its_callees(self) -> list[Code]:
+        """It, and the file's own functions that it may lead to."""
+        found = [self.node]
+        for node in found:
+            found += [each for each in _callees(self.source, node) if each not in found]
+        return [Code(self.source, each) for each in found]
+
+    def _within(self, nodes: Sequence[N]) -> Sequence[N]:
+        if not nodes or self.node is self.source.module:
+            return nodes
+        start = min(each.start for each in (self.node, *getattr(self.node, "decorators", ())))
+        inside = nodes[bisect_left(nodes, start, key=_start) : bisect_left(nodes, self.node.end, key=_start)]
+        return [each for each in inside if each.end <= self.node.end]
+
+
+def dotted_names(source: Source, node: tree.Node) -> list[str]:
+    """What an expression such as `dist.barrier` is imported as. A relative import starts with its dots."""
+    suffix = ""
+    while isinstance(node, tree.Attribute):
+        suffix, node = f".{node.name}{suffix}", node.value
+    if not isinstance(node, tree.Name):
+        return []
+    bound = _bindings(source, node)
+    if not bound:
+        return [f"{'builtins' if hasattr(builtins, node.id) else UNSEEN}.{node.id}{suffix}"]
+    return [imported_as(source, each) + suffix for each in bound if isinstance(each, tree.Alias)]
+
+
+def imported_as(source: Source, alias: tree.Alias) -> str:
+    statement = _imports(source)[alias]
+    if isinstance(statement, tree.Import):
+        return alias.name if alias.asname else alias.bound
+    return "." * statement.level + ".".join(filter(None, (statement.module, alias.name)))
+
+
+def imported_names(source: Source, pattern: re.Pattern[str]) -> Iterator[str]:
+    """The dotted names that the file imports or reads, and whose last part has the pattern in it."""
+    yield from (imported_as(source, alias) for alias in _imports(source) if pattern.search(alias.name))
+    for node in nodes_of(source, tree.Attribute):
+        if pattern.search(node.name):
+            yield from dotted_names(source, node)
+
+
+def imports_package(source: Source, package: str) -> bool:
+    return any(imported_as(source, alias).partition(".")[0] == package for alias in _imports(source))
+
+
+def has_main_guard(source: Source) -> bool:
+    return any(isinstance(source.parents[each], tree.Compare) for each in names_in(source, source.module, "__name__"))
+
+
+def _start(node: tree.Node) -> int:
+    return node.start
+
+
+@per_source
+def _imports(source: Source) -> dict[tree.Alias, tree.Import | tree.ImportFrom]:
+    statements: list[tree.Import | tree.ImportFrom] = [
+        *nodes_of(source, tree.Import),
+        *nodes_of(source, tree.ImportFrom),
+    ]
+    return {alias: statement for statement in statements for alias in statement.aliases}
+
+
+def _bindings(source: Source, name: tree.Name) -> Sequence[tree.Node]:
+    scopes = (each for each in source.ancestors(name) if isinstance(each, tree.FunctionDef | tree.Module))
+    return next(filter(None, (bindings_of(source, scope, name.id) for scope in scopes)), ())
+
+
+@per_source
+def _references(source: Source, name: str) -> list[tree.Expr]:
+    package, last = name.partition(".")[0], name.rpartition(".")[2]
+    if last not in source.document.text:
+        return []
+
+    def is_it(dotted: str) -> bool:
+        parts = dotted.split(".")
+        return last in parts and (package in parts or (parts[0] == UNSEEN and package != "builtins"))
+
+    variables = {alias.bound for alias in _imports(source) if is_it(imported_as(source, alias))}
+    is_unbound = package == "builtins" or any(not each.aliases for each in nodes_of(source, tree.ImportFrom))
+    candidates: list[tree.Expr] = [*attributes_named(source, last)]
+    candidates += (
+        each
+        for variable in variables | ({last} if is_unbound else set())
+        for each in names_in(source, source.module, variable)
+    )
+    return sorted((each for each in candidates if any(map(is_it, dotted_names(source, each)))), key=_start)
+
+
+@per_source
+def _attributes(source: Source, name: str) -> list[tree.Attribute | tree.Call]:
+    """Each `x.name`, and each call such as `getattr(x, "name")`."""
+    if name not in source.document.text:
+        return []
+    return sorted([*attributes_named(source, name), *_reflective_calls(source).get(name, ())], key=_start)
+
+
+@per_source
+def _reflective_calls(source: Source) -> dict[str, list[tree.Call]]:
+    found: dict[str, list[tree.Call]] = {}
+    for call in nodes_of(source, tree.Call):
+        match call:
+            case tree.Call(
+                tree.Name("getattr" | "hasattr" | "setattr" | "delattr"),
+                [_, tree.Argument(tree.Constant(str(name))), *_],
+            ):
+                found.setdefault(name, []).append(call)
+    return found
+
+
+def _receiver(access: tree.Attribute | tree.Call) -> tree.Expr:
+    return access.value if isinstance(access, tree.Attribute) else access.arguments[0].value
+
+
+@per_source
+def _foreign_attributes(source: Source, name: str) -> list[tree.Attribute | tree.Call]:
+    def is_foreign(receiver: tree.Expr) -> bool:
+        is_defined = any(name in _members(source, each) for each in _classes_of(source, receiver))
+        return not is_defined and not _is_a_module(source, receiver)
+
+    return [each for each in _attributes(source, name) if is_foreign(_receiver(each))]
+
+
+@per_source
+def _method_calls(source: Source, name: str) -> list[tree.Call]:
+    uses = ((each, source.parents[each]) for each in _foreign_attributes(source, name))
+    return [call for each, call in uses if isinstance(call, tree.Call) and call.func is each]
+
+
+@per_source
+def _keyword_arguments(source: Source, keyword: str, package: str | None) -> list[tree.Argument]:
+    def is_foreign(call: tree.Node) -> bool:
+        callee = getattr(call, "func", call)
+        if names := dotted_names(source, callee):
+            return any(package is None or each.partition(".")[0] in (package, UNSEEN) for each in names)
+        return isinstance(callee, tree.Attribute) and callee in _foreign_attributes(source, callee.name)
+
+    given = nodes_of(source, tree.Argument) if keyword in source.document.text else ()
+    return sorted((each for each in given if each.keyword == keyword and is_foreign(source.parents[each])), key=_start)
+
+
+def _is_a_module(source: Source, node: tree.Expr) -> bool:
+    bound = _bindings(source, node) if isinstance(node, tree.Name) else ()
+    return bool(bound) and all(isinstance(each, tree.Alias) and not each.is_member for each in bound)
+
+
+def _classes_of(source: Source, node: tree.Expr, depth: int = 3) -> list[tree.ClassDef]:
+    """For `self`, `super()`, one of the file's classes or what it has just made: that class, and its bases here."""
+    match node:
+        case tree.Call(tree.Name("super")):
+            around = [each for each in source.ancestors(node) if isinstance(each, tree.ClassDef)]
+            return [each for cls in around[:1] for each in _ancestry(source, cls)[1:]]
+        case tree.Call(tree.Name() as callee):
+            return _classes_of(source, callee, depth)
+    found: list[tree.ClassDef] = []
+    for binding in _bindings(source, node) if isinstance(node, tree.Name) and depth else ():
+        match binding, source.parents[binding]:
+            case tree.ClassDef() as cls, _:
+                found += _ancestry(source, cls)
+            case tree.Parameter(), tree.FunctionDef(parameters=[first, *_]) as method if first is binding:
+                owner = source.parents[method]
+                found += _ancestry(source, owner) if isinstance(owner, tree.ClassDef) else ()
+            case tree.Assign(_, _, tree.Call() as made), _:
+                found += _classes_of(source, made, depth - 1)
+    return found
+
+
+@per_source
+def _ancestry(source: Source, cls: tree.ClassDef) -> list[tree.ClassDef]:
+    found = [cls]
+    for each in found:
+        bases = (_bindings(source, base.value) for base in each.arguments if isinstance(base.value, tree.Name))
+        found += [base for bound in bases for base in bound if isinstance(base, tree.ClassDef) and base not in found]
+    return found
+
+
+@per_source
+def _members(source: Source, cls: tree.ClassDef) -> set[str]:
+    """What a class's body defines, and what its methods assign on `self`."""
+    stored = (
+        name
+        for name, stores in source.module.attribute_stores.items()
+        if any(each.is_on_self and each.function and source.parents[each.function] is cls for each in stores)
+    )
+    return {*bindings_by_name(source, cls), *stored}
+
+
+@per_source
+def _callees(source: Source, node: tree.Node) -> list[tree.FunctionDef]:
+    defined = _function_names(source)
+    found: list[tree.Node] = []
+    for call in node.walk():
+        match call:
+            case tree.Call(tree.Name(name) as callee) if name in defined:
+                found += _bindings(source, callee)
+            case tree.Call(tree.Attribute(receiver, name)) if name in defined:
+                found += (each for cls in _classes_of(source, receiver) for each in bindings_of(source, cls, name))
+    return [each for each in dict.fromkeys(found) if isinstance(each, tree.FunctionDef)]
+
+
+@per_source
+def _function_names(source: Source) -> set[str]:
+    return {each.name for each in nodes_of(source, tree.FunctionDef)}
