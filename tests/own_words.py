@@ -65,7 +65,7 @@ def renamed_definitions(random, code, others):
     """Its variables, functions and classes."""
     tree = ast.parse(code)
     members = _members(tree)
-    defined = rewriting.defined(tree) - members - set(re.findall(r"\w+", others)) - set(vars(builtins))
+    defined = rewriting.defined(tree) - {None} - members - set(re.findall(r"\w+", others)) - set(vars(builtins))
     variables = rewriting.assigned(tree) - rewriting.spelled_elsewhere(tree, others)
     old = sorted((defined | variables) - rewriting.imported(tree))
     new = dict(zip(old, _free_words(random, code, others), strict=False))
@@ -108,7 +108,9 @@ def with_unused_strings(random, code, others):
 
 def with_an_unused_class(random, code, others):
     """Some of the words, each as a method that is called, an attribute and a local variable."""
-    free = random.sample([each for each in words() if not each.startswith("__") and each not in ("forward", "self")], 40)
+    free = random.sample(
+        [each for each in words() if not each.startswith("__") and each not in ("forward", "self")], 40
+    )
     methods = "".join(
         f"    def {each}(self):\n        {each} = self.{each}()\n        return {each}\n" for each in free
     )

@@ -6,43 +6,24 @@ import operator
 
 import accelerate
 import numpy as np
-import peft
 import pytest
 import torch
 import transformers
+from spec_rows import lookup, named
 from torch import nn
 from torch._subclasses import FakeTensorMode
 from torch.nn import functional
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
-from torchlint.library.core.specs import usual_spelling
+from torchlint.library.core.specs import spec_of
 from torchlint.library.facts.dtypes import DTYPES
+from torchlint.library.nn.modules import module_method
 from torchlint.library.packages.pretrained import is_model_class
+from torchlint.library.tensor.tensors import tensor_method
 
-# Names that only other releases have.
-ELSEWHERE = {"transformers.AdamW", "peft.prepare_model_for_int8_training"}
-ONE_TENSOR = tables.KEEPS_SHAPE | tables.ADDS_DIMENSION | tables.RESHAPES | tables.REDUCES | tables.SPLITS
-PACKAGES = {"torch": torch, "transformers": transformers, "accelerate": accelerate, "peft": peft}
-
-
-def lookup(name):
-    package, *parts = name.split(".")
-    value = PACKAGES[package]
-    for part in parts:
-        value = getattr(value, part, None)
-    return value
-
-
-def test_modelled_functions_exist():
-    methods = {f"torch.{name}" for name in ONE_TENSOR | tables.POINTWISE if hasattr(torch.Tensor, name)}
-    modelled = {name for name in MODELS if name.partition(".")[0] in PACKAGES}
-    assert {name for name in modelled - methods - ELSEWHERE if lookup(name) is None} == set()
-
-
-def test_methods_exist():
-    assert {
-        name for name in ONE_TENSOR | tables.POINTWISE | tables.NEW_METHODS if not hasattr(torch.Tensor, name)
-    } == set()
+TENSOR, NN = "torch.Tensor", "torch.nn"
+POINTWISE, ELEMENTWISE = named(TENSOR, model="pointwise"), named(TENSOR, model="elementwise")
+MODULE_ATTRIBUTES = set(spec_of("torch.nn.Module").attributes)
 
 
 @pytest.mark.parametrize("name", sorted(DTYPES))
@@ -50,14 +31,7 @@ def test_dtype_names(name):
     assert getattr(torch, name) is getattr(torch, DTYPES[name])
 
 
-def test_classes_are_recognized_under_their_defining_module():
-    for name in (name for name in MODELS if name.partition(".")[0] in PACKAGES and inspect.isclass(lookup(name))):
-        cls = lookup(name)
-        defined_as = f"{cls.__module__}.{cls.__name__}"
-        assert usual_spelling(defined_as) in MODELS, name
-
-
-@pytest.mark.parametrize("name", sorted((tables.KEEPS_SHAPE | tables.SAME_VALUES) - {"pin_memory"}))
+@pytest.mark.parametrize("name", sorted((ELEMENTWISE | named(TENSOR, model="same values")) - {"pin_memory"}))
 def test_result_stays_on_its_device_and_keeps_its_rank(name):
     arguments = {"transpose": (0, 1), "permute": (1, 0)}
     needs_one = (
@@ -80,12 +54,16 @@ def test_weighted_layers_take_a_device_and_plain_ones_do_not():
     def takes_device(name):
         return any("device" in inspect.signature(cls.__init__).parameters for cls in getattr(nn, name).__mro__[:-2])
 
-    assert all(map(takes_device, tables.WEIGHTED_LAYERS | tables.PAIR_RETURNING_LAYERS))
-    assert not any(map(takes_device, tables.PLAIN_LAYERS))
+    assert all(map(takes_device, named(NN, layer="weighted") | named(NN, layer="pair")))
+    assert not any(map(takes_device, named(NN, layer="plain")))
 
 
 def test_only_adagrad_has_state_before_its_first_step():
-    eager = {name for name in tables.OPTIMIZERS if getattr(torch.optim, name)(nn.Linear(2, 2).parameters()).state}
+    eager = {
+        name
+        for name in named("torch.optim", model="optimizer")
+        if getattr(torch.optim, name)(nn.Linear(2, 2).parameters()).state
+    }
     assert eager == {"Adagrad"}
 
 
@@ -146,7 +124,7 @@ def call_method(tensor, name):
     other, index = torch.ones_like(tensor).detach(), torch.zeros(2, 2, dtype=torch.int64)
     base = name.removesuffix("_")
     arguments = {
-        **dict.fromkeys(tables.POINTWISE | {"matmul", "mm"}, (other,)),
+        **dict.fromkeys(POINTWISE | {"matmul", "mm"}, (other,)),
         **dict.fromkeys("clamp clip clamp_min clamp_max softmax log_softmax flip roll cumsum cumprod".split(), (0,)),
         **dict.fromkeys(("lerp", "addcmul"), (other, other)),
         **dict.fromkeys(("scatter", "scatter_add"), (0, index, other)),
@@ -160,23 +138,23 @@ def call_method(tensor, name):
     return getattr(tensor, name)(*arguments.get(base, ()))
 
 
-@each(tables.GIVES_INDICES)
+@each(named(TENSOR, dtype="int64") - {"long"})
 def test_gives_indices(name):
     result = call_method(torch.ones(2, 2, requires_grad=True), name)
     assert (result.dtype, result.requires_grad) == (torch.int64, False)
 
 
-@each(tables.KEEPS_SHAPE | tables.POINTWISE | tables.GIVES_BOOLEANS)
+@each(ELEMENTWISE | POINTWISE | named(TENSOR, dtype="bool"))
 def test_gives_booleans_or_not(name):
-    assert (call_method(torch.ones(2, 2), name).dtype is torch.bool) == (name in tables.GIVES_BOOLEANS)
+    assert (call_method(torch.ones(2, 2), name).dtype is torch.bool) == (tensor_method(name).dtype == "bool")
 
 
-@each(tables.SELECTS)
+@each(named(TENSOR, dtype="input"))
 def test_selecting_keeps_the_dtype(name):
     assert call_method(torch.ones(2, 2, dtype=torch.int16), name).dtype is torch.int16
 
 
-@each(tables.POINTWISE)
+@each(POINTWISE)
 def test_pointwise_operation_takes_only_a_scalar_from_the_cpu(name):
     def apply(operand):
         tensor = torch.ones(2, device="cuda")
@@ -189,13 +167,13 @@ def test_pointwise_operation_takes_only_a_scalar_from_the_cpu(name):
             apply(torch.ones(2))
 
 
-@each(tables.STRICT)
+@each(named(TENSOR, model="strict"))
 def test_strict_operation_is_not_pointwise(name):
     operation = getattr(torch.ops.aten, name)
     assert not any(torch.Tag.pointwise in getattr(operation, each).tags for each in operation.overloads())
 
 
-@each(tables.SAVES_ITS_RESULT)
+@each(named(TENSOR, saves_result=True))
 def test_saved_result_must_not_change(name):
     result = call_method(torch.ones(2, 2, requires_grad=True), name)
     result += 1
@@ -203,25 +181,21 @@ def test_saved_result_must_not_change(name):
         result.sum().backward()
 
 
-@each(tables.LEGACY_TYPES)
+@each(named("torch", model="legacy type", device="cpu"))
 def test_legacy_type(name):
-    assert getattr(torch, name)([1]).dtype is getattr(torch, tables.LEGACY_TYPES[name])
+    assert getattr(torch, name)([1]).dtype is getattr(torch, spec_of(f"torch.{name}").dtype)
 
 
-@each(tables.INTEGER_CASTS)
+@each(named(TENSOR, model="integer cast"))
 def test_integer_cast(name):
     result = getattr(torch.ones(2, requires_grad=True), name)()
-    assert (result.dtype, result.requires_grad) == (getattr(torch, tables.INTEGER_CASTS[name]), False)
-
-
-def test_methods_that_are_functions_too():
-    assert {name for name in tables.ALSO_FUNCTIONS if not callable(getattr(torch, name, None))} == set()
+    assert (result.dtype, result.requires_grad) == (getattr(torch, tensor_method(name).dtype), False)
 
 
 def test_no_array_or_container_has_what_shows_a_tensor():
-    assert all(hasattr(torch.Tensor, name) for name in tables.ONLY_A_TENSOR_HAS)
+    assert all(hasattr(torch.Tensor, name) for name in named(TENSOR, is_distinctive=True))
     kinds = (np.ndarray, np.float64, list, tuple, dict, set, str, int, float, nn.Module)
-    assert {name for name in tables.ONLY_A_TENSOR_HAS if any(hasattr(kind, name) for kind in kinds)} == {
+    assert {name for name in named(TENSOR, is_distinctive=True) if any(hasattr(kind, name) for kind in kinds)} == {
         "view"
     }  # told apart by its arguments
 
@@ -233,27 +207,27 @@ def call_numpy(name, *more):
     return operator.attrgetter(name)(np)(*first.get(name, (2,)), *more)
 
 
-@each(tables.NUMPY_MAKES_DOUBLES)
+@each({*named("numpy", dtype="float64"), *(f"random.{each}" for each in named("numpy.random", dtype="float64"))})
 def test_numpy_makes_doubles(name):
     assert call_numpy(name).dtype == np.float64
 
 
-@each(tables.NUMPY_TAKES_DTYPE_SECOND)
+@each(name for name in named("numpy", model="array") if spec_of(f"numpy.{name}").parameters)
 def test_numpy_takes_the_dtype_second(name):
     assert call_numpy(name, np.float32).dtype == np.float32
 
 
-@each(tables.NUMPY_KEEPS_DOUBLES)
+@each(named("numpy", dtype="input"))
 def test_numpy_keeps_doubles(name):
     assert getattr(np, name)(np.ones((2, 2)), *([0] if name == "expand_dims" else [])).dtype == np.float64
 
 
-@each(tables.LOSS_LAYERS)
+@each(named(NN, layer="loss"))
 @pytest.mark.filterwarnings("ignore:reduction")
 def test_loss_layer_computes_its_function(name):
     scores = torch.tensor([[0.2, 0.7], [0.9, 0.4]])
     target = torch.tensor([1, 0]) if name in ("CrossEntropyLoss", "NLLLoss") else torch.eye(2)
-    assert getattr(nn, name)()(scores, target) == getattr(functional, tables.LOSS_LAYERS[name])(scores, target)
+    assert getattr(nn, name)()(scores, target) == getattr(functional, spec_of(f"{NN}.{name}").function)(scores, target)
 
 
 def small_layer(name):
@@ -261,7 +235,7 @@ def small_layer(name):
     return getattr(nn, name)(*sizes)
 
 
-@each(tables.NEED_THEIR_OWN_DTYPE)
+@each(named(NN, needs_own_dtype=True))
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float16, torch.int64, torch.uint8])
 def test_layer_refuses_another_dtype(name, dtype):
     layer, batch = small_layer(name), torch.ones([2] * (2 + int(name[-2]) if name.startswith("Conv") else 3))
@@ -270,7 +244,7 @@ def test_layer_refuses_another_dtype(name, dtype):
         layer(batch.to(dtype))
 
 
-@each(tables.HAVE_A_WEIGHT)
+@each(named(NN, has_weight=True))
 def test_layer_has_a_trainable_weight(name):
     weight = small_layer(name).weight
     assert isinstance(weight, nn.Parameter) and weight.requires_grad
@@ -289,28 +263,35 @@ def process_group():
 
 
 def test_attributes_of_a_module():
-    assert public_attributes(nn.Module()) == tables.MODULE_ATTRIBUTES
+    assert public_attributes(nn.Module()) == MODULE_ATTRIBUTES
 
 
 def test_attributes_of_data_parallel():
     """Most are set only where there is a GPU, so they are read from the constructor's code."""
     stored = {each.argval for each in dis.get_instructions(nn.DataParallel.__init__) if each.opname == "STORE_ATTR"}
-    assert (public_attributes(nn.DataParallel) | stored) - tables.MODULE_ATTRIBUTES == tables.DATA_PARALLEL_ATTRIBUTES
+    assert (public_attributes(nn.DataParallel) | stored) - MODULE_ATTRIBUTES == set(
+        spec_of("torch.nn.DataParallel").attributes
+    )
 
 
 def test_distributed_wrapper_has_no_attribute_that_is_not_listed(process_group):
     wrapper = nn.parallel.DistributedDataParallel(nn.Linear(2, 2))
-    assert public_attributes(wrapper) - tables.MODULE_ATTRIBUTES - tables.DISTRIBUTED_ATTRIBUTES == set()
+    assert (
+        public_attributes(wrapper)
+        - MODULE_ATTRIBUTES
+        - set(spec_of("torch.nn.parallel.DistributedDataParallel").attributes)
+        == set()
+    )
 
 
-@each(tables.SCHEDULERS)
+@each(named("torch.optim.lr_scheduler", model="scheduler"))
 def test_only_the_plateau_scheduler_needs_an_argument(name):
     _, *parameters = inspect.signature(getattr(torch.optim.lr_scheduler, name).step).parameters.values()
     first = [(each.name, each.default is each.empty) for each in parameters[:1]]
     assert first in ([[("metrics", True)]] if name == "ReduceLROnPlateau" else [[("epoch", False)], []])
 
 
-@each(tables.NEED_A_GPU)
+@each(named("torch.cuda", needs_gpu=True))
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 def test_raises_without_a_gpu(name):
@@ -319,9 +300,29 @@ def test_raises_without_a_gpu(name):
         getattr(torch.cuda, name)(*arguments.get(name, ()))
 
 
-@each(tables.COLLECTIVES)
-def test_collective_takes_its_group_and_its_tensor_where_they_are_looked_for(name):
-    parameters = list(inspect.signature(getattr(torch.distributed, name)).parameters)
-    assert parameters.index("group") == collectives._GROUP_ARGUMENT.get(name, 2)
-    if name in collectives._TENSOR_ARGUMENT:
-        assert parameters[collectives._TENSOR_ARGUMENT[name]] in ("tensor", "input_tensor")
+@each(named(NN, depends_on_mode=True))
+def test_layer_depends_on_the_mode(name):
+    layer = getattr(nn, name)(*(4,) * ("Norm" in name))
+    batch = torch.rand([8, 4, *[4] * (int(name[-2]) if name.endswith("d") else 1)]) + 1
+    assert not torch.equal(layer.train()(batch), layer.eval()(batch))
+
+
+@each(named(NN, layer="plain"))
+def test_layer_computes_its_function(name):
+    spec, scores = spec_of(f"{NN}.{name}"), torch.tensor([[-1.0, 2.0]])
+    if spec.function:
+        options = {"dim": 1} if "softmax" in spec.function else {}
+        assert torch.equal(getattr(nn, name)(**options)(scores), getattr(functional, spec.function)(scores, **options))
+    assert not spec.has_weight and not spec.needs_own_dtype
+
+
+@each(named("torch.nn.Module", returns="input"))
+def test_method_returns_its_module(name):
+    module = nn.Linear(2, 2)
+    assert getattr(module, name)() is module and module_method(name).returns == "input"
+
+
+@each(named("torch", model="ranked factory"))
+def test_factory_gives_its_rank(name):
+    arguments = (0, 1, 3) if name.endswith("space") else (3,)
+    assert lookup(f"torch.{name}")(*arguments).ndim == spec_of(f"torch.{name}").rank

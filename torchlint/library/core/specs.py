@@ -58,6 +58,8 @@ def _add_row(package: PackageSpec, changes: dict[str, _Row], table: str, row: _R
         raise SpecError("a file has [[api]], [[change]], and [[alias]] with a `pattern` and a `usual`")
     if ("names" in row) == ("pattern" in row):
         raise SpecError("a row needs either `names` or a `pattern`")
+    if wrong := [key for key in _SELECTORS if not isinstance(row.get(key, ""), str)]:
+        raise SpecError(f"`{wrong[0]}` must be a string")
     values = checked({k: v for k, v in row.items() if k not in _SELECTORS}, Spec if table == "api" else Change)
     if "pattern" not in row:
         for owner in row.get("in", package.name).split():
