@@ -7,14 +7,14 @@ import re
 import tokenize
 
 
-def renamed_variables(code, others):
+def renamed_variables(random, code, others):
     """`others` is the text of the project's other files, whose words keep their spelling."""
     tree = ast.parse(code)
     names = assigned(tree) - imported(tree) - spelled_elsewhere(tree, others)
     return renamed(tree, {name: f"v{i}" for i, name in enumerate(sorted(names))})
 
 
-def aliased_imports(code, others):
+def aliased_imports(random, code, others):
     tree = ast.parse(code)
     aliases = [node for node in ast.walk(tree) if isinstance(node, ast.alias)]
     dotted = {_bound(alias) for alias in aliases if "." in alias.name and not alias.asname}
@@ -25,7 +25,7 @@ def aliased_imports(code, others):
     return renamed(tree, new)
 
 
-def reformatted(code, others):
+def reformatted(random, code, others):
     """With other quotes, tabs, parentheses around values, and a line for each item in brackets."""
     tree = ast.parse(code)
     pieces, depth = [], 0
@@ -42,7 +42,7 @@ def reformatted(code, others):
     return re.sub(r"^(?:    )+", lambda indent: "\t" * (len(indent[0]) // 4), "".join(pieces), flags=re.MULTILINE)
 
 
-def commented(code, others):
+def commented(random, code, others):
     remark = '  # model.to(None); (é \'device_map="auto"\n'
     ends = (tokenize.NEWLINE, tokenize.NL)
     return remark + "".join(remark + "\n" + remark if token.type in ends else text for token, text in _tokens(code))

@@ -17,6 +17,7 @@ import rewriting
 from markdown_cases import MARKER, read_cases
 
 import torchlint
+from torchlint.library.core.registry import Registry
 
 TESTS = Path(__file__).parent
 SEED, SAMPLE = os.environ.get("PROPERTY_SEED", "0"), int(os.environ.get("PROPERTY_SAMPLE", "120"))
@@ -70,32 +71,22 @@ def by_statement(code, path):
 
 
 @pytest.mark.parametrize(
-    "rewrite", [rewriting.renamed_variables, rewriting.aliased_imports, rewriting.reformatted, rewriting.commented]
-)
-def test_spelling_never_changes_the_findings(sample, rewrite):
-    failures = []
-    for _, title, case, path in sample:
-        code = SUPPRESSION.sub("", code_of(case))
-        rewritten = rewrite(code, "\n".join(text for name, text in case.files.items() if name != "main.py"))
-        before, after = by_statement(code, path), by_statement(rewritten, path)
-        if before != after:
-            failures.append(f"{title}: {sorted(set(before) ^ set(after))} in {keep(rewritten, path)}")
-    assert not failures, "\n".join(failures)
-
-
-@pytest.mark.parametrize(
     "rewrite",
     [
+        rewriting.renamed_variables,
+        rewriting.aliased_imports,
+        rewriting.reformatted,
+        rewriting.commented,
         own_words.renamed_definitions,
         own_words.renamed_members,
         own_words.with_unused_strings,
         own_words.with_an_unused_class,
     ],
 )
-def test_torchlints_own_words_never_change_the_findings(sample, rewrite):
+def test_spelling_never_changes_the_findings(sample, rewrite):
     failures = []
     for random, title, case, path in sample:
-        code = ast.unparse(ast.parse(code_of(case)))
+        code = SUPPRESSION.sub("", code_of(case))
         rewritten = rewrite(random, code, "\n".join(text for name, text in case.files.items() if name != "main.py"))
         before, after = by_statement(code, path), by_statement(rewritten, path)
         if before != after:
@@ -103,12 +94,28 @@ def test_torchlints_own_words_never_change_the_findings(sample, rewrite):
     assert not failures, "\n".join(failures)
 
 
+def test_detectors_change_nothing(sample, monkeypatch):
+    def watched(subscriber):
+        def run(m, event):
+            before = len(m.journal), m.unseen_calls, m.path
+            subscriber(m, event)
+            calls.append((subscriber.__module__, before == (len(m.journal), m.unseen_calls, m.path)))
+
+        return run if subscriber.__module__.startswith("torchlint.detectors") else subscriber
+
+    calls, subscribers = [], Registry.subscribers
+    monkeypatch.setattr(Registry, "subscribers", lambda *given: [watched(each) for each in subscribers(*given)])
+    for _, _, case, path in sample:
+        torchlint.check_source(code_of(case), path)
+    assert calls and {module for module, is_unchanged in calls if not is_unchanged} == set()
+
+
 def unchanged(random, code, donor):
     return code
 
 
 def reformatted(random, code, donor):
-    return rewriting.commented(rewriting.reformatted(code, ""), "")
+    return rewriting.commented(random, rewriting.reformatted(random, code, ""), "")
 
 
 @pytest.mark.parametrize(

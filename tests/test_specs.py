@@ -141,6 +141,11 @@ x = torch.ones(2, 2)
         ("report", 'arguments = "unchanged"', "report.f(model); model(x)"),
         ("augment", 'returns = "tensor"\ndevice = "input"', "model(augment.f(x))"),
         ("reader", 'returns = "tensor"\ndevice = "cpu"', "model(reader.f('a.png'))"),
+        (
+            "maker",
+            'returns = "tensor"\ndevice = "cpu"\nparameters = "n device"',
+            "torch.nn.Linear(2, 2)(maker.f(2, 'cuda'))",
+        ),
         ("checks", 'returns = "input"', "model(checks.f(x))"),
     ],
 )

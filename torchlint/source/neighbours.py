@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from torchlint.source.parsing import Source
 from torchlint.source.workspace import Workspace
 
 _LEVELS = 3
@@ -17,9 +17,10 @@ class Neighbours:
     workspace: Workspace
     file: Path
 
-    def contain(self, pattern: re.Pattern[bytes]) -> bool:
+    def containing(self, word: str) -> Iterator[Source]:
         """A result that asks this depends on all of them, so ask only when a finding is otherwise certain."""
-        return any(pattern.search(self.workspace.read(file) or b"") for file in self.files())
+        files = (file for file in self.files() if word.encode() in (self.workspace.read(file) or b""))
+        return filter(None, map(self.workspace.source, files))
 
     def files(self) -> Iterator[Path]:
         folders = self.workspace.project_folders(self.file)[:_LEVELS]

@@ -14,8 +14,7 @@ from torchlint.library.events import IN_PLACE, Assigned, Called, Combined
 from torchlint.library.facts.gradients import Freed, Gradient, GradientFault, is_grad_enabled
 from torchlint.library.facts.lookup import cases, state_of
 from torchlint.library.nn.modules import Module
-from torchlint.library.packages.accelerate import Accelerator
-from torchlint.library.tensor.tensors import Tensor, as_tensors
+from torchlint.library.tensor.tensors import Tensor
 
 
 @dataclass(frozen=True)
@@ -64,11 +63,7 @@ class InferenceTensorSaved(Event):
 
 
 def _backward(m: Machine, event: Called) -> None:
-    loss = (
-        as_tensors(m, event.call.argument(0, "loss"), True)
-        if isinstance(event.receiver, Accelerator)
-        else event.receiver
-    )
+    loss = event.receiver
     if loss is None or isinstance(loss, Module):
         return
     scene = m.scene(event.call.site)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -13,14 +12,13 @@ from torchlint.flow.machine import Machine
 from torchlint.library.core.registry import Registry
 from torchlint.library.core.world import world
 from torchlint.library.events import Combined
-from torchlint.library.facts.devices import Placement, off_the_cpu
+from torchlint.library.facts.devices import Moved, Placement, off_the_cpu
 from torchlint.library.facts.lookup import cases
 from torchlint.library.facts.unseen_code import names_cuda
 from torchlint.source import tree
 from torchlint.source.neighbours import Neighbours
+from torchlint.source.parsing import Source
 from torchlint.source.references import Code
-
-_SETS_THE_DEFAULT_DEVICE = re.compile(rb"^[ \t]*torch\.set_default_(device\(|tensor_type\(.*cuda)", re.MULTILINE)
 
 
 class Operand(NamedTuple):
@@ -40,26 +38,68 @@ class DevicesMet(Event):
     is_generation: bool
     is_pretrained: bool
 
-    @property
-    def may_be_the_cpu_branch(self) -> bool:
+    def is_evident(self, analysis: Analysis, neighbours: Neighbours | None) -> bool:
+        """Whether the two are apart in a set-up that the code provides for."""
+        scene, on_cpu, elsewhere = self.scene, self.on_cpu, self.elsewhere
+        place = elsewhere.placement.place
+        is_a_moved_model = elsewhere.is_model and isinstance(elsewhere.placement, Moved)
+        if not place.is_device or (place.is_device_of_unknown and not is_a_moved_model):
+            return False
+        if place.kind == "caller":
+            are_apart = self._stays_behind_the_caller() and not self._is_beside_a_choice_of_the_cpu(analysis)
+        else:
+            are_apart = scene.is_inevitable(on_cpu.guard, given=elsewhere.guard)
+        return are_apart and not self._model_may_move_too() and not self._importer_may_set_the_default(neighbours)
+
+    def _stays_behind_the_caller(self) -> bool:
+        scene, on_cpu, elsewhere = self.scene, self.on_cpu, self.elsewhere.placement
+        is_always_here = scene.logic.implies(scene.conditions[0], scene.logic.both(scene.path, on_cpu.guard))
+        is_meant = on_cpu.placement.chosen or (on_cpu.placement.was_left and not is_always_here)
+        is_not_there_yet = elsewhere.was_left and not elsewhere.place.is_with_the_model
+        return (
+            elsewhere.place.may_be_a_gpu
+            and not (is_meant or is_not_there_yet or self._may_be_the_cpu_branch())
+            and scene.needs_no_coincidence(on_cpu.guard, self.elsewhere.guard)
+            and scene.is_inevitable(on_cpu.guard)  # a condition that isn't understood may agree with the caller
+        )
+
+    def _may_be_the_cpu_branch(self) -> bool:
         """Whether the CPU operand is made under a test of which another branch, or the test itself, names CUDA."""
         source, node = self.on_cpu.placement.trace[0].site
         tests = (each for each in source.ancestors(node) if isinstance(each, tree.If | tree.IfExp))
         return any(names_cuda(Code(source, each)) for each in tests)
 
-    def may_be_cured_by_an_importer(self, neighbours: Neighbours | None) -> bool:
-        """Whether a script that calls this function may have made the GPU the default device first."""
-        is_called_from_outside = not isinstance(self.scene.entry, tree.Module)
-        is_open = self.on_cpu.placement.is_by_default and is_called_from_outside
-        return is_open and neighbours is not None and neighbours.contain(_SETS_THE_DEFAULT_DEVICE)
-
-    def is_beside_a_choice_of_the_cpu(self, analysis: Analysis) -> bool:
+    def _is_beside_a_choice_of_the_cpu(self, analysis: Analysis) -> bool:
         """Whether the same function puts another operand on the CPU on purpose, and so expects everything there."""
         chosen = (each for each in analysis.events_of(DevicesMet) if each.on_cpu.placement.chosen)
         return any(
             each.elsewhere.placement.place == self.elsewhere.placement.place and each.scene.entry is self.scene.entry
             for each in chosen
         )
+
+    def _model_may_move_too(self) -> bool:
+        """Whoever changes the setting that moves the data may move the model as well."""
+        if not self.on_cpu.is_model:
+            return False
+        if self.elsewhere.placement.place.is_assumed:
+            return not self.scene.is_possible(self.elsewhere.guard, by_default=True)
+        return not self.scene.is_inevitable(self.elsewhere.guard)
+
+    def _importer_may_set_the_default(self, neighbours: Neighbours | None) -> bool:
+        """Whether a script that calls this function may have made the GPU the default device first."""
+        is_open = self.on_cpu.placement.is_by_default and not isinstance(self.scene.entry, tree.Module)
+        return (
+            is_open
+            and neighbours is not None
+            and any(map(_sets_the_default_device, neighbours.containing("set_default_")))
+        )
+
+
+def _sets_the_default_device(source: Source) -> bool:
+    file = Code.of(source)
+    legacy = (Code(source, source.parents[each]) for each in file.references("torch.set_default_tensor_type"))
+    # That one takes a class, or its name.
+    return file.refers_to("torch.set_default_device") or any("cuda" in source.text(call.node) for call in legacy)
 
 
 def _combined(m: Machine, event: Combined) -> None:

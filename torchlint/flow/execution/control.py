@@ -135,7 +135,9 @@ def _with(m: Machine, node: tree.With) -> None:
             if item.target:
                 assign(m, item.target, value)
             match item.manager:
-                case tree.Call(tree.Attribute(_, name) | tree.Name(name)) if name in _EXPECTS_AN_ERROR:
+                case tree.Call(tree.Attribute(_, name) | tree.Name(name)) if (
+                    name in _EXPECTS_AN_ERROR and item.manager not in m.project_calls
+                ):
                     m.handlers = (*m.handlers, m.site(item))
         m.execute(node.body)
     m.handlers = handlers

@@ -13,10 +13,11 @@ from torchlint.library.core.registry import Registry
 from torchlint.library.core.schema import Spec
 from torchlint.library.core.world import State
 from torchlint.library.facts.devices import Place, Placement
-from torchlint.library.facts.dtypes import KnownDType
 from torchlint.library.facts.gradients import Operation
 from torchlint.library.facts.shapes import ANY_SHAPE, Shape
 from torchlint.library.nn.weights import PrebuiltModel
+from torchlint.library.tensor.devices import as_device, placed
+from torchlint.library.tensor.dtypes import DType, typed
 from torchlint.library.tensor.tensors import Tensor, as_tensors, holding, tensor_view
 
 
@@ -37,26 +38,33 @@ def _module(m: Machine, spec: Spec, call: Call) -> Value:
 
 def _tensor(m: Machine, spec: Spec, call: Call) -> Value:
     def compute(given: Value) -> Value:
-        if isinstance(given, Tensor):
-            result = given.computed(m, given.shape if spec.shape else shape, Operation(spec.short_name, call.site))
-        elif spec.device != "input":
-            result = Tensor(m, UNKNOWN, shape)
-        else:  # an array in, an array out
+        if spec.device == "input" and not isinstance(given, Tensor) and not call.passes("device"):
+            # It may be an array, and then so is the result.
             return holding(Tensor(m, tensor_view(m, given).placement)) if isinstance(given, Symbol) else UNKNOWN
-        if spec.device != "input":
-            place = Place(spec.device) if spec.device else None
-            result.cells[State.PLACEMENT] = (
-                Placement(place, (Note(call.site, f"this gives a tensor on {place}"),)) if place else UNKNOWN
-            )
-        if spec.dtype != "input":
-            known = KnownDType(spec.dtype, (Note(call.site, f"this gives {spec.dtype}"),)) if spec.dtype else UNKNOWN
-            result.cells.update({State.DTYPE: known, State.GRADIENT: UNKNOWN})
+        source = given if isinstance(given, Tensor) else Tensor(m, UNKNOWN)
+        shape = source.shape if spec.shape else ANY_SHAPE if spec.rank is None else Shape(spec.rank, True)
+        result = source.computed(m, shape, Operation(spec.short_name, call.site))
+        if spec.device != "input" or call.passes("device"):
+            result.cells[State.PLACEMENT] = _placement(m, spec, call)
+        if spec.dtype != "input" or call.passes("dtype"):
+            result.cells.update({State.DTYPE: _dtype(m, spec, call), State.GRADIENT: UNKNOWN})
         return result
 
-    shape = ANY_SHAPE if spec.rank is None else Shape(spec.rank, True)
     result = m.replace(as_tensors(m, _first(spec, call)), compute)
     hand_over_arguments(m, spec, call)
     return result
+
+
+def _placement(m: Machine, spec: Spec, call: Call) -> Value:
+    usual: Value = UNKNOWN
+    if spec.device and spec.device != "input":
+        usual = Placement(Place(spec.device), (Note(call.site, f"this gives a tensor on {Place(spec.device)}"),))
+    return placed(m, as_device(m, call.named("device"), spec.name, call), call.site, "made on {}", usual)
+
+
+def _dtype(m: Machine, spec: Spec, call: Call) -> Value:
+    usual = DType(spec.dtype) if spec.dtype and spec.dtype != "input" else UNKNOWN
+    return typed(m, call.named("dtype"), call.site, typed(m, usual, call.site, UNKNOWN))
 
 
 def _input(m: Machine, spec: Spec, call: Call) -> Value:

@@ -95,8 +95,9 @@ class Accelerator(Symbol):
         if name in _ABOUT_SEVERAL_PROCESSES:
             self.expects_several_processes = True
         if name == "backward":
-            publish(m, Called(name, call, self))
-            backward(m, state_of(m, as_tensors(m, call.argument(0, "loss"), True), State.GRADIENT), None, call, 2)
+            loss = as_tensors(m, call.argument(0, "loss"), is_required=True)
+            publish(m, Called(name, Call(call.site, is_written=False), loss))
+            backward(m, state_of(m, loss, State.GRADIENT), None, call, 2)
         if name == "clip_grad_norm_":
             record(m, Act.CLIP, call.site, detail=Detail.BY_FRAMEWORK)
         if spec_of(f"accelerate.Accelerator.{name}").arguments == "unchanged":
