@@ -24,7 +24,8 @@ def checkout(tmp_path_factory):
         if name:
             (folder / name).write_text(code)
     registration = folder / "torchlint/detectors/registration.py"
-    registration.write_text(registration.read_text().replace(", structure", ", structure, integer_means"))
+    if "integer_means" not in (text := registration.read_text()):  # a reader may have taken the steps already
+        registration.write_text(text.replace(", structure", ", structure, integer_means"))
     return folder
 
 
@@ -47,7 +48,8 @@ def test_the_added_rule_reports(checkout):
 
 def test_the_added_library_is_known(checkout, tmp_path):
     assert check(checkout, "imagekit_example.py") == [(6, "TL102")]
-    assert torchlint.check_source((checkout / "imagekit_example.py").read_text(), tmp_path / "main.py") == []
+    unknown = (checkout / "imagekit_example.py").read_text().replace("imagekit", "otherkit")
+    assert torchlint.check_source(unknown, tmp_path / "main.py") == []
 
 
 def test_the_files_that_it_names_exist():

@@ -133,3 +133,9 @@ def test_diff_is_by_cell(project, cli):
 def test_extension_in_capitals(project):
     project("A.IPYNB", notebook(LOAD))
     assert [finding.cell for finding in torchlint.check(".")] == [1]
+
+
+def test_a_magic_sets_a_variable_of_the_environment_and_a_string_does_not():
+    use = 'import os, torch\ntorch.device(os.environ.get("DEVICE"))'
+    assert found("%env DEVICE=cpu", use) == []
+    assert [code for code, *_ in found("print('%env DEVICE=cpu')", use)] == ["TL101"]

@@ -97,6 +97,9 @@ def test_patterns_compile_and_stay_in_their_package():
         ),
         ('[[api]]\nnames = "f"\nreturns = "module"\nmodel = "layer"', "has both `returns` and a `model`"),
         ('[[change]]\nnames = "f"\nremoved = 2.1', "`removed` can't be 2.1"),
+        ('[[change]]\nnames = "f"\nremoved = "two"', "`removed` must be a release"),
+        ('[[change]]\nnames = "f"\nkeyword = "k"', "a change to an argument has a `pattern`"),
+        ('[[api]]\nnames = "f"\ndevice = "cpu"', "`lib.f` has a `device`, and needs `returns`"),
         ('[[function]]\nnames = "f"', "a file has [[api]]"),
     ],
 )
@@ -146,6 +149,7 @@ x = torch.ones(2, 2)
             'returns = "tensor"\ndevice = "cpu"\nparameters = "n device"',
             "torch.nn.Linear(2, 2)(maker.f(2, 'cuda'))",
         ),
+        ("files", 'returns = "tensor"\ndevice = "cpu"\nin = "known_files.Reader"', "model(files.Reader().f())"),
         ("checks", 'returns = "input"', "model(checks.f(x))"),
     ],
 )

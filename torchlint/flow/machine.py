@@ -16,6 +16,7 @@ from torchlint.flow.values.base import UNKNOWN, Choice, Const, Value
 from torchlint.flow.values.symbols import Symbol
 from torchlint.source import tree
 from torchlint.source.parsing import Source
+from torchlint.source.references import Code
 
 if TYPE_CHECKING:
     from torchlint.flow.imports.modules import Importer
@@ -88,6 +89,10 @@ class Machine(Heap):
     def work(self) -> int:
         """Steps taken so far. Work on guards counts too, since a few steps can cause much of it."""
         return self.steps + self.logic.operations // 2
+
+    def code(self, source: Source, node: tree.Node | None = None) -> Code:
+        """For questions about code that may not have run: by default, about the whole file."""
+        return Code(source, node or source.module, self.importer.resolver)
 
     def site(self, node: tree.Node) -> Site:
         return Site(self.frame.scope.source, node)

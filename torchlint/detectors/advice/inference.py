@@ -61,7 +61,8 @@ def _may_freeze(source: Source) -> bool:
     """Whether there may be no graph in this file, though no block says so."""
     file = Code.of(source)
     return (
-        file.accesses("requires_grad", "requires_grad_", "freeze", "__enter__", "enter_context")
+        file.accesses("requires_grad")
+        or file.calls("requires_grad_", "freeze", "__enter__", "enter_context")
         or file.passes("requires_grad")
         or file.passes("volatile")
         or file.refers_to("torch.set_grad_enabled")

@@ -71,7 +71,7 @@ def _file_read(m: Machine, cls: Class) -> Note | None:
     source = method.scope.source
     for node in method.syntax.walk():
         for name in dotted_names(source, node.func) if isinstance(node, tree.Call) and node.arguments else ():
-            if name.rpartition(".")[2] in _READS_A_FILE and not m.importer.resolver.is_in_the_project(source, name):
+            if name.rpartition(".")[2] in _READS_A_FILE and m.importer.resolver.origins(source, name):
                 return Note(method.site.at(node), "a file is read for each sample")
     return None
 

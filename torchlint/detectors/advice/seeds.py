@@ -14,7 +14,7 @@ from torchlint.library.core.world import State
 from torchlint.library.events import review
 from torchlint.library.nn.layers import Layer
 from torchlint.library.training.optimizers import Optimizer, optimizer_steps, stepped
-from torchlint.source.references import Code, imported_names
+from torchlint.source.references import imported_names
 
 # In a library's names, as in `seed_everything`.
 _SEEDING = re.compile("(?i)seed|set_rng_state|determinis")
@@ -51,8 +51,8 @@ def _random_layer(optimizer: Optimizer) -> Layer | None:
 def _may_seed(m: Machine) -> bool:
     for source in dict.fromkeys((m.source, *(scope.source for scope in m.importer.scopes))):
         names = imported_names(source, _SEEDING)
-        is_called = any(not m.importer.resolver.is_in_the_project(source, each) for each in names)
-        if is_called or Code.of(source).calls("manual_seed", "seed") or Code.of(source).passes("seed"):
+        is_called = any(m.importer.resolver.origins(source, each) for each in names)
+        if is_called or m.code(source).calls("manual_seed", "seed") or m.code(source).passes("seed"):
             return True
     return False
 

@@ -12,15 +12,14 @@ from torchlint.flow.imports.resolution import Resolver
 from torchlint.library.core.specs import installed_packages
 from torchlint.source import tree
 from torchlint.source.parsing import Source, per_source
-from torchlint.source.references import dotted_names, imported_as
-from torchlint.source.uses import bindings_of
+from torchlint.source.references import dotted_names, imported_as, visible_bindings
+from torchlint.source.uses import attributes_named, bindings_of
 
 _MAX_INDIRECTIONS = 4
 # In the dotted name of what a library or Python offers, such as `importlib.metadata.version`.
 _ABOUT_RELEASES = re.compile(
-    r"version|builtins\.(hasattr|dir)$|inspect\.signature|find_spec|TYPE_CHECKING|is_(py)?torch"
-    r"|(torch|vision|transformers)_?(\d|v\d|[gl][te]|is_|older|newer)|(?<![a-z])(has|supports?)_",
-    re.IGNORECASE,
+    r"(?<![a-z])version|Version|VERSION|builtins\.(hasattr|dir)$|inspect\.signature|find_spec|TYPE_CHECKING|is_(py)?torch"
+    r"|(?i:(torch|vision|transformers)_?(\d|v\d|[gl][te]|is_|older|newer))|^(torch|transformers)\..*(?<![a-z])(has|supports?)_"
 )
 _INCOMPATIBILITY = re.compile(r"\b((Base)?Exception|(Import|ModuleNotFound|Attribute|Type|Runtime|Value)Error)\b")
 
@@ -40,8 +39,14 @@ def has_a_fallback(event: Event, analysis: Analysis) -> bool:
 
 def is_patched(site: Site, function: str) -> bool:
     """Whether the file puts its own function in the library's place."""
-    stores = site.source.module.attribute_stores.get(function.rpartition(".")[2], ())
-    return any(not store.is_on_self for store in stores)
+    source, name = site.source, function.rpartition(".")[2]
+    return name in source.module.attribute_stores and _is_assigned_on_an_import(source, name)
+
+
+@per_source
+def _is_assigned_on_an_import(source: Source, name: str) -> bool:
+    targets = (each for each in attributes_named(source, name) if each in getattr(source.parents[each], "targets", ()))
+    return any(dotted_names(source, each) for each in targets)
 
 
 def _imports(site: Site, resolver: Resolver) -> list[Site]:
@@ -113,11 +118,9 @@ def _is_about_releases(source: Source, code: tree.Node, resolver: Resolver, dept
             stores = source.module.attribute_stores.get(node.name, ())
             definitions += (Site(source, store.value) for store in stores if store.value)
         elif isinstance(node, tree.Name):
-            definitions += (
-                Site(source, each) for scope in _scopes(source, node) for each in bindings_of(source, scope, node.id)
-            )
+            definitions += (Site(source, each) for each in visible_bindings(source, node))
         for name in [imported_as(source, node)] if isinstance(node, tree.Alias) else dotted_names(source, node):
-            found = _definitions_of(name, source, resolver)
+            found = [Site(other, binding) for other, binding, _ in resolver.definitions(source, name)]
             if not found and (_ABOUT_RELEASES.search(name) or _is_looked_up_in_a_library(source, node, name)):
                 return True
             definitions += found
@@ -133,26 +136,16 @@ def _is_looked_up_in_a_library(source: Source, node: tree.Node, name: str) -> bo
 
 
 def _depends_on_the_release(definition: Site, resolver: Resolver, depth: int) -> bool:
-    match definition.node:
-        case tree.Assign(_, _, tree.Constant(bool())):  # a flag, which a test or a failed import sets
-            return _is_tried(definition) or _is_checked(resolver, definition, depth)
-        case tree.Assign(_, _, tree.Expr() as value):
-            return _is_about_releases(definition.source, value, resolver, depth)
-        case tree.FunctionDef() | tree.Alias() | tree.Expr():
-            return _is_about_releases(*definition, resolver, depth)
-    return False
-
-
-def _definitions_of(dotted: str, importer: Source, resolver: Resolver) -> list[Site]:
-    """What binds an imported name in the project's other file."""
-    name = dotted.lstrip(".")
-    level, parts = len(dotted) - len(name), name.split(".")
-    for count in reversed(range(0 if level else 1, len(parts))):
-        location = resolver.locate(importer, level, ".".join(parts[:count]))
-        if (
-            location
-            and (other := resolver.source(location))
-            and (bound := bindings_of(other, other.module, parts[count]))
-        ):
-            return [Site(other, each) for each in bound]
-    return []
+    """For a function it is about what that returns, and not about all that it does."""
+    source, node = definition
+    match node:
+        case tree.Assign(_, _, tree.Constant(bool())) | tree.Return(tree.Constant(bool())):
+            return _is_tried(definition) or _is_checked(
+                resolver, definition, depth
+            )  # a test or a failed import sets it
+        case tree.Assign(_, _, tree.Expr() as value) | tree.Return(tree.Expr() as value):
+            return _is_about_releases(source, value, resolver, depth)
+        case tree.FunctionDef():
+            returns = (each for each in node.walk() if isinstance(each, tree.Return) and source.scope(each) is node)
+            return any(_depends_on_the_release(Site(source, each), resolver, depth) for each in returns)
+    return isinstance(node, tree.Alias | tree.Expr) and _is_about_releases(source, node, resolver, depth)

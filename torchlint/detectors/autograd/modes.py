@@ -23,7 +23,7 @@ from torchlint.library.tensor.tensors import Tensor
 from torchlint.source import tree
 from torchlint.source.parsing import Source, per_source
 from torchlint.source.references import Code, imported_names
-from torchlint.source.uses import nodes_of
+from torchlint.source.uses import bindings_of, nodes_of
 
 _SENSITIVE_LAYER = re.compile("(?i)dropout|batch_?norm|pretrained")  # in the name of a library's class or function
 _MAKE_UP_VALUES = ("torch.rand", "torch.randn", "torch.randint", "torch.ones", "torch.zeros")
@@ -118,7 +118,9 @@ def _was_evaluating(timeline: Timeline, run: Action, model: Value) -> bool:
 
 @per_source
 def _defines_an_insensitive_network(source: Source) -> bool:
-    defines_one = any(each.name == "forward" for each in nodes_of(source, tree.FunctionDef))
+    defines_one = any(
+        each.arguments and bindings_of(source, each, "forward") for each in nodes_of(source, tree.ClassDef)
+    )
     file = Code.of(source)
     has_one = any(imported_names(source, _SENSITIVE_LAYER)) or file.passes("dropout") or file.passes("pretrained")
     return defines_one and not has_one

@@ -24,7 +24,6 @@ from torchlint.library.nn.moves import Mapped, mapped_members
 from torchlint.library.packages.accelerate import Accelerator
 from torchlint.library.packages.pretrained import Pretrained
 from torchlint.library.packages.trainers import Trainer, TrainingArguments
-from torchlint.source.references import Code
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,7 @@ def _trainer_made(m: Machine, event: Called) -> None:
     call, model = event.call, event.call.argument(0, "model")
     _prepare_for_training(m, model, call)
     _spread_over_processes(m, model, call.site, None)
-    trains = Code.of(call.site.source).calls("train")
+    trains = m.code(call.site.source).calls("train")
     has_adapter = "peft_config" in call.keywords or bool(call.unseen_keywords)
     for guard, base in cases(m, model, Pretrained) if not has_adapter else ():
         if base.is_unmodified and State.EXTENDED not in base.cells:

@@ -34,9 +34,8 @@ class CheckpointRead(Remark):
         events = (*analysis.events_with(CheckpointSaved, "path", self.path), *self.saved_elsewhere) if self.path else ()
         return [each for each in events if each.path == self.path]
 
-    @property
-    def allows_more_classes(self) -> bool:
-        return Code.of(self.scene.site.source).refers_to(
+    def allows_more_classes(self, analysis: Analysis) -> bool:
+        return Code.of(self.scene.site.source, analysis.resolver).refers_to(
             "torch.serialization.add_safe_globals", "torch.serialization.safe_globals"
         )
 

@@ -21,7 +21,6 @@ from torchlint.library.facts.roles import IS_NAMESPACE
 from torchlint.library.nn.modules import Module
 from torchlint.library.tensor.arrays import Array
 from torchlint.source.parsing import Source
-from torchlint.source.references import Code
 
 
 class Content(NamedTuple):
@@ -70,7 +69,7 @@ def saved_by_imports(m: Machine) -> list[CheckpointSaved]:
     """What the imported files save when they are run themselves."""
     known, found = _saves_of_imports.setdefault(world(m), {}), []
     for source in [scope.source for scope in m.importer.scopes]:
-        if Code.of(source).refers_to("torch.save"):
+        if m.code(source).refers_to("torch.save"):
             if source not in known:
                 analysis = explore(source, new_library(_noticing_only_saves()), m.importer.resolver)
                 known[source] = analysis.events_of(CheckpointSaved)

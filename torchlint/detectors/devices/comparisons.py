@@ -29,8 +29,10 @@ class DeviceCompared(Event):
         """It guards a move to the very device that it asks for, or calls that are as good made as not."""
         source, node = self.scene.site
         match source.statement(node), node:
-            case tree.If(_, [move], []), tree.Compare([_, wanted], ["!="]) if (
-                f".to({source.text(wanted)})" in source.text(move)
+            case tree.If(_, [move], []), tree.Compare([_, wanted], ["!="]) if any(
+                source.text(each.value) == source.text(wanted)
+                for call in Code(source, move).calls_of("to")
+                for each in call.arguments
             ):
                 return True
             case tree.If(_, body, []), _:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import zip_longest
 
 from torchlint.flow.events import Event, Site
 from torchlint.flow.logic import NEVER, Guard
@@ -66,8 +68,9 @@ def _read_arguments(m: Machine, event: Called) -> None:
                 m.each(as_tensors(m, item), lambda each: read(each, written, 1))
         return value
 
-    for position, argument in enumerate(call.positional[: spec.reads_arrays]):
-        m.each(as_tensors(m, argument), lambda each, at=position: read(each, call.site_of(at), 0))  # type: ignore[misc]
+    for position, parameter in zip_longest(range(spec.reads_arrays), spec.parameters[: spec.reads_arrays]):
+        written = call.site_of(position, parameter)
+        m.each(as_tensors(m, call.argument(position, parameter)), partial(read, written=written, depth=0))
 
 
 def _may_be_an_array(m: Machine, tensor: Tensor) -> bool:

@@ -18,7 +18,7 @@ from torchlint.library.facts.unseen_code import names_cuda
 from torchlint.source import tree
 from torchlint.source.neighbours import Neighbours
 from torchlint.source.parsing import Source
-from torchlint.source.references import Code
+from torchlint.source.references import Code, dotted_names
 
 
 class Operand(NamedTuple):
@@ -97,9 +97,10 @@ class DevicesMet(Event):
 
 def _sets_the_default_device(source: Source) -> bool:
     file = Code.of(source)
-    legacy = (Code(source, source.parents[each]) for each in file.references("torch.set_default_tensor_type"))
-    # That one takes a class, or its name.
-    return file.refers_to("torch.set_default_device") or any("cuda" in source.text(call.node) for call in legacy)
+    calls = (source.parents[each] for each in file.references("torch.set_default_tensor_type"))
+    types = (each.value for call in calls for each in getattr(call, "arguments", ()))
+    names = ([str(each.value)] if isinstance(each, tree.Constant) else dotted_names(source, each) for each in types)
+    return file.refers_to("torch.set_default_device") or any(not each or ".cuda." in "".join(each) for each in names)
 
 
 def _combined(m: Machine, event: Combined) -> None:

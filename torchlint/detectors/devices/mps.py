@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from torchlint.flow.events import Event
+from torchlint.flow.events import Analysis, Event
 from torchlint.flow.logic import Guard
 from torchlint.flow.machine import Machine
 from torchlint.library.core.registry import Registry
@@ -22,11 +22,10 @@ class DoubleSentToMps(Event):
     mps_guard: Guard
     placement: Placement
 
-    @property
-    def is_distributed(self) -> bool:
+    def is_distributed(self, analysis: Analysis) -> bool:
         """A function that talks to other processes isn't run on a Mac's GPU."""
         source, node = self.scene.site
-        return Code(source, source.scope(node)).refers_to("torch.distributed")
+        return Code(source, source.scope(node), analysis.resolver).refers_to("torch.distributed")
 
 
 def _placed(m: Machine, event: Placed) -> None:

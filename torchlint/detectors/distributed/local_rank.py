@@ -15,7 +15,7 @@ from torchlint.library.packages.argparse_options import flags_of
 from torchlint.library.packages.environment import Environment
 from torchlint.source import tree
 from torchlint.source.parsing import Source
-from torchlint.source.references import Code, has_main_guard, imported_names
+from torchlint.source.references import Code, has_main_guard, imported_names, may_be_on
 from torchlint.source.uses import nodes_of
 
 
@@ -54,19 +54,32 @@ def _reads_the_option(source: Source) -> bool:
     is_an_item = any(getattr(each.index, "value", None) == "local_rank" for each in nodes_of(source, tree.Subscript))
     is_a_parameter = any(each.name == "local_rank" for each in nodes_of(source, tree.Parameter))
     is_spread = is_a_parameter and any(each.star == "**" for each in nodes_of(source, tree.Argument))
-    return Code.of(source).accesses("local_rank") or is_an_item or is_spread
+    return Code.of(source).reads_option("local_rank") or is_an_item or is_spread
 
 
 def supplies_local_rank(source: Source, analysis: Analysis) -> bool:
     """Whether a file reads the launcher's variable, or gives the option its value in another statement."""
-    if any(not store.is_on_self for store in source.module.attribute_stores.get("local_rank", ())):
+    if any(may_be_on(source, store, ()) for store in source.module.attribute_stores.get("local_rank", ())):
         return True
     file = Code.of(source)
     has_a_default = any(
         each.keyword == "local_rank" for call in file.calls_of("set_defaults") for each in call.arguments
     )
     is_read = any(each.scene.site.source is source for each in analysis.events_of(_LauncherVariableRead))
-    return has_a_default or is_read or any(imported_names(source, re.compile("^get_local_rank$")))
+    return has_a_default or is_read or _asks_for_the_local_rank(source, analysis)
+
+
+def _asks_for_the_local_rank(source: Source, analysis: Analysis) -> bool:
+    """A library, or a function of the project that reads the launcher's variable."""
+    names = imported_names(source, re.compile("^get_local_rank$"))
+    reads = (each.scene for each in analysis.events_of(_LauncherVariableRead))
+    is_kept = any(
+        not isinstance(call.parent.node, tree.ExprStmt)
+        for scene in reads
+        for call in scene.callers[-1:]
+        if call.source is source
+    )
+    return is_kept or any(analysis.resolver.origins(source, each) for each in names)
 
 
 def register(registry: Registry) -> None:

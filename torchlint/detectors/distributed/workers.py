@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -22,8 +23,13 @@ from torchlint.library.facts.lookup import cases
 from torchlint.library.tensor.tensors import Tensor, as_tensors
 from torchlint.library.training.data_loaders import Loader
 from torchlint.source import tree
-from torchlint.source.references import Code
+from torchlint.source.references import Code, imported_names
 
+_CHOOSE_THE_START = [
+    f"{module}.{name}"
+    for module in ("multiprocessing", "torch.multiprocessing")
+    for name in ("set_start_method", "get_context")
+]
 _GENERATORS = ("numpy.random.default_rng", "numpy.random.RandomState", "random.Random")
 
 
@@ -49,9 +55,9 @@ def _loader_made(m: Machine, event: Called) -> None:
     if loader.has_workers != NEVER and not call.passes("worker_init_fn"):
         for guard, dataset in cases(m, call.named("dataset"), Instance):
             several = compare(m, call.named("num_workers"), ">", Const(1))
-            if repeated := _repetition(m, dataset):
+            if (repeated := _repetition(m, dataset)) and not _asks_for_its_worker(m):
                 m.emit(WorkersRepeatEachOther(m.scene(call.site), m.logic.both(guard, several), *repeated))
-    forks = NEVER if _may_spawn(Code.of(m.source)) else loader.has_workers
+    forks = NEVER if _may_spawn(m.code(m.source)) else loader.has_workers
     for guard, tensor in _tensors_in(m, loader.sample, 2):
         for when, placement in cases(m, tensor.placement, Placement):
             away = m.logic.all_of(guard, when, off_the_cpu(m, placement.place))
@@ -61,15 +67,23 @@ def _loader_made(m: Machine, event: Called) -> None:
 
 def _may_spawn(file: Code) -> bool:
     """A worker that is started afresh, and not forked, can use the GPU."""
-    choices = (
-        each for name in ("set_start_method", "get_context") for each in file.references(f"multiprocessing.{name}")
-    )
+    choices = (each for name in _CHOOSE_THE_START for each in file.references(name))
     for choice in choices:
         match file.source.parents[choice]:
             case tree.Call(_, [tree.Argument(tree.Constant("fork")), *_]):
                 continue
         return True
-    return file.refers_to("multiprocessing.spawn") or file.passes("multiprocessing_context")
+    return file.refers_to("torch.multiprocessing.spawn") or file.passes("multiprocessing_context")
+
+
+def _asks_for_its_worker(m: Machine) -> bool:
+    """In the checked file, or in any that it imports. One of those may hand the function on under another name."""
+    resolver, function = m.importer.resolver, "torch.utils.data.get_worker_info"
+    sources = (m.source, *filter(None, map(resolver.source, resolver.imported_files())))
+    return any(
+        m.code(each).refers_to(function) or function in imported_names(each, re.compile("get_worker_info"))
+        for each in sources
+    )
 
 
 def _is_random(code: Code) -> bool:
@@ -83,7 +97,7 @@ def _repetition(m: Machine, dataset: Instance) -> tuple[Note, bool] | None:
         return None
     code = dataset.cls.code(m)
     method = dataset.cls.find(m, "__iter__" if ITERABLE_DATASET in dataset.cls.external_bases else "__getitem__")
-    if not isinstance(method, Function) or Code.of(method.scope.source).refers_to("torch.utils.data.get_worker_info"):
+    if not isinstance(method, Function):
         return None
     if method.syntax.name == "__iter__":
         # A stream that it is handed may shard itself.

@@ -22,7 +22,6 @@ from torchlint.library.tensor.tensors import Tensor
 from torchlint.library.training.optimizers import Optimizer
 from torchlint.source import tree
 from torchlint.source.parsing import Source, per_source
-from torchlint.source.references import Code
 from torchlint.source.uses import attributes_named
 
 _MISSPELLED_FLAGS = ("require_grad", "requires_grad_", "required_grad", "requires_gradient", "require_grads")
@@ -104,7 +103,7 @@ def _ignores(m: Machine, module: Module, name: str, value: Value) -> bool:
     """Whether a module's own code has no use for this flag."""
     is_read = module.cls and any(each.accesses_own(name) for each in module.cls.code(m))
     if name == "training":
-        is_off = isinstance(value, Const) and value.value is False and not Code.of(m.statement.source).calls("eval")
+        is_off = isinstance(value, Const) and value.value is False and not m.code(m.statement.source).calls("eval")
         sensitive = (each.value.depends_on_mode for each in module.members(m)[1:] if isinstance(each.value, Layer))
         return is_off and not is_read and State.MODE not in module.cells and any(sensitive)
     return not is_read and (module.cls is None or is_fully_seen(m, module)) and isinstance(value, Const)

@@ -22,7 +22,7 @@ from torchlint.library.nn.weights import PrebuiltModel
 from torchlint.library.tensor.tensors import Tensor
 from torchlint.source import tree
 from torchlint.source.parsing import Source, per_source
-from torchlint.source.references import Code
+from torchlint.source.references import Code, may_be_on, visible_bindings
 from torchlint.source.uses import nodes_of
 
 _EXPECTED_ELSEWHERE = ("device", "module")
@@ -111,7 +111,7 @@ def _assigned(m: Machine, event: Assigned) -> None:
 
 
 def _is_a_parameter(m: Machine, value: Value) -> bool:
-    return isinstance(value, Tensor) and value.is_parameter and not _may_unregister(Code.of(m.statement.source))
+    return isinstance(value, Tensor) and value.is_parameter and not _may_unregister(m.code(m.statement.source))
 
 
 def _may_unregister(file: Code) -> bool:
@@ -130,13 +130,21 @@ def _is_computed(tensor: Tensor) -> bool:
 
 def _is_mixed_in(initializer: Function) -> bool:
     """A class of this file has it as one of several bases, and another of them may initialize `nn.Module`."""
-    return initializer.owner is not None and initializer.owner.syntax.name in _mixins(initializer.scope.source)
+    return initializer.owner is not None and initializer.owner.syntax in _mixins(initializer.scope.source)
 
 
 @per_source
-def _mixins(source: Source) -> set[str]:
-    derived = (each for each in nodes_of(source, tree.ClassDef) if len(each.arguments) > 1)
-    return {name for each in derived for base in each.arguments for name in Code(source, base).variables()}
+def _mixins(source: Source) -> set[tree.Node]:
+    bases = (
+        base.value for each in nodes_of(source, tree.ClassDef) if len(each.arguments) > 1 for base in each.arguments
+    )
+    return {
+        cls
+        for base in bases
+        for name in base.walk()
+        if isinstance(name, tree.Name)
+        for cls in visible_bindings(source, name)
+    }
 
 
 def _initialized(m: Machine, event: Initialized) -> None:
@@ -171,8 +179,9 @@ def _missing(m: Machine, event: Read) -> None:
         return
     sources = {m.source, *(cls.scope.source for cls in (module.cls.ancestry(m) if module.cls else ()))}
     own = module.cls and any(each.accesses_own(name) for each in module.cls.code(m))
-    stores = [store for source in sources for store in source.module.attribute_stores.get(name, ())]
-    if site and not any(own or not store.is_on_self for store in stores):
+    stores = [(source, store) for source in sources for store in source.module.attribute_stores.get(name, ())]
+    classes = [cls.syntax for cls in module.cls.ancestry(m)] if module.cls else []
+    if site and not any(own or may_be_on(source, store, classes) for source, store in stores):
         was_found = module.unseen.answers.get(("has attribute", name), NEVER)
         m.emit(AttributeMissing(m.scene(site), name, module.site, -was_found))
 

@@ -95,7 +95,7 @@ def _without_autocast(timeline: Timeline) -> Iterator[Event]:
     for scale in timeline.of(Act.SCALE):
         run = timeline.previous(scale, Act.RUN)
         sources = {timeline.m.source, scale.site.source, *(_sources_of(timeline.m, run.subject) if run else ())}
-        is_halved = any(_uses_half_precision(Code.of(each)) for each in sources)
+        is_halved = any(_uses_half_precision(timeline.m.code(each)) for each in sources)
         is_seen = run and isinstance(model := identity(run.subject), Module) and not model.stands_for
         if isinstance(scale.subject, Scaler) and run and is_seen and not is_halved:
             trace = (

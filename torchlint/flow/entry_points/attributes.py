@@ -8,6 +8,7 @@ from torchlint.flow.values.classes import Instance
 from torchlint.flow.values.functions import Function
 from torchlint.flow.values.symbols import Symbol
 from torchlint.source import tree
+from torchlint.source.references import may_be_on
 
 
 def forget_unsettled_attributes(m: Machine, instance: Instance) -> None:
@@ -71,12 +72,13 @@ def _is_the_attribute(node: tree.Expr | None, store: tree.Store, name: str) -> b
 
 
 def _stores(m: Machine, instance: Instance, name: str) -> list[tree.Store]:
-    """Those in the class's own methods, and those on any name but another class's `self`."""
+    """Those in the class's own methods, and those on any name that may be one of its instances."""
     assert instance.cls is not None
     ancestry = instance.cls.ancestry(m)
     sources = dict.fromkeys(cls.scope.source for cls in ancestry)
-    stores = [store for source in sources for store in source.module.attribute_stores.get(name, ())]
+    stores = [(source, store) for source in sources for store in source.module.attribute_stores.get(name, ())]
     if not stores:
         return []
     methods = {each.syntax for cls in ancestry for each in cls.scope.cells.values() if isinstance(each, Function)}
-    return [store for store in stores if store.function in methods or not store.is_on_self]
+    classes = [cls.syntax for cls in ancestry]
+    return [store for source, store in stores if store.function in methods or may_be_on(source, store, classes)]

@@ -10,6 +10,8 @@ from pathlib import Path
 from torchlint.flow.imports.search_path import search_path_edits
 from torchlint.source import tree
 from torchlint.source.parsing import Source
+from torchlint.source.references import UNBOUND, bound_to
+from torchlint.source.uses import bindings_of, nodes_of
 from torchlint.source.workspace import Workspace
 
 
@@ -52,8 +54,30 @@ class Resolver:
                     return found
         return None
 
-    def is_in_the_project(self, importer: Source, dotted: str) -> bool:
-        return dotted.startswith(".") or self.locate(importer, 0, dotted.partition(".")[0]) is not None
+    def definitions(self, importer: Source, dotted: str, stars: int = 3) -> list[tuple[Source, tree.Node, str]]:
+        """What binds an imported name in the project's other file, each with the rest of the name."""
+        name = dotted.lstrip(".")
+        level, parts = len(dotted) - len(name), name.split(".")
+        if parts[0] == UNBOUND:
+            for star in reversed([each for each in nodes_of(importer, tree.ImportFrom) if stars and not each.aliases]):
+                through = "." * star.level + ".".join(filter(None, (star.module, *parts[1:])))
+                if found := self.definitions(importer, through, stars - 1):
+                    return found
+            return []
+        for count in reversed(range(0 if level else 1, len(parts))):
+            location = self.locate(importer, level, ".".join(parts[:count]))
+            if location and (other := self.source(location)):
+                rest = "".join(f".{each}" for each in parts[count + 1 :])
+                found = [(other, each, rest) for each in bindings_of(other, other.module, parts[count])]
+                return found or self.definitions(other, f"{UNBOUND}.{parts[count]}{rest}", stars)
+        return []
+
+    def origins(self, importer: Source, dotted: str, depth: int = 3) -> list[str]:
+        """What a name that comes through the project's other files is outside them: nothing, if they define it."""
+        if not (found := self.definitions(importer, dotted) if depth else []):
+            return [dotted]
+        handed_on = ((other, name + rest) for other, binding, rest in found for name in bound_to(other, binding))
+        return [each for other, name in handed_on for each in self.origins(other, name, depth - 1)]
 
     def unresolved(self) -> list[str]:
         """The target's imports that are neither in the project, nor in the standard library or a known package."""

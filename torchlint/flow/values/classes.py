@@ -92,7 +92,7 @@ class Class(Definite):
 
     def code(self, m: Machine) -> list[Code]:
         """Its own, and that of the project's classes above it."""
-        return [Code(each.scope.source, each.syntax) for each in self.ancestry(m)]
+        return [m.code(each.scope.source, each.syntax) for each in self.ancestry(m)]
 
     def inherits_unseen_code(self, m: Machine) -> bool:
         self.ancestry(m)

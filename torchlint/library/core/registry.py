@@ -10,7 +10,7 @@ from torchlint.flow.events import Site
 from torchlint.flow.machine import Machine
 from torchlint.flow.values.base import Value
 from torchlint.flow.values.classes import Class, Instance
-from torchlint.library.core.schema import Spec
+from torchlint.library.core.schema import Spec, SpecError
 from torchlint.library.core.specs import is_named_with_a_model, spec_of
 
 E = TypeVar("E")
@@ -85,6 +85,8 @@ class Registry:
         family = spec.model or spec.returns
         if spec.name in self._functions or family is None:
             return self._functions.get(spec.name)
+        if family not in self._families:
+            raise SpecError(f"`{spec.name}` has the model {family!r}, which isn't registered")
         return lambda m, call: self._families[family](m, spec, call)
 
     def method_of(self, spec: Spec) -> Method | None:

@@ -31,20 +31,23 @@ class Spec:
     reads_only_lists: bool = False  # a bare tensor gets its own method called instead
     needs_gpu: bool = False
 
-    # The tensor that it gives. "input" is that of the first argument.
+    # The tensor that it gives, with `returns = "tensor"` or a `model`. "input" is that of the first argument.
     device: Literal["input", "cpu", "cuda", "mps", "xpu"] | None = None
-    dtype: Literal["input", "bool", "uint8", "int16", "int32", "int64", "float16", "float32", "float64"] | None = None
+    dtype: (
+        Literal["input", "bool", "uint8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64"] | None
+    ) = None
     shape: Literal["input"] | None = None
     rank: int | None = None
 
-    # An operation on tensors.
+    # What torch's own models of operations read.
     is_activation: bool = False
-    is_strict: bool = False  # not even a 0-dim operand may be on another device
+    is_strict: bool = False  # of a loss: not even a 0-dim operand may be on another device
     saves_result: bool = False  # for the backward pass
     is_distinctive: bool = False  # a method that shows an unknown receiver to be a tensor
 
     # A class.
-    instance: str | None = None  # names what the registry has for its instances, and those of a project's subclass
+    # What stands for an instance of a project's subclass. A call of the class itself takes `returns` or a `model`.
+    instance: Literal["module", "layer", "container", "pretrained model", "lightning module", "trainer"] | None = None
     attributes: Words = ()  # the public ones that it adds to those of `nn.Module`, where all are known
     layer: Literal["weighted", "pair", "plain", "loss"] | None = None  # "pair" has weights, and returns two things
     function: str | None = None  # of `torch.nn.functional`, which the layer computes

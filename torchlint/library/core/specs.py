@@ -17,6 +17,7 @@ from torchlint.library.core.schema import Spec, SpecError, checked
 FOLDER = Path(__file__).parents[1] / "specs"
 
 _SELECTORS = ("in", "names", "pattern")
+_RELEASES = ("added", "deprecated", "removed", "successor_added")
 _BEHAVIOUR = {"returns", "model"}
 
 _Row = dict[str, Any]
@@ -43,6 +44,8 @@ def read_package(name: str, text: str) -> PackageSpec:
                 _add_row(package, changes, table, row)
             except SpecError as error:
                 raise SpecError(f"{name}.toml, [[{table}]] number {number}: {error}") from None
+    if idle := [each for each, row in package.named.items() if "device" in row and not row.keys() & _BEHAVIOUR]:
+        raise SpecError(f"{name}.toml: `{idle[0]}` has a `device`, and needs `returns` or a `model` to give it to")
     for changed, row in changes.items():
         successor = row.pop("successor", None)
         successor = successor and successor.format(name=changed.rpartition(".")[2])
@@ -61,6 +64,10 @@ def _add_row(package: PackageSpec, changes: dict[str, _Row], table: str, row: _R
     if wrong := [key for key in _SELECTORS if not isinstance(row.get(key, ""), str)]:
         raise SpecError(f"`{wrong[0]}` must be a string")
     values = checked({k: v for k, v in row.items() if k not in _SELECTORS}, Spec if table == "api" else Change)
+    if table == "change" and ("keyword" in row) != ("pattern" in row):
+        raise SpecError("a change to an argument has a `pattern` and a `keyword`, and any other has `names`")
+    if wrong := [key for key in _RELEASES if not re.fullmatch(r"[\d.]+", values.get(key, "0"))]:
+        raise SpecError(f'`{wrong[0]}` must be a release, such as "2.1"')
     if "pattern" not in row:
         for owner in row.get("in", package.name).split():
             for name in (f"{owner}.{each}" for each in row["names"].split()):
@@ -82,7 +89,7 @@ def _merge(rows: dict[str, _Row], name: str, values: _Row) -> None:
 
 @cache
 def _files() -> dict[str, Path]:
-    return {file.stem: file for file in FOLDER.glob("*/*.toml")}
+    return {file.stem: file for file in FOLDER.rglob("*.toml")}
 
 
 @cache
@@ -123,6 +130,10 @@ def spec_of(name: str) -> Spec:
             taken = values.keys() | (_BEHAVIOUR if values.keys() & _BEHAVIOUR else set())
             values.update((key, value) for key, value in row.items() if key not in taken)
     return Spec(name, **values)
+
+
+def is_named(name: str) -> bool:
+    return name in package_of(name).named
 
 
 def is_named_with_a_model(name: str) -> bool:

@@ -49,7 +49,7 @@ def begin(m: Machine, function: Function, instance: Instance | None) -> None:
     decorators = {spec_of(name).decorator for name in function.decorators(m) if name}
     if "kernel" in decorators:
         m.path = NEVER  # a kernel's values look like tensors, and have other methods
-    state, file = world(m), Code.of(m.source)
+    state, file = world(m), m.code(m.source)
     if file.refers_to(*SET_DEFAULT_DEVICE):
         m.overwrite(state, State.DEFAULT_DEVICE, UNKNOWN)
     if file.refers_to(*SET_DEFAULT_DTYPE):
@@ -66,7 +66,7 @@ def begin(m: Machine, function: Function, instance: Instance | None) -> None:
     held = state.held_by_the_caller
     if held is UNKNOWN or function.kind(m) == "static":
         return
-    is_an_export = function.code.refers_to(*_EXPORTERS)
+    is_an_export = m.code(*function.site).refers_to(*_EXPORTERS)
     if function.syntax.name in state.constructor_methods or (
         is_an_export and not takes_a_batch(function.owner, function.syntax.name)
     ):
@@ -83,18 +83,17 @@ def release(m: Machine, instance: Instance) -> None:
     state.held_by_the_caller = UNKNOWN
     if isinstance(instance, Module):
         state.constructor_methods = constructor_methods(m, instance)
-        is_a_script = state.trains_at_top_level or _trains_or_exports(m.source)
-        if not is_a_script or chooses_devices(Code.of(m.source)):  # else it is for the CPU alone
+        is_a_script = state.trains_at_top_level or _trains_or_exports(m.code(m.source))
+        if not is_a_script or chooses_devices(m.code(m.source)):  # else it is for the CPU alone
             note = Note(instance.site, "whoever holds this module decides where its parameters and inputs are")
             state.held_by_the_caller = with_the_caller(m, note, MAY_BE_GPU, IS_MODULE_DEVICE)
     if isinstance(instance, Module) or instance.is_partial:  # a base that can't be seen may be a module
         _hand_over(m, instance, state.held_by_the_caller)
 
 
-def _trains_or_exports(source: Source) -> bool:
-    file = Code.of(source)
+def _trains_or_exports(file: Code) -> bool:
     return file.refers_to("torch.onnx.export") or (
-        file.calls("backward") and file.calls("step") and has_main_guard(source)
+        file.calls("backward") and file.calls("step") and has_main_guard(file.source)
     )
 
 
@@ -118,7 +117,7 @@ def argument(m: Machine, function: Function, parameter: tree.Parameter, types: S
     if TYPE.of(symbol) == "torch.Tensor":
         IS_TENSOR.learn(symbol)
     # What a constructor gets needn't follow the module, and a tracer's helper runs on the CPU.
-    if function.syntax.name == "__init__" or _is_only_called_when_tracing(*function.code):
+    if function.syntax.name == "__init__" or _is_only_called_when_tracing(*function.site):
         return symbol
     placement = world(m).model_entry
     is_batch = placement is not None and takes_a_batch(function.owner, function.syntax.name)

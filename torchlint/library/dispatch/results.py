@@ -13,6 +13,7 @@ from torchlint.library.core.registry import Registry
 from torchlint.library.core.schema import Spec
 from torchlint.library.core.world import State
 from torchlint.library.facts.devices import Place, Placement
+from torchlint.library.facts.dtypes import outside_autocast
 from torchlint.library.facts.gradients import Operation
 from torchlint.library.facts.shapes import ANY_SHAPE, Shape
 from torchlint.library.nn.weights import PrebuiltModel
@@ -48,6 +49,8 @@ def _tensor(m: Machine, spec: Spec, call: Call) -> Value:
             result.cells[State.PLACEMENT] = _placement(m, spec, call)
         if spec.dtype != "input" or call.passes("dtype"):
             result.cells.update({State.DTYPE: _dtype(m, spec, call), State.GRADIENT: UNKNOWN})
+        else:
+            result.cells[State.DTYPE] = outside_autocast(m, m.narrow(source.dtype))
         return result
 
     result = m.replace(as_tensors(m, _first(spec, call)), compute)

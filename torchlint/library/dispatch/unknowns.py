@@ -10,9 +10,11 @@ from torchlint.flow.values.base import FALSE, NONE, TRUE, UNKNOWN, Const, Value,
 from torchlint.flow.values.facts import MADE_BY
 from torchlint.flow.values.symbols import Symbol
 from torchlint.library.checkpoints.state_dicts import restore_unknown, snapshot
+from torchlint.library.core.specs import is_named
 from torchlint.library.core.timeline import Act, record, record_escape
 from torchlint.library.core.world import State, publish, world
 from torchlint.library.dispatch import unknown_tensors
+from torchlint.library.dispatch.calls import call_external
 from torchlint.library.events import GPU_INDEX, IN_PLACE, Assigned, Called, DeviceNamed
 from torchlint.library.facts.devices import Placement
 from torchlint.library.facts.gradients import is_grad_disabled
@@ -90,6 +92,8 @@ def attribute(m: Machine, symbol: Symbol, name: str) -> Value:
 
 
 def method(m: Machine, symbol: Symbol, name: str, call: Call) -> Value | None:
+    if (maker := MADE_BY.of(symbol)) and is_named(f"{maker}.{name}"):
+        return call_external(m, f"{maker}.{name}", call)
     publish(m, Called(name, call, symbol))
     if name == "add_argument":
         return UNKNOWN

@@ -49,7 +49,7 @@ def _is_used_as_a_device(source: Source, text: tree.Constant) -> bool:
     match parent, source.parents[parent]:
         case tree.Argument(), tree.Call(tree.Attribute(_, "to" | "device" | "startswith")):
             return True
-    return isinstance(parent, tree.Compare | tree.IfExp) or getattr(parent, "keyword", None) == "device"
+    return isinstance(parent, tree.Compare) or getattr(parent, "keyword", None) == "device"
 
 
 def uses_autocast(code: Code) -> bool:

@@ -16,7 +16,6 @@ from torchlint.library.core.world import State
 from torchlint.library.nn.modules import Module, Unregistered
 from torchlint.library.tensor.tensors import Tensor
 from torchlint.source import tree
-from torchlint.source.references import Code
 
 _LIGHTNING_STEPS = ("training_step", "validation_step", "test_step")
 
@@ -37,7 +36,7 @@ def unregistered_members(m: Machine, module: Module, initializer: Function) -> I
         items = _items(m, container)
         loose = [each for each in _trainable(m, items, 2) if each not in registered and each.serial > module.serial]
         loose = [each for each in loose if State.OPTIMIZER not in each.cells]
-        if Code.of(source).refers_to("torch.autograd.grad") or (module.cls and module.cls.find(m, "zero_grad")):
+        if m.code(source).refers_to("torch.autograd.grad") or (module.cls and module.cls.find(m, "zero_grad")):
             # It looks after such parameters by hand.
             loose = [each for each in loose if isinstance(each, Module)]
         if (

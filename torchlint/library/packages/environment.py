@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from torchlint.flow.arguments import Call
 from torchlint.flow.events import Site
 from torchlint.flow.logic import Atom, Guard
@@ -13,6 +15,7 @@ from torchlint.library.core.registry import Registry
 from torchlint.library.core.world import State, publish, world
 from torchlint.library.distributed.ranks import LAUNCHER_VARIABLES, RankText
 from torchlint.library.events import Assigned, Read
+from torchlint.source.parsing import Source
 
 
 class Environment(Definite):
@@ -23,7 +26,7 @@ class Environment(Definite):
     def _variable(self, m: Machine, name: Value) -> tuple[Guard, Symbol] | None:
         """When the variable is unset, and its value when it isn't."""
         key, variables = m.constant(name), world(m).environment
-        if not isinstance(key, str) or f"%env {key}" in m.source.document.text:
+        if not isinstance(key, str) or _is_set_by_a_magic(m.source, key):
             return None
         publish(m, Read(key, m.statement, self))
         if key not in variables:
@@ -66,6 +69,11 @@ class Environment(Definite):
             why = f"gives {default.value!r} when `{m.constant(key)}` is not set"
             default = default.supplied(Supply.OUTSIDE, why, call.site)
         return m.either(variable[0], default, variable[1])
+
+
+def _is_set_by_a_magic(source: Source, variable: str) -> bool:
+    magic = rf"^[ \t]*\W?%env {re.escape(variable)}\b"
+    return source.document.is_notebook and bool(re.search(magic, source.document.text, re.MULTILINE))
 
 
 def _getenv(m: Machine, call: Call) -> Value:

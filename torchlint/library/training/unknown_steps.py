@@ -58,7 +58,7 @@ def _backward(m: Machine, symbol: Symbol, call: Call) -> Value | None:
 
 def record_unfollowed(m: Machine, function: Function, call: Call) -> None:
     """It may reach a model or an optimizer through a global, or through `self`."""
-    takes_part, detail = _part_in_training(*function.code)
+    takes_part, detail = _part_in_training(*function.site)
     if takes_part:
         record(m, Act.UNSEEN, call.site, detail=detail)
 

@@ -16,7 +16,12 @@ from torchlint.rules.rule import Context, Report, rule
 )
 def check(event: CheckpointRead, context: Context) -> Iterator[Report]:
     scene = event.scene
-    if event.weights_only in (False, "?") or scene.handlers or not scene.is_possible() or event.allows_more_classes:
+    if (
+        event.weights_only in (False, "?")
+        or scene.handlers
+        or not scene.is_possible()
+        or event.allows_more_classes(context.analysis)
+    ):
         return
     refuses = Share.ALL if event.weights_only else Share(Share.ALL - context.versions.share(UNPICKLES_ANYTHING))
     if refuses is not Share.NONE and (evidence := event.refused_object(context.analysis)):

@@ -21,7 +21,9 @@ def check(event: ReadOnHost, context: Context) -> Iterator[Report]:
         is_evident = place.is_device and place.is_with_the_model and not place.is_device_of_unknown
         # A branch may be just the one for CPU data.
         is_doubtful = place.is_assumed and (event.may_be_on_the_cpu or not scene.is_reached_whenever(guard))
-        is_doubtful |= place.kind == "caller" and not chooses_devices(Code.of(scene.site.source))
+        is_doubtful |= place.kind == "caller" and not chooses_devices(
+            Code.of(scene.site.source, context.analysis.resolver)
+        )
         if is_evident and scene.is_inevitable(guard) and not is_doubtful:
             yield Report(
                 severity_at(place),
