@@ -188,8 +188,8 @@ def _serve(connection: Connection[Any, Any], cache: Path | None) -> None:
                 connection.send(("done", job(workspace)))
             except Exception as error:
                 connection.send(("failed", internal_error(error)))
-            if not connection.poll(_IDLE_SECONDS):  # now, and not in the middle of an analysis that someone waits for
-                gc.collect(1)
+            # Now, while the garbage is still in the processor's cache, and not in the middle of the next analysis.
+            gc.collect(0 if connection.poll(_IDLE_SECONDS) else 1)
 
 
 def _with_room(action: Callable[[], object]) -> None:

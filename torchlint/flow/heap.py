@@ -53,7 +53,7 @@ class Heap(ABC):
         lost: list[Value] = []
         for outer, value in alternatives:
             for inner, option in value.alternatives if isinstance(value, Choice) else ((ALWAYS, value),):
-                guard = logic.both(outer, inner)
+                guard = outer if inner == ALWAYS else logic.both(outer, inner)
                 if guard == NEVER:
                     continue
                 key = option.identity()
@@ -66,10 +66,10 @@ class Heap(ABC):
                     merged[key] = guard, option
         kept = list(merged.values())
         if len(kept) > 1:
-            limit = max(MAX_HEIGHT, logic.height(self.path) + MAX_HEIGHT_OVER_PATH)
-            if any(logic.height(guard) > limit for guard, _ in kept):
+            tallest = max([logic.heights[abs(guard)] for guard, _ in kept])
+            if tallest > MAX_HEIGHT and tallest > logic.heights[abs(self.path)] + MAX_HEIGHT_OVER_PATH:
                 lost, kept = [*lost, *(option for _, option in kept)], []
-        if objects := [each for each in lost if isinstance(each, Obj) and not isinstance(each, Symbol)]:
+        if lost and (objects := [each for each in lost if isinstance(each, Obj) and not isinstance(each, Symbol)]):
             self.escape(*objects)  # they live on under a name that is no longer followed
         return Choice(kept) if len(kept) > 1 else kept[0][1] if kept else UNKNOWN
 

@@ -28,7 +28,7 @@ class Logic:
         self._kinds: list[Atom] = []
         # Each node is (atom, guard if true, guard if false), with newer atoms nearer the root.
         self._nodes: list[tuple[int, Guard, Guard]] = [(-1, 0, 0), (-1, 0, 0)]
-        self._heights = [0, 0]
+        self.heights = [0, 0]  # by `abs(guard)`: the most atoms that it can take to decide it
         self.operations = 0
         self._unique: dict[tuple[int, Guard, Guard], Guard] = {}
         self._conjunctions: dict[tuple[Guard, Guard], Guard] = {}
@@ -50,10 +50,6 @@ class Logic:
     @property
     def atom_count(self) -> int:
         return len(self._kinds)
-
-    def height(self, guard: Guard) -> int:
-        """The most atoms that it can take to decide the guard."""
-        return self._heights[abs(guard)]
 
     def is_new(self, guard: Guard, earlier_atoms: int) -> bool:
         """Whether the guard is undecided, and made only of atoms that came after the first `earlier_atoms`."""
@@ -82,7 +78,10 @@ class Logic:
                 b_true = b_false = b
             elif b < 0:
                 b_true, b_false = -b_true, -b_false
-            result = self._conjunctions[key] = self._node(atom, self.both(a_true, b_true), self.both(a_false, b_false))
+            # Most guards are chains, in which one branch of each node is a leaf.
+            yes = NEVER if a_true == NEVER or b_true == NEVER else self.both(a_true, b_true)  # noqa: SIM109
+            no = NEVER if a_false == NEVER or b_false == NEVER else self.both(a_false, b_false)  # noqa: SIM109
+            result = self._conjunctions[key] = yes if yes == no else self._node(atom, yes, no)
         return result
 
     def overlap(self, a: Guard, b: Guard) -> bool:
@@ -96,13 +95,15 @@ class Logic:
             self.operations += 1
             if self._allowance is not None and self.operations > self._allowance:
                 raise TooComplex
-            atom = max(self._nodes[abs(a)][0], self._nodes[abs(b)][0])
-            (a_true, a_false), (b_true, b_false) = self._branches(a, atom), self._branches(b, atom)
+            atom, a_true, a_false = self._nodes[a if a > 0 else -a]
+            other, b_true, b_false = self._nodes[b if b > 0 else -b]
+            a_true, a_false = (a, a) if atom < other else (a_true, a_false) if a > 0 else (-a_true, -a_false)
+            b_true, b_false = (b, b) if other < atom else (b_true, b_false) if b > 0 else (-b_true, -b_false)
             result = self._overlaps[a, b] = self.overlap(a_true, b_true) or self.overlap(a_false, b_false)
         return result
 
     def either(self, a: Guard, b: Guard) -> Guard:
-        return -self.both(-a, -b)
+        return b if a == NEVER else a if b == NEVER else -self.both(-a, -b)
 
     def all_of(self, *guards: Guard) -> Guard:
         result = ALWAYS
@@ -190,7 +191,7 @@ class Logic:
         key = (atom, yes, no) if yes > 0 else (atom, -yes, -no)
         node = self._unique.get(key)
         if node is None:
-            heights = self._heights
+            heights = self.heights
             node = self._unique[key] = len(heights)
             self._nodes.append(key)
             first, second = heights[key[1]], heights[no if no > 0 else -no]

@@ -60,7 +60,7 @@ class Machine(Heap):
         self.external_calls: dict[tree.Node, str] = {}  # and the dotted names that others reached
         self.skipped_calls: list[tuple[Function, tuple[tree.Node, ...]]] = []  # each with the calls that led to it
         self.in_dead_code = False
-        self._escaping: set[int] = set()
+        self._escaping: frozenset[Value] = frozenset()
         self._externals: dict[str, Symbol] = {}
 
     def evaluate(self, node: tree.Expr) -> Value:
@@ -95,7 +95,7 @@ class Machine(Heap):
         return Code(source, node or source.module, self.importer.resolver)
 
     def site(self, node: tree.Node) -> Site:
-        return Site(self.frame.scope.source, node)
+        return tuple.__new__(Site, (self.frame.scope.source, node))  # twice as quick as calling the class
 
     @property
     def statement(self) -> Site:
@@ -164,9 +164,9 @@ class Machine(Heap):
 
     def loaded(self, value: Value) -> Value:
         """The value of a name on the current path, with imports carried out."""
-        if isinstance(value, Choice):
+        if type(value) is Choice:
             value = self.narrow(value)
-            if isinstance(value, Choice) and any(isinstance(each, Deferred) for _, each in value.alternatives):
+            if type(value) is Choice and any(isinstance(each, Deferred) for _, each in value.alternatives):
                 return self.replace(value, self.loaded)
         return self.narrow(value.load(self)) if isinstance(value, Deferred) else value
 
@@ -176,9 +176,13 @@ class Machine(Heap):
         return self._externals[name]
 
     def attribute(self, value: Value, name: str) -> Value:
+        if type(value) is not Choice:
+            return self.narrow(value.attribute(self, name))
         return self.narrow(self.each(value, lambda option: option.attribute(self, name)))
 
     def call(self, callee: Value, call: Call) -> Value:
+        if type(callee) is not Choice:
+            return callee.call(self, call)
         return self.each(callee, lambda option: option.call(self, call))
 
     def call_method(self, receiver: Value, name: str, call: Call) -> Value:
@@ -188,7 +192,7 @@ class Machine(Heap):
         return self.narrow(self.each(container, lambda option: option.item(self, key, site)))
 
     def truth(self, value: Value) -> Guard:
-        return self.when(value, lambda option: option.truth(self))
+        return self.when(value, lambda option: option.truth(self)) if type(value) is Choice else value.truth(self)
 
     def constant(self, value: Value) -> object:
         """The constant that the value is on the whole current path, else UNKNOWN."""
@@ -196,21 +200,23 @@ class Machine(Heap):
         return value.value if isinstance(value, Const) else UNKNOWN
 
     def reachable(self, roots: Sequence[Value]) -> list[Value]:
-        seen: dict[int, Value] = {}
+        seen: dict[Value, None] = {}
         pending = list(roots)
         while pending:
             value = pending.pop()
-            if id(value) not in seen and not isinstance(value, Const):
-                seen[id(value)] = value
+            if type(value) is not Const and value not in seen:
+                seen[value] = None
                 pending += value.parts()
         self.steps += len(seen) // 4
-        return list(seen.values())
+        return list(seen)
 
     def escape(self, *values: Value) -> None:
-        found = [value for value in self.reachable(values) if id(value) not in self._escaping]
-        self._escaping.update(map(id, found))
+        found, outer = self.reachable(values), self._escaping
+        if outer:
+            found = [value for value in found if value not in outer]
+        self._escaping = outer.union(found)
         try:
             for value in found:
                 value.forget(self)
         finally:
-            self._escaping.difference_update(map(id, found))
+            self._escaping = outer

@@ -59,6 +59,8 @@ def _called(m: Machine, event: Called) -> None:
     if not call.is_written or call.site.source is not m.source or not isinstance(call.site.node, tree.Call):
         return
     if receiver is None:
+        if not (call.keywords or change_of(name) or argument_changes(name)):
+            return
         objections = _objections(m, name, call)
     elif isinstance(receiver, Tensor):
         may_be_an_array = "axis" in call.keywords and receiver.dtype is UNKNOWN and receiver.gradient is UNKNOWN

@@ -147,17 +147,23 @@ def _mixins(source: Source) -> set[tree.Node]:
     }
 
 
+@per_source
+def _assigns_without_its_base(source: Source, initializer: tree.Node) -> bool:
+    if any(isinstance(each, tree.Attribute) and each.name in ("__init__", "__dict__") for each in initializer.walk()):
+        return False
+    is_a_sketch = not any(isinstance(each, tree.Assign) for each in initializer.walk())
+    return not is_a_sketch and not Code(source, initializer).refers_to("abc.abstractmethod")
+
+
 def _initialized(m: Machine, event: Initialized) -> None:
     module, initializer = event
     assert isinstance(module, Module)
-    code = initializer.code
-    is_a_sketch = not any(isinstance(each, tree.Assign) for each in initializer.syntax.walk())
     is_used_as_a_module = module.cls is not None and (module.cls.find(m, "forward") or module.members(m)[1:])
     is_direct = initializer.owner is not None and initializer.owner.ancestry(m) == [initializer.owner]
-    is_needed = is_used_as_a_module and is_direct and not is_a_sketch and not code.refers_to("abc.abstractmethod")
     if (
-        not any(isinstance(each, tree.Attribute) and each.name in ("__init__", "__dict__") for each in code.node.walk())
-        and is_needed
+        is_used_as_a_module
+        and is_direct
+        and _assigns_without_its_base(*initializer.site)
         and module.is_unmodified
         and is_fully_seen(m, module)
         and not _is_mixed_in(initializer)

@@ -11,7 +11,7 @@ from torchlint.flow.machine import Machine
 from torchlint.flow.scopes import Frame, Scope
 from torchlint.source import tree
 
-_BINDS_OR_DEFINES = (tree.Import, tree.ImportFrom, tree.Assign, tree.FunctionDef, tree.ClassDef)
+_CALLS_BINDS_OR_DEFINES = {tree.Call, tree.Import, tree.ImportFrom, tree.Assign, tree.FunctionDef, tree.ClassDef}
 _HAVE_NO_CODE_TO_READ = {tree.Name, tree.Constant, tree.FunctionDef, tree.ClassDef}
 
 
@@ -23,7 +23,7 @@ def read_dead_code(m: Machine, scope: Scope, body: list[tree.Stmt]) -> None:
     try:
         while pending:
             node = pending.pop()
-            if node not in m.visited and isinstance(node, (tree.Call, *_BINDS_OR_DEFINES)):
+            if type(node) in _CALLS_BINDS_OR_DEFINES and node not in m.visited:
                 m.path = path = m.logic.atom() if path == NEVER else path
                 if isinstance(node, tree.Call):
                     m.evaluate(node)

@@ -55,6 +55,8 @@ def _call(m: Machine, node: tree.Call) -> Value:
     if isinstance(node.func, tree.Attribute):
         receiver = m.evaluate(node.func.value)
         name, call = node.func.name, _arguments(m, node)
+        if type(receiver) is not Choice:
+            return _call_method(m, receiver, name, call)
         return m.each(receiver, lambda each: _call_method(m, each, name, call))
     return m.call(m.evaluate(node.func), _arguments(m, node))
 

@@ -36,6 +36,8 @@ class Imported(Deferred):
     def load(self, m: Machine) -> Value:
         if self._module is None:
             self._module = m.importer.find(m, self.source, self.level, self.name)
+            if self.member is not None and isinstance(self._module, External):  # a library's names never change
+                self._module, self.member = self._module.attribute(m, self.member), None
         if self.member is None:
             return self._module
         if self._is_loading:  # `from . import x` in a package's own __init__.py, or a cycle

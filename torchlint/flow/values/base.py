@@ -224,7 +224,11 @@ class Obj(Value):
     def forget_placeholders(self, m: Machine) -> None:
         """Unseen code may have filled in what was None."""
         for key, value in list(self.cells.items()):
-            if is_none(value) or (type(value) is Choice and any(is_none(each) for _, each in value.alternatives)):
+            if (
+                any(is_none(each) for _, each in value.alternatives)
+                if type(value) is Choice
+                else type(value) is Const and value.value is None
+            ):
                 m.write(self, key, m.replace(value, lambda option: UNKNOWN if is_none(option) else option))
 
 

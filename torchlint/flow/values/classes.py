@@ -100,8 +100,10 @@ class Class(Definite):
 
     def find(self, m: Machine, name: str, after: Class | None = None) -> Value | None:
         ancestry = self.ancestry(m)
-        start = ancestry.index(after) + 1 if after in ancestry else 0
-        return next((m.loaded(each.scope.cells[name]) for each in ancestry[start:] if name in each.scope.cells), None)
+        for cls in ancestry[ancestry.index(after) + 1 :] if after in ancestry else ancestry:
+            if name in cls.scope.cells:
+                return m.loaded(cls.scope.cells[name])
+        return None
 
     def defined_names(self) -> set[Hashable]:
         """What it and the project's classes above it define, once `ancestry` has been asked for."""

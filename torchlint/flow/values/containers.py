@@ -37,6 +37,9 @@ class _Cell(Enum):
     EXHAUSTED = auto()
 
 
+_CONTENTS = _Cell.CONTENTS  # reading an enum's member is slow
+
+
 @dataclass(slots=True, eq=False)
 class Exhausted(Value):
     site: Site
@@ -79,18 +82,18 @@ class Seq(Container):
 
     def __init__(self, m: Machine, kind: str, items: Sequence[Value], exact: bool = True) -> None:
         super().__init__(m, kind)
-        self.cells[_Cell.CONTENTS] = _Contents([m.identified(item) for item in items], exact)
+        self.cells[_CONTENTS] = _Contents([*map(m.identified, items)], exact)
 
     def elements(self, m: Machine) -> Elements:
-        contents = self.cells[_Cell.CONTENTS]
-        assert isinstance(contents, _Contents)
+        contents = self.cells[_CONTENTS]
+        assert type(contents) is _Contents
         return contents.elements_
 
     def _hold(self, m: Machine, items: Sequence[Value], exact: bool) -> None:
         if not exact and len(items) > MAX_SAMPLES:
             m.escape(*items[MAX_SAMPLES:])
             items = [*items[: MAX_SAMPLES - 1], UNKNOWN]
-        m.overwrite(self, _Cell.CONTENTS, _Contents(items, exact))
+        m.overwrite(self, _CONTENTS, _Contents(items, exact))
 
     def extend(self, m: Machine, more: Elements) -> None:
         items, exact = self.elements(m)

@@ -63,6 +63,8 @@ class Function(Definite):
         return self._decorators
 
     def kind(self, m: Machine) -> str:
+        if not self.syntax.decorators:
+            return "plain"
         return next((_KINDS[name] for name in self.decorators(m) if name in _KINDS), "plain")
 
     def keeps_signature(self, m: Machine) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
+from functools import cache
 from typing import Any, TypeVar
 
 from torchlint.flow.arguments import Call
@@ -34,7 +35,7 @@ class Registry:
         self.method_families: dict[str, Method] = {}
         self._instances: dict[str, InstanceMaker] = {}
         self._subscribers: list[tuple[type, Subscriber, Callable[[str], bool]]] = []
-        self._interested: dict[tuple[type, str], list[Subscriber]] = {}
+        self.subscribers = cache(self._subscribers_of)
 
     def function(self, model: Model, *names: str) -> None:
         """What calling the functions or classes with these dotted names does."""
@@ -71,15 +72,11 @@ class Registry:
             return name in names or bool(where(spec_of(name)) if where else not names)
 
         self._subscribers.append((event, subscriber, is_wanted))
-        self._interested.clear()
+        self.subscribers.cache_clear()
 
-    def subscribers(self, event: type, name: str) -> list[Subscriber]:
+    def _subscribers_of(self, event: type, name: str) -> list[Subscriber]:
         """In the order in which they subscribed."""
-        found = self._interested.get((event, name))
-        if found is None:
-            found = [each for kind, each, is_wanted in self._subscribers if kind is event and is_wanted(name)]
-            self._interested[event, name] = found
-        return found
+        return [each for kind, each, is_wanted in self._subscribers if kind is event and is_wanted(name)]
 
     def model_of(self, spec: Spec) -> Model | None:
         family = spec.model or spec.returns

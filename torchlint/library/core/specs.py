@@ -145,6 +145,7 @@ def names_with_model(package: str, model: str) -> list[str]:
     return [name for name, row in package_of(package).named.items() if row.get("model") == model]
 
 
+@cache
 def change_of(name: str) -> Change | None:
     return package_of(name).changed_names.get(name)
 
