@@ -22,7 +22,7 @@ from torchlint.detectors.devices import (
 )
 from torchlint.detectors.distributed import collectives, local_rank, ranks, samplers, workers, wrappers
 from torchlint.detectors.modules import assignments, dtypes, structure
-from torchlint.detectors.optimizers import accumulation, parameters, scalers, schedulers, step_order, steps
+from torchlint.detectors.optimizers import accumulation, clearing, parameters, scalers, schedulers, step_order, steps
 from torchlint.flow.entry_points.exploring import Watcher, explore
 from torchlint.flow.events import Analysis
 from torchlint.flow.imports.resolution import Resolver
@@ -40,7 +40,7 @@ def full_registry() -> Registry:
         *(cpu_arguments, mps),
         *(moves, empty_weights, training, pipelines),
         *(map_location, saves, loads, best_weights),
-        *(steps, parameters, step_order, accumulation, scalers, schedulers),
+        *(steps, parameters, clearing, step_order, accumulation, scalers, schedulers),
         *(backward, contexts, modes, dropout, activations, losses),
         *(dtypes, assignments, structure),
         *(local_rank, ranks, collectives, wrappers, samplers, workers),

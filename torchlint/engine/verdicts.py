@@ -10,13 +10,12 @@ from torchlint.config.pins import versions_for
 from torchlint.config.settings import Settings
 from torchlint.detectors.registration import analyze
 from torchlint.fixes.safety.program import Program
-from torchlint.fixes.safety.project import Project
 from torchlint.flow.events import Scene, Site
 from torchlint.flow.imports.resolution import Resolver
 from torchlint.library.core.specs import installed_packages
+from torchlint.project.index import Project
 from torchlint.rules.registry import rules_for
 from torchlint.rules.rule import Context, Report, Rule
-from torchlint.source.neighbours import Neighbours
 from torchlint.source.parsing import Source
 from torchlint.source.workspace import Workspace
 
@@ -71,7 +70,7 @@ def _verdicts(source: Source, workspace: Workspace, settings: Settings) -> Itera
     analysis = analyze(source, resolver_for(source, workspace, settings))
     versions = versions_for(workspace, source.path, dict(settings.versions), source.document)
     program = Program(analysis, Project(workspace, source, settings.source_roots))
-    context = Context(analysis, versions, program, Neighbours(workspace, source.path))
+    context = Context(analysis, versions, program)
     for event in analysis.events:
         for rule in rules_for(type(event).__name__):
             scene = event.scene

@@ -56,7 +56,10 @@ class ProjectCode(Protocol):
 
     def unknown_context(self, m: Machine, manager: Value, site: Site) -> AbstractContextManager[Value]: ...
 
-    def call_skipped(self, m: Machine, function: Function, call: Call) -> None:
+    def may_run_ahead(self, generator: Function) -> bool:
+        """Whether nothing depends on how its steps interleave with those of the loop that it feeds."""
+
+    def call_skipped(self, m: Machine, function: Function, call: Call) -> Value:
         """A call of the project's own function isn't followed."""
 
 

@@ -79,8 +79,8 @@ class Logic:
             elif b < 0:
                 b_true, b_false = -b_true, -b_false
             # Most guards are chains, in which one branch of each node is a leaf.
-            yes = NEVER if a_true == NEVER or b_true == NEVER else self.both(a_true, b_true)  # noqa: SIM109
-            no = NEVER if a_false == NEVER or b_false == NEVER else self.both(a_false, b_false)  # noqa: SIM109
+            yes = NEVER if a_true == NEVER or b_true == NEVER else self.both(a_true, b_true)
+            no = NEVER if a_false == NEVER or b_false == NEVER else self.both(a_false, b_false)
             result = self._conjunctions[key] = yes if yes == no else self._node(atom, yes, no)
         return result
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 from torchlint.flow.events import Site
 from torchlint.flow.logic import ALWAYS, NEVER, Guard
-from torchlint.flow.values.base import UNKNOWN, Obj, Value
+from torchlint.flow.values.base import UNKNOWN, Obj, Value, serials
 from torchlint.source import tree
 from torchlint.source.parsing import Source
 
@@ -64,6 +64,7 @@ class Loop:
     is_cut_short: bool = False  # one pass stands for all of a literal sequence, for lack of budget
     broken: Guard = NEVER
     continued: Guard = NEVER
+    first_serial: int = field(default_factory=serials.__next__)  # what is older was there before the loop
 
 
 class Pass(NamedTuple):
@@ -80,6 +81,7 @@ class Frame:
     function: Function | None = None
     caller: Site | None = None
     path: Guard = ALWAYS  # on which it was called
+    on_yield: Callable[[Value], None] | None = None
     statement: tree.Stmt | None = None
     returns: list[tuple[Guard, Value]] = field(default_factory=list)
     loops: list[Loop] = field(default_factory=list)

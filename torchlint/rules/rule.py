@@ -12,7 +12,7 @@ if TYPE_CHECKING:  # a run that the cache answers imports none of the analysis
     from torchlint.fixes.safety.program import Program
     from torchlint.flow.events import Analysis, Event, Site, Trace
     from torchlint.library.core.versions import Versions
-    from torchlint.source.neighbours import Neighbours
+    from torchlint.project.index import Project
 
 E = TypeVar("E", bound="Event")
 
@@ -22,7 +22,11 @@ class Context:
     analysis: Analysis
     versions: Versions
     program: Program  # for the proof that a fix is safe
-    neighbours: Neighbours | None = None
+
+    @property
+    def project(self) -> Project:
+        """A result that asks it depends on other files, so a rule asks only when a finding is otherwise certain."""
+        return self.program.project
 
 
 @dataclass(frozen=True)

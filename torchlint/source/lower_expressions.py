@@ -252,7 +252,7 @@ class ExpressionLowering:
             raise InvalidSyntax("`yield` outside a function", start)
         self.function.is_generator = True
         value = self.optional(node.value.item if isinstance(node.value, cst.From) else node.value)
-        return self.close(tree.Opaque([value] if value else []), start)
+        return self.close(tree.Yield([value] if value else [], isinstance(node.value, cst.From)), start)
 
     def _lambda(self, node: cst.Lambda) -> tree.Expr:
         start = self.take("lambda")

@@ -274,6 +274,12 @@ def may_be_on(source: Source, store: tree.Store, classes: Collection[tree.Node])
     return not store.is_on_self
 
 
+def may_be_of_class(source: Source, node: tree.Expr, cls: tree.ClassDef) -> bool:
+    """Whether an expression may be an instance of this class of the file: `self` in one of its bases may."""
+    known = _classes_of(source, node)
+    return not known or cls in known or known[0] in _ancestry(source, cls)
+
+
 def _classes_of(source: Source, node: tree.Expr, depth: int = 3) -> list[tree.ClassDef]:
     """For `self`, `super()`, one of the file's classes or what it has just made: that class, and its bases here."""
     match node:

@@ -171,9 +171,14 @@ class Walrus(Expr):
 
 @dataclass(slots=True, eq=False)
 class Opaque(Expr):
-    """An expression whose value isn't followed (`yield`, a template, a format spec), though its parts still run."""
+    """An expression whose value isn't followed (a template, a format spec), though its parts still run."""
 
     parts: list[Expr]
+
+
+@dataclass(slots=True, eq=False)
+class Yield(Opaque):
+    is_from: bool
 
 
 @dataclass(slots=True, eq=False)

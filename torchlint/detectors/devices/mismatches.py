@@ -15,8 +15,8 @@ from torchlint.library.events import Combined
 from torchlint.library.facts.devices import Moved, Placement, off_the_cpu
 from torchlint.library.facts.lookup import cases
 from torchlint.library.facts.unseen_code import names_cuda
+from torchlint.project.index import Project
 from torchlint.source import tree
-from torchlint.source.neighbours import Neighbours
 from torchlint.source.parsing import Source
 from torchlint.source.references import Code, dotted_names
 
@@ -38,7 +38,7 @@ class DevicesMet(Event):
     is_generation: bool
     is_pretrained: bool
 
-    def is_evident(self, analysis: Analysis, neighbours: Neighbours | None) -> bool:
+    def is_evident(self, analysis: Analysis, project: Project) -> bool:
         """Whether the two are apart in a set-up that the code provides for."""
         scene, on_cpu, elsewhere = self.scene, self.on_cpu, self.elsewhere
         place = elsewhere.placement.place
@@ -49,7 +49,7 @@ class DevicesMet(Event):
             are_apart = self._stays_behind_the_caller() and not self._is_beside_a_choice_of_the_cpu(analysis)
         else:
             are_apart = scene.is_inevitable(on_cpu.guard, given=elsewhere.guard)
-        return are_apart and not self._model_may_move_too() and not self._importer_may_set_the_default(neighbours)
+        return are_apart and not self._model_may_move_too() and not self._importer_may_set_the_default(project)
 
     def _stays_behind_the_caller(self) -> bool:
         scene, on_cpu, elsewhere = self.scene, self.on_cpu, self.elsewhere.placement
@@ -85,14 +85,10 @@ class DevicesMet(Event):
             return not self.scene.is_possible(self.elsewhere.guard, by_default=True)
         return not self.scene.is_inevitable(self.elsewhere.guard)
 
-    def _importer_may_set_the_default(self, neighbours: Neighbours | None) -> bool:
+    def _importer_may_set_the_default(self, project: Project) -> bool:
         """Whether a script that calls this function may have made the GPU the default device first."""
         is_open = self.on_cpu.placement.is_by_default and not isinstance(self.scene.entry, tree.Module)
-        return (
-            is_open
-            and neighbours is not None
-            and any(map(_sets_the_default_device, neighbours.containing("set_default_")))
-        )
+        return is_open and any(map(_sets_the_default_device, project.neighbours.containing("set_default_")))
 
 
 def _sets_the_default_device(source: Source) -> bool:

@@ -6,27 +6,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
-from torchlint.flow.events import Event, Note, Site, Trace
-from torchlint.flow.values.base import UNKNOWN
+from torchlint.flow.events import Event, Site, Trace
 from torchlint.library.core.registry import Registry
-from torchlint.library.core.timeline import Act, Action, Timeline, identity
+from torchlint.library.core.timeline import Act, Timeline
 from torchlint.library.events import review
-from torchlint.library.training.optimizers import Optimizer, optimizer_steps, stepped
-from torchlint.source import tree
-from torchlint.source.references import Code
-from torchlint.source.uses import is_discarded, names_in
-
-_CLOCKS = ("time", "timeit", "torch.profiler")
+from torchlint.library.training.optimizers import optimizer_steps, stepped
+from torchlint.source.uses import is_discarded
 
 
 @dataclass(frozen=True)
 class Misordered(Event):
     trace: Trace
-
-
-@dataclass(frozen=True)
-class GradientsNeverCleared(Misordered):
-    optimizer: Site | None  # the expression
 
 
 @dataclass(frozen=True)
@@ -37,53 +27,6 @@ class GradientsClearedBeforeStep(Misordered):
 @dataclass(frozen=True)
 class ClippedInVain(Misordered):
     is_early: bool
-
-
-def _may_clear(action: Action, optimizer: Optimizer) -> bool:
-    other = action.subject
-    if action.act is Act.UNSEEN:
-        return other is UNKNOWN or other is optimizer or identity(other) in map(identity, optimizer.models)
-    is_apart = isinstance(other, Optimizer) and other.holders and optimizer.holders and other is not optimizer
-    return not (is_apart and isinstance(other, Optimizer) and other.holders.keys().isdisjoint(optimizer.holders))
-
-
-def _never_cleared(timeline: Timeline) -> Iterator[Event]:
-    steps = optimizer_steps(timeline)
-    for step in steps:
-        optimizer = stepped(step)
-        before = timeline.before(step, Act.STEP, Act.SCALER_STEP)
-        earlier = next((each for each in before if stepped(each) is optimizer), None)
-        if not isinstance(optimizer, Optimizer) or earlier is None or not step.repeats(earlier):
-            continue
-        clearing = [
-            each for each in timeline.between(earlier, step, Act.ZERO_GRAD, Act.UNSEEN) if _may_clear(each, optimizer)
-        ]
-        for backward in timeline.between(earlier, step, Act.BACKWARD):
-            is_left = timeline.goes_with(step, backward) and timeline.avoidable([earlier, backward, step], clearing)
-            if is_left and not _is_only_timed(backward):
-                trace = (
-                    Note(optimizer.site, "the optimizer is made here"),
-                    backward.note("this adds to the last pass's gradients"),
-                )
-                yield GradientsNeverCleared(step.scene, trace, _optimizer_expression(step))
-                break
-
-
-def _is_only_timed(backward: Action) -> bool:
-    """A counted loop, beside a clock, that never looks at its loss."""
-    source, loop = backward.passes[-1].loop.site
-    match loop, backward.site.node:
-        case tree.For(_, tree.Call(tree.Name("range"))), tree.Call(tree.Attribute(tree.Name(loss))):
-            scope = Code(source, source.scope(loop))
-            return len(names_in(source, loop, loss)) == 2 and (scope.refers_to(*_CLOCKS) or scope.calls("elapsed_time"))
-    return False
-
-
-def _optimizer_expression(step: Action) -> Site | None:
-    match step.site.node:
-        case tree.Call(_, [tree.Argument(optimizer)]) if step.act is Act.SCALER_STEP:
-            return step.site.at(optimizer)
-    return step.site.receiver if step.act is Act.STEP else None
 
 
 def _cleared_before_step(timeline: Timeline) -> Iterator[Event]:
@@ -122,4 +65,4 @@ def _clipped_in_vain(timeline: Timeline) -> Iterator[Event]:
 
 
 def register(registry: Registry) -> None:
-    review(registry, _never_cleared, _cleared_before_step, _clipped_in_vain)
+    review(registry, _cleared_before_step, _clipped_in_vain)

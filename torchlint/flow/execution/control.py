@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 from torchlint.flow.execution.expressions import condition
 from torchlint.flow.execution.targets import assign, iterate, repetitions, run_loop
 from torchlint.flow.logic import ALWAYS, NEVER, Atom, Guard
 from torchlint.flow.scopes import Loop
-from torchlint.flow.values.base import NONE, UNKNOWN, is_none, options
+from torchlint.flow.values.base import NONE, UNKNOWN, Value, is_none, options
 from torchlint.flow.values.comparisons import compare
+from torchlint.flow.values.generators import GeneratorContext
 from torchlint.source import tree
 
 if TYPE_CHECKING:
@@ -129,18 +129,31 @@ def _assert(m: Machine, node: tree.Assert) -> None:
 
 def _with(m: Machine, node: tree.With) -> None:
     handlers = m.handlers
-    with ExitStack() as contexts:
-        for item in node.items:
-            value = contexts.enter_context(m.evaluate(item.manager).enter(m, m.site(item)))
-            if item.target:
-                assign(m, item.target, value)
-            match item.manager:
-                case tree.Call(tree.Attribute(_, name) | tree.Name(name)) if (
-                    name in _EXPECTS_AN_ERROR and item.manager not in m.project_calls
-                ):
-                    m.handlers = (*m.handlers, m.site(item))
-        m.execute(node.body)
+    _enter(m, node.items, node.body)
     m.handlers = handlers
+
+
+def _enter(m: Machine, items: Sequence[tree.WithItem], body: Sequence[tree.Stmt]) -> None:
+    if not items:
+        return m.execute(body)
+    item = items[0]
+
+    def block(value: Value) -> None:
+        if item.target:
+            assign(m, item.target, value)
+        match item.manager:
+            case tree.Call(tree.Attribute(_, name) | tree.Name(name)) if (
+                name in _EXPECTS_AN_ERROR and item.manager not in m.project_calls
+            ):
+                m.handlers = (*m.handlers, m.site(item))
+        _enter(m, items[1:], body)
+
+    manager = m.evaluate(item.manager)
+    if not (isinstance(manager, GeneratorContext) and manager.around(m, block)):
+        m.escape(*(each for each in options(manager) if isinstance(each, GeneratorContext)))
+        with manager.enter(m, m.site(item)) as value:
+            block(value)
+    return None
 
 
 def _try(m: Machine, node: tree.Try) -> None:

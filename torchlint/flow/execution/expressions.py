@@ -11,7 +11,7 @@ from torchlint.flow.execution import builtins
 from torchlint.flow.execution.targets import assign, iterate
 from torchlint.flow.logic import ALWAYS, NEVER, Guard
 from torchlint.flow.scopes import Scope
-from torchlint.flow.values.base import ABSENT, UNKNOWN, Choice, Const, Elements, Value, certainty, is_none
+from torchlint.flow.values.base import ABSENT, NONE, UNKNOWN, Choice, Const, Elements, Value, certainty, is_none
 from torchlint.flow.values.comparisons import compare
 from torchlint.flow.values.containers import Seq, Slice, elements_of
 from torchlint.flow.values.dicts import Dict, or_else
@@ -264,6 +264,14 @@ def _opaque(m: Machine, node: tree.Opaque | tree.Starred) -> Value:
     return UNKNOWN
 
 
+def _yield(m: Machine, node: tree.Yield) -> Value:
+    value = m.evaluate(node.parts[0]) if node.parts else NONE
+    if m.frame.on_yield and m.path != NEVER:
+        for each in (elements_of(m, value).items or [UNKNOWN]) if node.is_from else [value]:
+            m.frame.on_yield(each)
+    return UNKNOWN
+
+
 def define_function(m: Machine, syntax: tree.FunctionDef) -> Function:
     function = Function(m, syntax)
     if m.frame.scope.source is m.source:
@@ -292,5 +300,6 @@ EVALUATORS: dict[type, Callable[[Machine, Any], Value]] = {
     tree.Walrus: _walrus,
     tree.Lambda: lambda m, node: define_function(m, node.function),
     tree.Opaque: _opaque,
+    tree.Yield: _yield,
     tree.Starred: _opaque,
 }

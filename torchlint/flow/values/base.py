@@ -32,6 +32,7 @@ class Value:
     __slots__ = ()
 
     facts: Mapping[Fact[Any], object] = MappingProxyType({})  # only a symbol has any
+    is_a_definition = False  # a function or a class of the project
 
     def identity(self) -> Hashable:
         """Alternatives with the same identity merge."""

@@ -60,6 +60,8 @@ class Class(Definite):
         "syntax",
     )
 
+    is_a_definition = True
+
     def __init__(self, syntax: tree.ClassDef, outer: Scope, scope: Scope) -> None:
         self.syntax = syntax
         self.outer = outer

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from torchlint.flow.arguments import Call
 from torchlint.flow.events import Site
-from torchlint.flow.logic import ALWAYS, Guard
+from torchlint.flow.logic import ALWAYS, Atom, Guard
 from torchlint.flow.values.base import (
     ABSENT,
     NONE,
@@ -123,11 +123,21 @@ class Dict(Container):
     def _get(self, m: Machine, key: Value, default: Value | None) -> Value:
         if not isinstance(key, Const):
             m.escape(*self.entries.values())
-            return self._sample()
+            return self._registered(m, key) or self._sample()
         found = self.lookup(m, key)
         if default is None:  # a missing key raises
             return m.choose(each for each in m.alternatives(found) if each[1] is not ABSENT)
         return or_else(m, found, default)
+
+    def _registered(self, m: Machine, key: Value) -> Value | None:
+        """In a table of the project's classes or factories, a setting may pick the first."""
+        entries = self.entries
+        if not isinstance(key, Symbol) or not entries or not all(each.is_a_definition for each in entries.values()):
+            return None
+        name, first = next(iter(entries.items()))
+        if not key.answers and name not in key.excluded:
+            key.answers["==", name] = m.logic.atom(Atom.USUAL)
+        return m.either(key.ask(m, "==", name), first, UNKNOWN)
 
     def set_item(self, m: Machine, key: Value, value: Value) -> None:
         key = m.narrow(key)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
@@ -14,6 +14,7 @@ from torchlint.flow.values.base import ABSENT, UNKNOWN, Const, Definite, Supply,
 from torchlint.flow.values.containers import Seq
 from torchlint.flow.values.dicts import Dict, or_else
 from torchlint.flow.values.external import External
+from torchlint.flow.values.generators import GeneratorContext, run_ahead
 from torchlint.source import tree
 from torchlint.source.references import Code
 
@@ -36,7 +37,9 @@ _KINDS = {
 class Function(Definite):
     """Decorators and defaults are evaluated on first use, so that defining a function reads no other file."""
 
-    __slots__ = ("_decorators", "_defaults", "owner", "path", "scope", "spent", "syntax", "was_called")
+    __slots__ = ("_decorated", "_decorators", "_defaults", "owner", "path", "scope", "spent", "syntax", "was_called")
+
+    is_a_definition = True
 
     def __init__(self, m: Machine, syntax: tree.FunctionDef) -> None:
         self.syntax = syntax
@@ -45,6 +48,7 @@ class Function(Definite):
         self.owner: Class | None = None
         self.was_called = False
         self.spent = 0
+        self._decorated: Value | None = None
         self._decorators: list[str | None] | None = None
         self._defaults: dict[str, Value] | None = None
 
@@ -88,28 +92,61 @@ class Function(Definite):
         return self._defaults
 
     def can_follow(self, m: Machine) -> bool:
+        return self._is_within_reach(m) and self.keeps_signature(m)
+
+    def _is_within_reach(self, m: Machine) -> bool:
         return (
             m.has_budget
             and self.spent < MAX_STEPS_IN_A_CALLEE
             and len(m.callers) < MAX_CALL_DEPTH
-            and not self.syntax.is_generator
             and all(not frame.function or frame.function.syntax is not self.syntax for frame in (*m.callers, m.frame))
-            and self.keeps_signature(m)
         )
 
     def call(self, m: Machine, call: Call) -> Value:
         m.project_calls.add(call.site.node)
-        if not self.can_follow(m):
-            self.was_called = self.was_called or self.scope.parent is None or self.owner is not None
-            m.skipped_calls.append(
-                (self, (*(each.caller.node for each in (*m.callers, m.frame) if each.caller), call.site.node))
-            )
-            m.library.project_code.call_skipped(m, self, call)
-            return super().call(m, call)
+        if not self.keeps_signature(m):
+            wrapper = self._wrapper(m) if self._is_within_reach(m) else None
+            return m.call(wrapper, call) if wrapper else self.skip(m, call)
+        return self.call_undecorated(m, call)
+
+    def _wrapper(self, m: Machine) -> Value | None:
+        """What the project's own decorators make of it, where that is known."""
+        if self._decorated is None:
+            self._decorated = UNKNOWN
+            value: Value = _Undecorated(self)
+            mark = len(m.definitions)
+            with m.detached(self.scope):
+                for name, node in reversed([*zip(self.decorators(m), self.syntax.decorators, strict=False)]):
+                    if name is None:
+                        value = m.call(m.evaluate(node), Call(m.site(node), [value], is_written=False))
+                    elif not (name in _KINDS or m.library.project_code.keeps_signature(name)):
+                        value = UNKNOWN
+            del m.definitions[mark:]
+            self._decorated = value
+        return self._decorated if isinstance(self._decorated, Function | _Undecorated) else None
+
+    def call_undecorated(self, m: Machine, call: Call) -> Value:
+        if not self._is_within_reach(m):
+            return self.skip(m, call)
+        if not self.syntax.is_generator:
+            return self.follow(m, call)
+        if "contextlib.contextmanager" in self.decorators(m):
+            return GeneratorContext(self, call)
+        return run_ahead(m, self, call) if m.library.project_code.may_run_ahead(self) else self.skip(m, call)
+
+    def skip(self, m: Machine, call: Call) -> Value:
+        self.was_called = self.was_called or self.scope.parent is None or self.owner is not None
+        m.skipped_calls.append(
+            (self, (*(each.caller.node for each in (*m.callers, m.frame) if each.caller), call.site.node))
+        )
+        return m.library.project_code.call_skipped(m, self, call)
+
+    def follow(self, m: Machine, call: Call, on_yield: Callable[[Value], None] | None = None) -> Value:
         self.was_called = True
         # Half of what is left, so that building a deep model leaves steps for the code that trains it.
         start = m.work
-        result = self.run(m, self.new_scope(m, self._bind(m, call)), call.site, (m.frame.step_limit - start) // 2)
+        budget = (m.frame.step_limit - start) // 2
+        result = self.run(m, self.new_scope(m, self._bind(m, call)), call.site, budget, on_yield)
         self.spent += (m.work - start) * m.importer.in_entry_points
         return result
 
@@ -118,8 +155,15 @@ class Function(Definite):
         scope.cells.update((name, m.identified(value)) for name, value in arguments.items())
         return scope
 
-    def run(self, m: Machine, scope: Scope, caller: Site | None, budget: int) -> Value:
-        frame = Frame(scope, m.work + budget, self, caller, m.path)
+    def run(
+        self,
+        m: Machine,
+        scope: Scope,
+        caller: Site | None,
+        budget: int,
+        on_yield: Callable[[Value], None] | None = None,
+    ) -> Value:
+        frame = Frame(scope, m.work + budget, self, caller, m.path, on_yield)
         m.callers.append(m.frame)
         m.frame, excluded = frame, m.excluded
         try:
@@ -153,6 +197,18 @@ class Function(Definite):
                 position += is_positional
         m.escape(*call.unseen_positional, *call.unseen_keywords)
         return bound
+
+
+class _Undecorated(Definite):
+    """A function as its innermost decorator gets it."""
+
+    __slots__ = ("function",)
+
+    def __init__(self, function: Function) -> None:
+        self.function = function
+
+    def call(self, m: Machine, call: Call) -> Value:
+        return self.function.call_undecorated(m, call)
 
 
 class BoundMethod(Definite):

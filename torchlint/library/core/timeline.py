@@ -56,7 +56,7 @@ class Action(Remark):
     passes: tuple[Pass, ...]
     unseen_calls: int
     subject: Value = UNKNOWN
-    target: Value = UNKNOWN  # the optimizer that a scaler's method is given
+    target: Value = UNKNOWN  # the optimizer that a scaler's method is given, or the engine of a backward pass
     guard: Guard = ALWAYS  # when it has its effect: the scaler is enabled, or autograd is off for a run
     detail: Detail | None = None
     name: str = ""  # of a collective

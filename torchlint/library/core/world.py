@@ -66,6 +66,7 @@ class World(Obj):
         self.watched: set[Value] = set()  # the subjects of the timeline's actions
         self.trains_at_top_level = False
         self.first_event = 0  # of the entry point that is running
+        self.first_serial = 0  # what is older came from its caller
 
     def has(self, m: Machine, hardware: str) -> Guard:
         """When the machine has this kind of device, or with "several" more than one GPU."""

@@ -8,7 +8,7 @@ from itertools import pairwise
 from torchlint.flow.events import Note
 from torchlint.flow.logic import NEVER
 from torchlint.flow.machine import Machine
-from torchlint.flow.values.base import ABSENT, FALSE, UNKNOWN, Value
+from torchlint.flow.values.base import ABSENT, FALSE, UNKNOWN, Value, serials
 from torchlint.flow.values.classes import Instance
 from torchlint.flow.values.facts import TYPE
 from torchlint.flow.values.functions import Function
@@ -45,6 +45,7 @@ _TENSOR_TYPES = ("torch.Tensor", "torch.FloatTensor", "torch.LongTensor", "torch
 
 def begin(m: Machine, function: Function, instance: Instance | None) -> None:
     world(m).first_event = len(m.events)
+    world(m).first_serial = next(serials)
     world(m).watched.clear()
     decorators = {spec_of(name).decorator for name in function.decorators(m) if name}
     if "kernel" in decorators:
@@ -110,6 +111,7 @@ def _hand_over(m: Machine, module: Instance, placement: Value) -> None:
 
 def argument(m: Machine, function: Function, parameter: tree.Parameter, types: Sequence[str]) -> Symbol:
     symbol = Symbol()
+    symbol.age = world(m).first_serial - 1
     if len(types) == 1:
         TYPE.learn(symbol, "torch.Tensor" if types[0] in _TENSOR_TYPES else types[0])
     if "torch.device" in types:

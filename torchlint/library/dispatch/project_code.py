@@ -7,13 +7,15 @@ from contextlib import AbstractContextManager
 from torchlint.flow.arguments import Call
 from torchlint.flow.events import Site
 from torchlint.flow.machine import Machine
-from torchlint.flow.values.base import Value
+from torchlint.flow.values.base import UNKNOWN, Value
 from torchlint.flow.values.functions import Function
 from torchlint.library.core.specs import spec_of
+from torchlint.library.core.world import State
+from torchlint.library.dispatch.summaries import modules_left_in_place
 from torchlint.library.facts.lookup import cases
 from torchlint.library.tensor import contexts
 from torchlint.library.training.data_loaders import Loader
-from torchlint.library.training.unknown_steps import record_unfollowed
+from torchlint.library.training.unknown_steps import part_in_training, record_unfollowed
 
 
 def keeps_signature(decorator: str) -> bool:
@@ -28,8 +30,21 @@ def unknown_context(m: Machine, manager: Value, site: Site) -> AbstractContextMa
     return contexts.unknown_context(m, manager, site)
 
 
-def call_skipped(m: Machine, function: Function, call: Call) -> None:
+def may_run_ahead(generator: Function) -> bool:
+    return not part_in_training(*generator.site)[0]
+
+
+def call_skipped(m: Machine, function: Function, call: Call) -> Value:
     record_unfollowed(m, function, call)
     for given in call.values() if function.syntax.is_generator else ():  # such as one that logs progress
         for _, loader in cases(m, given, Loader):
             loader.start(m)
+    unmoved = [
+        (member, member.placement)
+        for module in modules_left_in_place(m, function, call)
+        for _, member, _ in module.members(m)
+    ]
+    UNKNOWN.call(m, call)
+    for member, placement in unmoved:
+        m.overwrite(member, State.PLACEMENT, placement)
+    return UNKNOWN

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import TypeGuard
+
 from torchlint.flow.arguments import Call
 from torchlint.flow.events import Site
 from torchlint.flow.logic import Guard
@@ -10,6 +12,7 @@ from torchlint.flow.values.base import ABSENT, UNKNOWN, Const, Elements, Value
 from torchlint.flow.values.classes import Class
 from torchlint.flow.values.containers import Seq, elements_of
 from torchlint.flow.values.dicts import Dict
+from torchlint.flow.values.symbols import Symbol
 from torchlint.library.core.registry import Registry
 from torchlint.library.core.schema import Spec
 from torchlint.library.core.world import State, publish
@@ -40,6 +43,16 @@ class ModuleContainer(Module):
             self._items.extend(m, Elements(call.positional, exact=not call.unseen_positional))
             for rest in call.unseen_positional:
                 self._add_all(m, rest, exact=False)
+        elif name in ("__init__", "update") and self.kind == "ModuleDict" and _has_only_names(first):
+            for key, module in first.entries.items():
+                self.set_attribute(m, str(key), module)
+        elif name == "__getitem__" and self.kind == "ModuleDict":
+            key = m.constant(first)
+            return self.attribute(m, key) if isinstance(key, str) else Symbol(self.unseen)
+        elif name in ("keys", "values", "items") and self.kind == "ModuleDict":
+            key, module = Symbol(), Symbol(self.unseen)
+            sample = Seq(m, "tuple", [key, module]) if name == "items" else key if name == "keys" else module
+            return Seq(m, "tuple", [sample], exact=False)
         elif name in ("__init__", "extend", "update"):
             self._add_all(m, first)
         elif name in ("append", "add_module", "insert"):
@@ -66,7 +79,9 @@ class ModuleContainer(Module):
 
     def set_item(self, m: Machine, key: Value, value: Value) -> None:
         publish(m, Assigned(IN_PLACE, self, value, m.statement))
-        if self.kind.endswith("Dict") or not isinstance(m.constant(key), int):
+        if self.kind == "ModuleDict" and isinstance(name := m.constant(key), str):
+            self.set_attribute(m, name, value)
+        elif self.kind.endswith("Dict") or not isinstance(m.constant(key), int):
             super().set_item(m, key, value)
         else:
             self._items.set_item(m, key, value)
@@ -79,7 +94,7 @@ class ModuleContainer(Module):
         return UNKNOWN
 
     def truth(self, m: Machine) -> Guard:
-        return self._items.truth(m)
+        return self.unseen.truth(m) if self.kind == "ModuleDict" else self._items.truth(m)
 
     def forward(self, m: Machine, call: Call) -> Value:
         layers, exact = self._items.elements(m)
@@ -87,6 +102,10 @@ class ModuleContainer(Module):
         for layer in layers if exact else layers[:1]:
             value = m.call(layer, Call(call.site, [value], is_written=False))
         return value if exact else UNKNOWN
+
+
+def _has_only_names(modules: Value) -> TypeGuard[Dict]:
+    return isinstance(modules, Dict) and not modules.is_open and all(isinstance(key, str) for key in modules.entries)
 
 
 def _as_parameter(m: Machine, value: Value) -> Value:

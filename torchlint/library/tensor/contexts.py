@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
 
@@ -107,8 +107,13 @@ def decorated(m: Machine, function: Function) -> AbstractContextManager[object]:
 
 def unknown_context(m: Machine, manager: Value, site: Site) -> AbstractContextManager[Value]:
     publish(m, Called("__enter__", Call(site, is_written=False), manager))
-    if spec_of(MADE_BY.of(manager) or "").is_plain_context:
+    others = [each for _, each in m.alternatives(manager) if not spec_of(MADE_BY.of(each) or "").is_plain_context]
+    if not others:
         return nullcontext(manager)
+    if all(
+        isinstance(each, _Switch) for each in others
+    ):  # one of several, as in `autocast() if amp else nullcontext()`
+        return _anything_set(m, [each.key for each in others if isinstance(each, _Switch)])
     cls = manager.cls if isinstance(manager, Instance) and not manager.is_partial else None
     return nullcontext(UNKNOWN) if cls and not any(map(_may_switch, cls.code(m))) else _anything_set(m)
 
@@ -119,10 +124,10 @@ def _may_switch(code: Code) -> bool:
 
 
 @contextmanager
-def _anything_set(m: Machine) -> Iterator[Value]:
+def _anything_set(m: Machine, keys: Sequence[State] = _SETTINGS) -> Iterator[Value]:
     record(m, Act.AUTOCAST, m.statement)
     with ExitStack() as stack:
-        for key in _SETTINGS:
+        for key in keys:
             stack.enter_context(world(m).setting(m, key, UNKNOWN))
         yield UNKNOWN
 

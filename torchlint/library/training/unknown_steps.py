@@ -43,7 +43,7 @@ def training_method(m: Machine, symbol: Symbol, name: str, call: Call) -> Value 
 
 def _backward(m: Machine, symbol: Symbol, call: Call) -> Value | None:
     if call.positional:  # an engine's or a framework's, which may scale the loss by itself
-        record(m, Act.BACKWARD, call.site, detail=Detail.BY_FRAMEWORK)
+        record(m, Act.BACKWARD, call.site, target=symbol, detail=Detail.BY_FRAMEWORK)
         return None
     loss: Value = symbol
     if scaled := _SCALED.of(symbol):
@@ -58,13 +58,13 @@ def _backward(m: Machine, symbol: Symbol, call: Call) -> Value | None:
 
 def record_unfollowed(m: Machine, function: Function, call: Call) -> None:
     """It may reach a model or an optimizer through a global, or through `self`."""
-    takes_part, detail = _part_in_training(*function.site)
+    takes_part, detail = part_in_training(*function.site)
     if takes_part:
         record(m, Act.UNSEEN, call.site, detail=detail)
 
 
 @per_source
-def _part_in_training(source: Source, function: tree.Node) -> tuple[bool, Detail | None]:
+def part_in_training(source: Source, function: tree.Node) -> tuple[bool, Detail | None]:
     reached = Code(source, function).with_its_callees() if _trains(Code.of(source)) else ()
     if any(each.calls("set_epoch") for each in reached):
         return True, Detail.MAY_SET_EPOCH

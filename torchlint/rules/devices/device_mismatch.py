@@ -16,7 +16,7 @@ def check(event: DevicesMet, context: Context) -> Iterator[Report]:
     scene, on_cpu, elsewhere = event.scene, event.on_cpu, event.elsewhere
     place = elsewhere.placement.place
     share = context.versions.share(GENERATE_LEAVES_INPUTS) if event.is_generation else Share.ALL
-    if share is Share.NONE or scene.error_is_expected or not event.is_evident(context.analysis, context.neighbours):
+    if share is Share.NONE or scene.error_is_expected or not event.is_evident(context.analysis, context.project):
         return
     if place.kind == "dispatched":
         where, label = "is placed by a device map", "fails when the whole model fits on one GPU"

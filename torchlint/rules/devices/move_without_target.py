@@ -15,4 +15,5 @@ from torchlint.rules.rule import Context, Report, rule
     supersedes=("discarded-conversion",),
 )
 def check(event: MoveWithoutTarget, context: Context) -> Iterator[Report]:
-    yield Report("error", "`.to()` has no argument, so it does nothing", label="moves nowhere", help="name the device")
+    message = "`.to()` has no argument, so it does nothing"
+    yield Report("warning", message, label="moves nowhere", help="name the device, or remove the call")

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchlint.detectors.optimizers.step_order import GradientsNeverCleared
+from torchlint.detectors.optimizers.clearing import GradientsNeverCleared
 from torchlint.fixes.patch import Patch, insert_line, is_repeatable
 from torchlint.rules.rule import Context, Report, rule
 
@@ -15,10 +15,12 @@ from torchlint.rules.rule import Context, Report, rule
     aliases=("TG003",),
 )
 def check(event: GradientsNeverCleared, context: Context) -> Iterator[Report]:
-    if event.scene.is_possible():
+    if event.scene.is_possible() and event.is_evident(context.project):
         yield Report(
-            "error",
-            "the gradients are not cleared between two steps",
+            "error" if event.is_all_seen else "warning",
+            "the gradients are not cleared between two steps"
+            if event.is_all_seen
+            else "nothing in the project clears the gradients between two of these steps",
             label="steps with the sum of all earlier gradients",
             help="call `zero_grad()` once for each step",
             trace=event.trace,

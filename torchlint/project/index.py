@@ -7,14 +7,19 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, cached_property
+from itertools import islice
 from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 from weakref import WeakKeyDictionary
 
 from torchlint.flow.imports.resolution import Resolver
 from torchlint.library.core.specs import installed_packages
-from torchlint.source.neighbours import Neighbours
+from torchlint.project.neighbours import Neighbours
 from torchlint.source.parsing import Source
 from torchlint.source.workspace import Workspace
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 _MAX_FILES = 5_000
 _MAX_FOLDERS = 2_000
@@ -35,11 +40,20 @@ class Project:
 
     def __init__(self, workspace: Workspace, checked: Source, roots: Sequence[Path]) -> None:
         self.checked = checked
+        self.neighbours = Neighbours(workspace, checked.path)
         self._workspace = workspace
         self._roots = roots
+        self._answers: dict[tuple[object, ...], Any] = {}
         self._importers: dict[tuple[Source, str], list[Source] | None] = {}
         self._processes: dict[Source, list[Path] | None] = {}
         self._resolvers: dict[Source, Resolver] = {}
+
+    def fact(self, question: Callable[Concatenate[Project, P], T], *arguments: P.args, **_: P.kwargs) -> T:
+        """Asks a question about the project once, however many findings need the answer."""
+        key = question, *arguments
+        if key not in self._answers:
+            self._answers[key] = question(self, *arguments, **_)
+        return cast(T, self._answers[key])
 
     def resolver(self, target: Source) -> Resolver:
         if target not in self._resolvers:
@@ -57,6 +71,23 @@ class Project:
                 paths and [each for each in paths if name.encode() in self._bytes(each)]
             )
         return self._importers[source, name]
+
+    def holding(self, *words: str) -> Iterator[Source]:
+        """The checked file, then the others in which one of these words stands. Parsing is dear, so small ones lead."""
+        yield self.checked
+        paths = [
+            each for each in self._files or () if each != self.checked.path and self._scanned(each, _finder(words))
+        ]
+        for path in sorted(paths, key=lambda each: len(self._bytes(each)))[:_MAX_PARSED]:
+            if source := self._workspace.source(path, partial=True):
+                yield source
+
+    def users(self, source: Source, name: str) -> Iterator[Source]:
+        """The files that may import this one and in which `name` stands, the nearest importers first."""
+        paths = [] if source.document.is_notebook else self._paths_of_importers(source.path) or []
+        for path in islice((each for each in paths if self._scanned(each, _finder((name,)))), _MAX_PARSED):
+            if user := self.checked if path == self.checked.path else self._workspace.source(path, partial=True):
+                yield user
 
     def may_have(self, words: tuple[str, ...], test: Callable[[Source], bool]) -> bool:
         """Whether a file may pass a test that needs one of these words. Parsing is dear, so the smallest goes first."""
@@ -143,7 +174,7 @@ class Project:
             return self._under(above[-1], _MAX_FOLDERS)
         packages = [each for each in above if workspace.is_file(each / "__init__.py")]
         files = self._under(packages[-1], _MAX_FOLDERS) if packages else self._under(path.parent, 1)
-        return None if files is None else list(dict.fromkeys([*files, *Neighbours(workspace, path).files()]))
+        return None if files is None else list(dict.fromkeys([*files, *self.neighbours.files()]))
 
     def _under(self, top: Path, depth: int) -> list[Path] | None:
         files: list[Path] = []

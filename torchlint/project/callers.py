@@ -1,0 +1,38 @@
+"""Where the project refers to one of its functions, found from the syntax."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from torchlint.flow.events import Site
+from torchlint.project.index import Project
+from torchlint.source import tree
+from torchlint.source.parsing import Source
+from torchlint.source.references import may_be_of_class, visible_bindings
+from torchlint.source.uses import attributes_named, names_in
+
+
+def references_in(source: Source, function: Site) -> list[Site]:
+    """What may stand for the function in one file: its name, or for a method an attribute of that name."""
+    node, is_own_file = function.node, source is function.source
+    assert isinstance(node, tree.FunctionDef)
+    owner = function.source.scope(node)
+    found: list[tree.Node] = []
+    if isinstance(owner, tree.ClassDef):
+        named = attributes_named(source, node.name)
+        found += [each for each in named if not is_own_file or may_be_of_class(source, each.value, owner)]
+    elif is_own_file:
+        found += [each for each in names_in(source, source.module, node.name) if node in visible_bindings(source, each)]
+    elif isinstance(owner, tree.Module):
+        names = names_in(source, source.module, node.name)
+        found += [each for each in names if all(type(b) is tree.Alias for b in visible_bindings(source, each))]
+        found += attributes_named(source, node.name)
+    return [Site(source, each) for each in found]
+
+
+def references(project: Project, function: Site) -> Iterator[Site]:
+    """Those in its own file, and then those in the files that may import it."""
+    assert isinstance(function.node, tree.FunctionDef)
+    yield from references_in(function.source, function)
+    for user in project.users(function.source, function.node.name):
+        yield from references_in(user, function)
