@@ -20,6 +20,7 @@ from torchlint.library.facts.devices import Conversion
 Written = tuple[Value, Site | None]  # a value, and where it is written
 
 IN_PLACE = "__setitem__"  # the name of an `Assigned` to an item, or by an in-place operation
+UNSEEN_MODEL = "unseen model"  # the name of a `Combined` whose first input is called, and may be a model
 GPU_INDEX = "cuda:"  # the name of a `DeviceNamed` whose value follows that text
 
 
@@ -104,7 +105,7 @@ class Input(NamedTuple):
 
 
 class Combined(NamedTuple):
-    """The operation `name` needs its inputs on one device. A module's is "layer", "model" or "generate"."""
+    """The operation `name` needs its inputs on one device. A module's is "layer", "forward", "model" or "generate"."""
 
     name: str
     inputs: Sequence[Input]

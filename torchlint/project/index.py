@@ -75,12 +75,8 @@ class Project:
     def holding(self, *words: str) -> Iterator[Source]:
         """The checked file, then the others in which one of these words stands. Parsing is dear, so small ones lead."""
         yield self.checked
-        paths = [
-            each for each in self._files or () if each != self.checked.path and self._scanned(each, _finder(words))
-        ]
-        for path in sorted(paths, key=lambda each: len(self._bytes(each)))[:_MAX_PARSED]:
-            if source := self._workspace.source(path, partial=True):
-                yield source
+        paths = (each for each in self._files or () if each != self.checked.path)
+        yield from self._small_ones_first([each for each in paths if self._scanned(each, _finder(words))])
 
     def users(self, source: Source, name: str) -> Iterator[Source]:
         """The files that may import this one and in which `name` stands, the nearest importers first."""
@@ -99,13 +95,27 @@ class Project:
 
     def running_with(self, source: Source, pattern: str) -> list[Source] | None:
         """The checked file, and those with a match for the pattern that may run in one process with `source`."""
-        if source not in self._processes:
-            importers = [] if source.document.is_notebook else self._paths_of_importers(source.path)
-            self._processes[source] = None if importers is None else self._with_their_imports([source.path, *importers])
-        paths, scan = self._processes[source], re.compile(pattern.encode()).findall
+        paths, scan = self._process_of(source), _searcher(pattern)
         if paths is None:
             return None
         return self._parsed({self.checked.path, *(each for each in paths if self._scanned(each, scan))})
+
+    def running_with_lazily(self, pattern: str) -> Iterator[Source]:
+        """The same for the checked file, for a question that any one of them settles."""
+        paths = (each for each in self._process_of(self.checked) or () if each != self.checked.path)
+        yield self.checked
+        yield from self._small_ones_first([each for each in paths if self._scanned(each, _searcher(pattern))])
+
+    def _process_of(self, source: Source) -> list[Path] | None:
+        if source not in self._processes:
+            importers = [] if source.document.is_notebook else self._paths_of_importers(source.path)
+            self._processes[source] = None if importers is None else self._with_their_imports([source.path, *importers])
+        return self._processes[source]
+
+    def _small_ones_first(self, paths: list[Path]) -> Iterator[Source]:
+        for path in sorted(paths, key=lambda each: len(self._bytes(each)))[:_MAX_PARSED]:
+            if source := self._workspace.source(path, partial=True):
+                yield source
 
     def _with_their_imports(self, paths: list[Path]) -> list[Path]:
         found = dict.fromkeys([self.checked.path, *paths])
@@ -194,6 +204,11 @@ def _module_names(path: Path) -> list[bytes]:
     *folders, name = path.parts
     parts = folders if name == "__init__.py" else [*folders, name.rpartition(".")[0]]
     return [os.fsencode(".".join(parts[start:])) for start in range(len(parts))]
+
+
+@cache
+def _searcher(pattern: str) -> _Scan:
+    return re.compile(pattern.encode()).findall
 
 
 @cache

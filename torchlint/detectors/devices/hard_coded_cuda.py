@@ -8,19 +8,20 @@ from dataclasses import dataclass
 from torchlint.flow.events import Analysis, Event, Note, Remark, Scene, Site, Trace
 from torchlint.flow.logic import NEVER, Atom, Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.values.base import Value
+from torchlint.flow.values.base import Const, Value
 from torchlint.flow.values.symbols import Symbol
 from torchlint.library.core.registry import Registry
 from torchlint.library.core.world import world
-from torchlint.library.events import Called, Combined, EntryPointEnded, Placed
+from torchlint.library.events import Called, Combined, DeviceNamed, EntryPointEnded, Placed
 from torchlint.library.facts.devices import Place, Placement
 from torchlint.library.facts.lookup import cases
 from torchlint.library.facts.roles import IS_INPUT_DEVICE, IS_MODULE
 from torchlint.library.facts.unseen_code import names_cuda
 from torchlint.library.nn.modules import Module
-from torchlint.library.tensor.devices import follows_a_tensor
+from torchlint.library.tensor.devices import Device, follows_a_tensor, named_device
 from torchlint.source import tree
 from torchlint.source.references import Code
+from torchlint.source.uses import later_reads
 
 _BOOKKEEPING = ("torch.cuda.get_rng_state",)
 
@@ -109,15 +110,28 @@ def _cuda_called(m: Machine, event: Called) -> None:
 
 def _note_offer(m: Machine, placement: Value, site: Site) -> None:
     places = [(guard, each.place) for guard, each in cases(m, placement, Placement) if each.chosen]
-    has_gpu = world(m).has(m, "cuda")
-    on_the_cpu = m.logic.any_of(*(guard for guard, place in places if place.kind == "cpu"))
-    # A setting for where one new tensor goes says nothing of the rest of the program.
-    free = (Atom.HARDWARE,) if site.node in m.external_calls else (Atom.HARDWARE, Atom.USUAL)
-    if any(place.kind == "cuda" for _, place in places) and m.logic.forces(-has_gpu, on_the_cpu, *free):
-        with m.assuming(on_the_cpu):
-            m.emit(DeviceOffered(m.scene(site), None))
-    elif len(places) == 1 and places[0][1].kind == "symbolic" and not places[0][1].is_device_of_unknown:
+    if len(places) == 1 and places[0][1].kind == "symbolic" and not places[0][1].is_device_of_unknown:
         m.emit(DeviceOffered(m.scene(site), places[0][1]))
+    else:
+        _note_fallback(m, places, site)
+
+
+def _note_fallback(m: Machine, places: Sequence[tuple[Guard, Place]], site: Site) -> None:
+    """A fallback is the CPU for want of a GPU. An option that only picks the CPU, as for offloading, is none."""
+    logic, has_gpu = m.logic, world(m).has(m, "cuda")
+    cpu, cuda = (logic.any_of(*(guard for guard, place in places if place.kind == kind)) for kind in ("cpu", "cuda"))
+    settings = (logic.without(each, Atom.HARDWARE) for each in (logic.both(cpu, -has_gpu), logic.both(cuda, has_gpu)))
+    if logic.all_of(*settings) != NEVER:
+        with m.assuming(cpu):
+            m.emit(DeviceOffered(m.scene(site), None))
+
+
+def _device_made(m: Machine, event: DeviceNamed) -> None:
+    match event.call.site.parent.node:
+        case tree.Assign([tree.Name(variable)]) as kept if later_reads(event.call.site.source, kept, variable) == []:
+            return
+    devices = ((guard, named_device(name)) for guard, name in cases(m, event.value, Const))
+    _note_fallback(m, [(guard, each.place) for guard, each in devices if isinstance(each, Device)], event.call.site)
 
 
 def _combined(m: Machine, event: Combined) -> None:
@@ -166,9 +180,9 @@ def _is_optional(m: Machine, scene: Scene, moved: Guard) -> bool:
 
 def _against_offers(m: Machine, events: Sequence[Event]) -> Iterator[Event]:
     """Sets what needs a GPU against the offers that the same run makes."""
-    offers: list[DeviceOffered] = []
+    offers = [each for each in events if isinstance(each, DeviceOffered) and each.setting is None]
     for need in events:
-        if isinstance(need, DeviceOffered):
+        if isinstance(need, DeviceOffered) and need.setting:
             offers.append(need)
         if not isinstance(need, GpuNeeded) or not offers:
             continue
@@ -216,6 +230,7 @@ def _ended(m: Machine, event: EntryPointEnded) -> None:
 
 def register(registry: Registry) -> None:
     registry.on(Placed, _placed)
+    registry.on(DeviceNamed, _device_made, "torch.device")
     registry.on(Called, _cuda_called, where=lambda spec: spec.needs_gpu)
     registry.on(Combined, _combined)
     registry.on(EntryPointEnded, _ended)

@@ -14,13 +14,17 @@ from torchlint.flow.values.base import FALSE, Value
 from torchlint.flow.values.containers import Seq
 from torchlint.library.core.registry import Registry
 from torchlint.library.core.specs import spec_of
+from torchlint.library.core.world import world
 from torchlint.library.events import Applied, Called
-from torchlint.library.facts.devices import Placement, off_the_cpu
+from torchlint.library.facts.devices import Place, Placement, off_the_cpu
 from torchlint.library.facts.dtypes import KnownDType
 from torchlint.library.facts.gradients import Gradient, is_grad_enabled
 from torchlint.library.facts.lookup import cases
+from torchlint.library.facts.unseen_code import names_cuda
 from torchlint.library.tensor.arrays import Array
 from torchlint.library.tensor.tensors import Tensor, as_tensors
+from torchlint.project.devices import uses_an_accelerator
+from torchlint.project.index import Project
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,19 @@ class ReadOnHost(Event):
     tracked: Sequence[tuple[Guard, Gradient]]
     dtypes: Sequence[tuple[Guard, KnownDType]]
     listed_in: Site | None
+
+    def is_evident(self, guard: Guard, place: Place, project: Project) -> bool:
+        """Whether the tensor is at one of the places in `away`, in a set-up that the project provides for."""
+        scene = self.scene
+        if not place.is_device or place.is_device_of_unknown or not (place.is_with_the_model or place.is_of_an_input):
+            return False
+        if not (scene.is_inevitable(guard) or (scene.needs_no_coincidence(guard) and not self.may_be_on_the_cpu)):
+            return False
+        # A branch may be just the one for CPU data.
+        asks = any(test.accesses("is_cuda", "device") or names_cuda(test) for test in scene.site.tests)
+        if place.is_assumed and (self.may_be_on_the_cpu or (asks and not scene.is_reached_whenever(guard))):
+            return False
+        return place.kind != "caller" or project.fact(uses_an_accelerator)
 
 
 @dataclass(frozen=True)
@@ -51,7 +68,8 @@ def _read_on_host(
     away = [(m.logic.both(guard, off_the_cpu(m, each.place)), each) for guard, each in placements]
     gradients = cases(m, tensor.gradient, Gradient)
     tracked = [(m.logic.both(guard, is_grad_enabled(m)), each) for guard, each in gradients if each.is_tracked]
-    is_back = any(each.place.kind == "cpu" and each.chosen for _, each in placements)
+    no_gpu = -world(m).has(m, "cuda")
+    is_back = any(each.place.kind == "cpu" and each.chosen and not m.logic.implies(g, no_gpu) for g, each in placements)
     m.emit(
         ReadOnHost(m.scene(site), api, written, away, is_back, tracked, cases(m, tensor.dtype, KnownDType), listed_in)
     )

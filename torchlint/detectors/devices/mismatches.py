@@ -9,12 +9,15 @@ from torchlint.detectors.blame import call_given_placement
 from torchlint.flow.events import Analysis, Event, Site
 from torchlint.flow.logic import NEVER, Guard
 from torchlint.flow.machine import Machine
+from torchlint.flow.values.base import Value
 from torchlint.library.core.registry import Registry
 from torchlint.library.core.world import world
-from torchlint.library.events import Combined
+from torchlint.library.events import UNSEEN_MODEL, Combined
 from torchlint.library.facts.devices import Moved, Placement, off_the_cpu
 from torchlint.library.facts.lookup import cases
+from torchlint.library.facts.roles import IS_MODULE
 from torchlint.library.facts.unseen_code import names_cuda
+from torchlint.project.devices import models_may_fetch_their_input
 from torchlint.project.index import Project
 from torchlint.source import tree
 from torchlint.source.parsing import Source
@@ -37,6 +40,7 @@ class DevicesMet(Event):
     inner: Site | None  # the operation, when the event is at the call of a model that contains it
     is_generation: bool
     is_pretrained: bool
+    unseen_model: Value | None = None  # what is called, where only the rest of the batch shows its device
 
     def is_evident(self, analysis: Analysis, project: Project) -> bool:
         """Whether the two are apart in a set-up that the code provides for."""
@@ -45,11 +49,15 @@ class DevicesMet(Event):
         is_a_moved_model = elsewhere.is_model and isinstance(elsewhere.placement, Moved)
         if not place.is_device or (place.is_device_of_unknown and not is_a_moved_model):
             return False
+        if self.unseen_model and not IS_MODULE.holds(self.unseen_model):
+            return False
         if place.kind == "caller":
             are_apart = self._stays_behind_the_caller() and not self._is_beside_a_choice_of_the_cpu(analysis)
         else:
             are_apart = scene.is_inevitable(on_cpu.guard, given=elsewhere.guard)
-        return are_apart and not self._model_may_move_too() and not self._importer_may_set_the_default(project)
+        if not are_apart or (self.unseen_model and project.fact(models_may_fetch_their_input)):
+            return False
+        return not self._model_may_move_too() and not self._importer_may_set_the_default(project)
 
     def _stays_behind_the_caller(self) -> bool:
         scene, on_cpu, elsewhere = self.scene, self.on_cpu, self.elsewhere.placement
@@ -111,7 +119,9 @@ def _combined(m: Machine, event: Combined) -> None:
             if m.logic.all_of(m.path, cpu_guard, elsewhere) != NEVER:
                 first = Operand(cpu.site, cpu_guard, cpu_placement, cpu.is_model)
                 second = Operand(other.site, elsewhere, placement, other.is_model)
-                m.emit(_blame(m, DevicesMet(m.scene(event.site), first, second, None, generates, is_pretrained)))
+                callee = other.value if event.name == UNSEEN_MODEL else None
+                met = DevicesMet(m.scene(event.site), first, second, None, generates, is_pretrained, callee)
+                m.emit(_blame(m, met))
 
 
 def _away(m: Machine, placement: Placement) -> Guard:

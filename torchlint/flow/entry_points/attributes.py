@@ -25,6 +25,8 @@ def forget_unsettled_attributes(m: Machine, instance: Instance) -> None:
             if any(_is_wrapped(store, name) and not _is_in_initializer(store) for store in stores):
                 m.escape(value)
             stores = [store for store in stores if not (_is_converted(store, name) or _is_wrapped(store, name))]
+        elif value.is_updated_in_kind:
+            stores = [store for store in stores if _is_in_initializer(store) or not _is_an_update(store, name)]
         is_replaced = len({store.function for store in stores}) > (name in instance.cells)
         if is_replaced or _is_flag(value):
             m.overwrite(instance, name, Symbol())
@@ -57,6 +59,14 @@ def _is_converted(store: tree.Store, name: str) -> bool:
     while isinstance(node, tree.Call) and isinstance(node.func, tree.Attribute):
         node = node.func.value
     return _is_the_attribute(node, store, name)
+
+
+def _is_an_update(store: tree.Store, name: str) -> bool:
+    """As in `self.mean = self.mean * decay + value`, which needs the first value as it is."""
+    pending = [store.value]
+    for node in pending:
+        pending += (node.left, node.right) if isinstance(node, tree.Binary) else ()
+    return len(pending) > 1 and any(_is_the_attribute(node, store, name) for node in pending)
 
 
 def _is_wrapped(store: tree.Store, name: str) -> bool:

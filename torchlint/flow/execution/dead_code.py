@@ -27,7 +27,7 @@ def read_dead_code(m: Machine, scope: Scope, body: list[tree.Stmt]) -> None:
                 m.path = path = m.logic.atom() if path == NEVER else path
                 if isinstance(node, tree.Call):
                     m.evaluate(node)
-                else:
+                elif isinstance(node, tree.Stmt):
                     m.execute([node])
             if type(node) not in _HAVE_NO_CODE_TO_READ:
                 pending += reversed(node.children())

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 
 from torchlint.flow.logic import NEVER
 from torchlint.flow.scopes import Loop, Pass
-from torchlint.flow.values.base import UNKNOWN, Const, Value
+from torchlint.flow.values.base import UNKNOWN, Const, Value, options
 from torchlint.flow.values.containers import MAX_SAMPLES, Seq, elements_of, exhaust
+from torchlint.flow.values.facts import IS_ELEMENT
 from torchlint.flow.values.symbols import Symbol
 from torchlint.source import tree
 
@@ -39,7 +40,7 @@ def _unpack(m: Machine, targets: list[tree.Expr], value: Value) -> None:
     star = next((i for i, target in enumerate(targets) if isinstance(target, tree.Starred)), None)
 
     def parts(option: Value) -> Value:
-        if type(option) is not Symbol or star is not None:
+        if type(option) is not Symbol or star not in (None, len(targets) - 1) or star == 0:
             return option
         return Seq(m, "tuple", [option.item(m, Const(i), m.site(target)) for i, target in enumerate(targets)])
 
@@ -47,7 +48,8 @@ def _unpack(m: Machine, targets: list[tree.Expr], value: Value) -> None:
     items = list(items)
     if exact and star is not None and len(items) >= len(targets) - 1:
         end = len(items) - (len(targets) - star - 1)
-        items[star:end] = [Seq(m, "list", items[star:end])]
+        is_counted = all(type(each) is not Symbol for each in options(value))
+        items[star:end] = [Seq(m, "list", items[star:end]) if is_counted else UNKNOWN]
     if not exact or len(items) != len(targets):
         m.escape(*items)
         items = [UNKNOWN] * len(targets)
@@ -67,6 +69,8 @@ def iterate(m: Machine, target: tree.Expr, iterable: Value, body: Callable[[], N
         items, exact = [], False
     if not exact and len(items) < 2:
         items = (list(items) or [UNKNOWN]) * repetitions(m, passes)
+    if not exact and passes > 1:
+        items = [_as_element(m, item) for item in items]
 
     def step(item: Value) -> Callable[[], None]:
         def run() -> None:
@@ -80,6 +84,16 @@ def iterate(m: Machine, target: tree.Expr, iterable: Value, body: Callable[[], N
     if loop.broken == NEVER:
         exhaust(m, iterable, site)
     return loop
+
+
+def _as_element(m: Machine, item: Value) -> Value:
+    """Marks an unknown item, or those that `enumerate` or `zip` have put in a tuple."""
+    item = m.identified(item)
+    for option in options(item):
+        for each in option.elements(m).items if isinstance(option, Seq) and option.kind == "tuple" else [option]:
+            if type(each) is Symbol:
+                IS_ELEMENT.learn(each)
+    return item
 
 
 def _without_count(m: Machine, item: Value) -> Value:

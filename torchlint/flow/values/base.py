@@ -32,6 +32,7 @@ class Value:
     __slots__ = ()
 
     facts: Mapping[Fact[Any], object] = MappingProxyType({})  # only a symbol has any
+    is_updated_in_kind = False  # what is known of it also holds after arithmetic with it, as for a tensor
     is_a_definition = False  # a function or a class of the project
 
     def identity(self) -> Hashable:

@@ -153,6 +153,8 @@ class Seq(Container):
             self.extend(m, Elements([m.identified(call.argument(0, default=UNKNOWN))], exact=name == "append"))
         elif name == "extend":
             self.extend(m, elements_of(m, call.argument(0, default=UNKNOWN)))
+        elif name == "insert":
+            self.extend(m, Elements([m.identified(call.argument(1, default=UNKNOWN))], exact=False))
         elif name == "copy":
             return Seq(m, self.kind, *self.elements(m))
         elif name not in ("index", "count"):

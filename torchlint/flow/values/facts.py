@@ -45,6 +45,7 @@ class Flag(Fact[bool]):
 
 TYPE = Fact[str]()  # the dotted name of its class
 MADE_BY = Fact[str](survives_joins=False)  # the dotted name of the library function that returned it
+IS_ELEMENT = Flag(survives_joins=False)  # a `for` loop has taken it from an iterable
 MINIMUM = Fact[int]()  # of an integer
 AS_INT = Fact[Value]()  # what `int()` gives for it
 AS_TEXT = Fact[Value]()  # the string of a path

@@ -35,7 +35,7 @@ class Registry:
         self.method_families: dict[str, Method] = {}
         self._instances: dict[str, InstanceMaker] = {}
         self._subscribers: list[tuple[type, Subscriber, Callable[[str], bool]]] = []
-        self.subscribers = cache(self._subscribers_of)
+        self.subscribers: Any = cache(self._subscribers_of)
 
     def function(self, model: Model, *names: str) -> None:
         """What calling the functions or classes with these dotted names does."""
@@ -94,6 +94,9 @@ class Registry:
 
     def modelled_functions(self) -> Collection[str]:
         return self._functions.keys()
+
+    def modelled_names(self) -> Collection[str]:
+        return [*self._functions, *self._methods]
 
     def families(self) -> Collection[str]:
         return self._families.keys()

@@ -88,14 +88,17 @@ def _merge(rows: dict[str, _Row], name: str, values: _Row) -> None:
 
 
 @cache
-def _files() -> dict[str, Path]:
-    return {file.stem: file for file in FOLDER.rglob("*.toml")}
+def _files() -> dict[str, list[Path]]:
+    """A package's generated rows are in a second file, such as `torch.operators.toml`."""
+    files: dict[str, list[Path]] = {}
+    for file in sorted(FOLDER.rglob("*.toml"), key=lambda each: len(each.name)):
+        files.setdefault(file.name.partition(".")[0], []).append(file)
+    return files
 
 
 @cache
 def _package(name: str) -> PackageSpec:
-    file = _files().get(name)
-    return read_package(name, file.read_text(encoding="utf-8")) if file else PackageSpec(name)
+    return read_package(name, "\n".join(file.read_text(encoding="utf-8") for file in _files().get(name, ())))
 
 
 def package_of(name: str) -> PackageSpec:

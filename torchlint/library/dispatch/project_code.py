@@ -13,7 +13,10 @@ from torchlint.library.core.specs import spec_of
 from torchlint.library.core.world import State
 from torchlint.library.dispatch.summaries import modules_left_in_place
 from torchlint.library.facts.lookup import cases
+from torchlint.library.facts.unseen_code import keeps_data_in_place
 from torchlint.library.tensor import contexts
+from torchlint.library.tensor.tensors import Tensor, holding
+from torchlint.library.tensor.unseen_results import accelerated_argument
 from torchlint.library.training.data_loaders import Loader
 from torchlint.library.training.unknown_steps import part_in_training, record_unfollowed
 
@@ -47,4 +50,7 @@ def call_skipped(m: Machine, function: Function, call: Call) -> Value:
     UNKNOWN.call(m, call)
     for member, placement in unmoved:
         m.overwrite(member, State.PLACEMENT, placement)
-    return UNKNOWN
+    given = accelerated_argument(m, call)
+    if given is UNKNOWN or function.syntax.is_generator or not keeps_data_in_place(*function.site):
+        return UNKNOWN
+    return holding(Tensor(m, given))

@@ -12,15 +12,14 @@ from torchlint.flow.values.external import External
 from torchlint.flow.values.functions import Function
 from torchlint.library.core.specs import spec_of
 from torchlint.library.nn.modules import Module
+from torchlint.library.tensor.conversions import MOVES
 from torchlint.source import tree
 from torchlint.source.parsing import Source, per_source
 from torchlint.source.uses import names_in
 
-_MAX_DEPTH = 3
-# Of `nn.Module`'s methods and a layer's attributes, those that give no hold on a part that could then be moved.
-_READ = frozenset(
-    "eval train training state_dict zero_grad forward config device dtype generate save_pretrained __class__".split()  # noqa: SIM905
-)
+_MAX_DEPTH = 4
+_PLACE = frozenset([*MOVES, "to_empty", "apply", "_apply", "type", "type_as", "share_memory"])
+_GIVE_PARTS = frozenset(["children", "modules", "named_children", "named_modules", "values", "items", "eval", "train"])
 
 
 class _Uses(NamedTuple):
@@ -44,10 +43,9 @@ def _leaves_in_place(m: Machine, function: Function, parameter: str, cls: Class 
         return False
     methods = [cls.find(m, name) if cls else None for name in uses.methods]
     return all(
-        isinstance(each, Function)
-        and bool(each.syntax.parameters)
-        and _leaves_in_place(m, each, each.syntax.parameters[0].name, cls, depth - 1)
+        _leaves_in_place(m, each, each.syntax.parameters[0].name, cls, depth - 1)
         for each in methods
+        if isinstance(each, Function) and each.syntax.parameters and each is not function
     ) and all(_callee_leaves_in_place(m, function, *each, cls, depth - 1) for each in uses.passed_to)
 
 
@@ -71,36 +69,46 @@ def _callee_leaves_in_place(
 
 @per_source
 def _uses(source: Source, function: tree.FunctionDef, parameter: str) -> _Uses | None:
-    if not any(each.name == parameter and each.kind in ("positional", "keyword") for each in function.parameters):
+    """None where it, or a part of it, may be moved, or it is kept for later."""
+    is_named = any(each.name == parameter and each.kind in ("positional", "keyword") for each in function.parameters)
+    if not is_named or any(each.function is function for each in source.module.attribute_stores.get("data", ())):
         return None
     uses = _Uses([], [])
-    for node in names_in(source, function, parameter):
-        use = source.parents[node]
-        match use, source.parents[use]:
-            case tree.Call(), _:
-                pass
-            case tree.Attribute(_, "load_state_dict"), tree.Call(_, arguments) if len(arguments) < 3 and all(
-                each.keyword != "assign" for each in arguments
-            ):
-                pass
-            case tree.Attribute(_, name), _ if name in _READ and not _is_chained(source, use):
-                pass
-            case tree.Attribute(_, "parameters" | "named_parameters"), _ if not _may_replace_data(source, function):
-                pass
-            case tree.Attribute(_, name), tree.Call(func) if func is use:
-                uses.methods.append(name)
-            case tree.Argument(star="") as argument, tree.Call() as call:
-                uses.passed_to.append((call, argument))
-            case _:
-                return None
+    for name in (holders := [parameter]):
+        for node in names_in(source, function, name):
+            part = _outermost_part(source, node)
+            match source.parents[part], source.parents.get(source.parents[part]):
+                case tree.Call(tree.Attribute(_, method), arguments), _ if method in _PLACE or (
+                    method == "load_state_dict" and any(each.keyword == "assign" for each in arguments)
+                ):
+                    return None
+                case tree.Call(tree.Attribute(receiver, method)), _ if receiver is node and name == parameter:
+                    uses.methods.append(method)
+                case tree.Argument() as argument, tree.Call() as call if part is node and name == parameter:
+                    uses.passed_to.append((call, argument))
+                case (
+                    tree.Assign([tree.Name() as target], _, given)
+                    | tree.For(target, given)
+                    | tree.Clause(target, given),
+                    _,
+                ) if given is part:
+                    holders += [
+                        each.id for each in target.walk() if isinstance(each, tree.Name) and each.id not in holders
+                    ]
+                case tree.Assign() | tree.Return() | tree.Display() | tree.DictDisplay() | tree.IfExp(), _ if (
+                    part is node and name == parameter
+                ):
+                    return None
     return uses
 
 
-def _is_chained(source: Source, method: tree.Node) -> bool:
-    """As in `model.eval().cuda()` and `model = model.train()`."""
-    is_the_module = getattr(method, "name", None) in ("eval", "train")
-    return is_the_module and not isinstance(source.parents[source.parents[method]], tree.ExprStmt)
-
-
-def _may_replace_data(source: Source, function: tree.FunctionDef) -> bool:
-    return any(each.function is function for each in source.module.attribute_stores.get("data", ()))
+def _outermost_part(source: Source, node: tree.Node) -> tree.Node:
+    """From `model` to `model.blocks[0].children()`."""
+    match source.parents[node]:
+        case tree.Attribute() as part:
+            return _outermost_part(source, part)
+        case tree.Subscript(value) as part if value is node:
+            return _outermost_part(source, part)
+        case tree.Call(tree.Attribute(_, name) as method) as part if method is node and name in _GIVE_PARTS:
+            return _outermost_part(source, part)
+    return node

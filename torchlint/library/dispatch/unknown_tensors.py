@@ -7,7 +7,7 @@ from torchlint.flow.events import Site
 from torchlint.flow.machine import Machine
 from torchlint.flow.values.base import UNKNOWN, Const, Value
 from torchlint.flow.values.containers import Seq, Slice
-from torchlint.flow.values.facts import AS_TEXT, TYPE
+from torchlint.flow.values.facts import AS_TEXT, IS_ELEMENT, TYPE
 from torchlint.flow.values.symbols import Symbol
 from torchlint.library.checkpoints.files import entry_read
 from torchlint.library.checkpoints.paths import joined_path
@@ -18,6 +18,7 @@ from torchlint.library.facts.devices import Conversion, Placement, note_device_u
 from torchlint.library.facts.roles import (
     ARGUMENT_OF,
     FIELD_NAME,
+    HALF_MOVED_TO,
     IS_MODEL_OUTPUT,
     IS_MODULE,
     IS_TENSOR,
@@ -96,7 +97,7 @@ def item(m: Machine, symbol: Symbol, key: Value, site: Site) -> Value:
     part = symbol.part(key)
     if isinstance(part, Symbol) and part.parent is symbol:
         entry_read(symbol, key, part)
-        if isinstance(key, Const) and is_named:
+        if isinstance(key, Const) and is_named and not IS_ELEMENT.holds(symbol):
             named(m, part, str(key.value))
         elif IS_MODEL_OUTPUT.holds(symbol):
             IS_MODEL_OUTPUT.learn(part)
@@ -157,7 +158,8 @@ def converted(m: Machine, symbol: Symbol, before: Tensor, conversion: Conversion
 
 def contents_changed(m: Machine, symbol: Symbol) -> None:
     """A container may now hold tensors from elsewhere."""
-    if State.AS_TENSOR in symbol.cells and not IS_TENSOR.holds(symbol) and ARGUMENT_OF.of(symbol) is None:
+    is_the_callers = ARGUMENT_OF.of(symbol) is not None and not HALF_MOVED_TO.of(symbol)
+    if State.AS_TENSOR in symbol.cells and not IS_TENSOR.holds(symbol) and not is_the_callers:
         m.write(symbol, State.AS_TENSOR, UNKNOWN)
 
 

@@ -29,10 +29,14 @@ from torchlint.library.tensor.autograd import touch_gradients
 from torchlint.library.tensor.conversions import CASTS, MOVES, dtype_argument
 from torchlint.library.tensor.devices import device_of, placed_by
 from torchlint.library.tensor.dtypes import DType
-from torchlint.library.tensor.tensors import Tensor, output_of_unseen_model, tensor_method, tensor_view
+from torchlint.library.tensor.tensors import Tensor, holding, tensor_method, tensor_view
+from torchlint.library.tensor.unseen_results import accelerated_argument, model_output
+from torchlint.library.training.batches import given_to_unseen_code, part_moved
 from torchlint.library.training.unknown_steps import training_method
 
 _GIVE_HOST_DATA = ("tolist", "numpy", "to_numpy", "astype")
+# The ways to run a model of torch, transformers or diffusers that leave its answer on its device.
+_RUN_A_MODEL = ("forward", "generate", "encode", "decode")
 _SETTINGS_OF_A_LAYER = {"requires_grad": State.GRADIENT, "grad": State.UNINITIALIZED, "training": State.MODE}
 _CHANGE_A_TRAIT = {
     **dict.fromkeys(("requires_grad_", "detach_"), (State.GRADIENT,)),
@@ -128,18 +132,24 @@ def method(m: Machine, symbol: Symbol, name: str, call: Call) -> Value | None:
         return _called(m, symbol, call)
     if name == "state_dict" and not call.values():
         return snapshot(m, symbol, None, call)
+    if (output := _computed_by_a_model(m, name, call)) is not UNKNOWN:
+        UNKNOWN.call(m, call)
+        return output
     return None
 
 
 def _called(m: Machine, symbol: Symbol, call: Call) -> Value | None:
     module = symbol.cells.get(State.AS_MODULE)
-    given = m.narrow(call.argument(0, default=UNKNOWN))
     if m.passes and not world(m).model_calls:
         record(m, Act.RUN, call.site, symbol, guard=is_grad_disabled(m))
-    if not isinstance(module, Module) and not unknown_tensors.is_called_as_a_layer(m, call):
+    given_to_unseen_code(m, symbol, call)
+    if isinstance(module, Module) or unknown_tensors.is_called_as_a_layer(m, call):
+        output = model_output(m, call, module.placement if isinstance(module, Module) else UNKNOWN)
+    elif (placement := accelerated_argument(m, call)) is not UNKNOWN:
+        output = holding(Tensor(m, placement))
+    else:
         return None
     m.unseen_calls += 1
-    output = output_of_unseen_model(m, given, call.site)
     m.escape(*call.values())
     return output
 
@@ -153,6 +163,7 @@ def _converted(m: Machine, symbol: Symbol, name: str, call: Call) -> Value:
     dtype = dtype_argument(m, name, call, before.dtype)
     unknown_tensors.converted(m, symbol, before, conversion, call)
     if device is not NONE:
+        part_moved(m, symbol, conversion, placement, call)
         for field, value in list(symbol.cells.items()):  # a graph, or a batch object, moves what it holds
             if isinstance(field, str) and cases(m, value, Tensor):
                 m.write(symbol, field, Symbol())
@@ -170,13 +181,18 @@ def _method_of_a_part(m: Machine, owner: Module, name: str, call: Call) -> Value
     if name in _CHANGE_A_TRAIT:
         owner.forget_all_traits(m, *_CHANGE_A_TRAIT[name])
     if name == "__call__":
-        return output_of_unseen_model(m, m.narrow(call.argument(0, default=UNKNOWN)), call.site)
+        return model_output(m, call, owner.placement)
     if name in MOVES or name in ("to_empty", "register_parameter", "type"):
         owner.forget_placements(m)
     for _, member, _ in owner.members(m):  # the part may be any of those that define this method
         if isinstance(member, Module) and member.cls and member.cls.find(m, name):
             member.forget_kept_tensors(m)
-    return UNKNOWN
+    return _computed_by_a_model(m, name, call)
+
+
+def _computed_by_a_model(m: Machine, name: str, call: Call) -> Value:
+    placement = accelerated_argument(m, call) if name in _RUN_A_MODEL else UNKNOWN
+    return UNKNOWN if placement is UNKNOWN else holding(Tensor(m, placement))
 
 
 def changed(m: Machine, symbol: Symbol, name: str | None, value: Value) -> None:

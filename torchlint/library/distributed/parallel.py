@@ -13,6 +13,7 @@ from torchlint.library.core.world import State, publish
 from torchlint.library.events import Called, Read
 from torchlint.library.facts.devices import UNSEEN, Placement
 from torchlint.library.nn.wrappers import Wrapper, wrapped_argument
+from torchlint.library.tensor.unseen_results import model_output
 
 DATA_PARALLEL, DISTRIBUTED = "torch.nn.DataParallel", "torch.nn.parallel.DistributedDataParallel"
 
@@ -53,7 +54,7 @@ class Parallel(Wrapper):
         return UNKNOWN if name in ("no_sync", "join") else super().library_method(m, name, call)
 
     def forward(self, m: Machine, call: Call) -> Value:
-        return UNKNOWN
+        return model_output(m, call, self.first_placement(m))
 
 
 def _distributed(m: Machine, call: Call) -> Value:

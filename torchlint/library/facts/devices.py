@@ -14,7 +14,7 @@ from torchlint.flow.values.facts import TYPE, Flag
 from torchlint.flow.values.symbols import Symbol
 from torchlint.library.core.world import State, world
 from torchlint.library.facts.lookup import cases, state_of
-from torchlint.library.facts.roles import IS_DEVICE, IS_DEVICE_OF_UNKNOWN, IS_MODULE_DEVICE, MAY_BE_GPU
+from torchlint.library.facts.roles import IS_DEVICE, IS_DEVICE_OF_UNKNOWN, IS_INPUT_DEVICE, IS_MODULE_DEVICE, MAY_BE_GPU
 from torchlint.source import tree
 
 ACCELERATORS = ("cuda", "mps", "xpu")
@@ -60,6 +60,11 @@ class Place(NamedTuple):
     def is_with_the_model(self) -> bool:
         """Whether it is chosen, or is that of an entry point's module. Another argument may be kept elsewhere."""
         return self.kind != "caller" or IS_MODULE_DEVICE.holds(self.symbol)
+
+    @property
+    def is_of_an_input(self) -> bool:
+        """Whether a caller's tensor is a model's input, or is one whose device the code minds elsewhere."""
+        return IS_INPUT_DEVICE.holds(self.symbol) and MAY_BE_GPU.holds(self.symbol)
 
     def __str__(self) -> str:
         if self.kind == "caller":

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Literal
 
+from torchlint.flow.values.base import Value
 from torchlint.flow.values.facts import Fact, Flag
 
 IS_TENSOR = Flag()
@@ -12,6 +13,7 @@ IS_PARAMETER = Flag()
 IS_MODEL_OUTPUT = Flag()  # a tensor, or a tuple or an object with tensors in it
 MAY_BE_PACKED = Flag()  # a recurrent layer's output, where its input may be a `PackedSequence`
 ARGUMENT_OF = Fact[Literal["model", "helper"]]()  # an entry point's argument, or a part of one
+HALF_MOVED_TO = Fact[Value]()  # of a batch: the placement to which its loop has moved one of its parts
 IS_NAMESPACE = Flag()  # an `argparse.Namespace`
 FIELD_NAME = Fact[str]()  # of an attribute or an entry
 

@@ -4,14 +4,19 @@ from __future__ import annotations
 
 from torchlint.library.facts.dtypes import DTYPES
 from torchlint.source import tree
-from torchlint.source.parsing import Source
+from torchlint.source.parsing import Source, per_source
 from torchlint.source.references import Code
+from torchlint.source.uses import bindings
 
 SWITCH_GRAD_MODE = ("torch.no_grad", "torch.inference_mode", "torch.enable_grad")
 SET_DEFAULT_DEVICE = ("torch.set_default_device", "torch.set_default_tensor_type")
 SET_DEFAULT_DTYPE = ("torch.set_default_dtype", "torch.set_default_tensor_type")
 
 _PLACE_MODELS = ("accelerate.Accelerator", "transformers.Trainer", "lightning.Trainer", "pytorch_lightning.Trainer")
+
+
+def leaves_placing_to_a_framework(code: Code) -> bool:
+    return code.refers_to(*_PLACE_MODELS, "lightning.Fabric") or code.calls("prepare", "setup_dataloaders")
 
 
 def chooses_devices(code: Code) -> bool:
@@ -23,6 +28,45 @@ def chooses_devices(code: Code) -> bool:
         or code.passes("device", "torch")
         or code.refers_to("torch.cuda", "torch.device", "torch.mps", *_PLACE_MODELS)
     )
+
+
+@per_source
+def keeps_data_in_place(source: Source, function: tree.Node) -> bool:
+    """Whether the tensors that it gives are where those that it takes are, as far as its own file shows."""
+    return not any(
+        code.calls("cpu", "cuda", "numpy", "tolist", "type") or any(map(_may_leave, code.calls_of("to")))
+        for code in Code(source, function).with_its_callees()
+    )
+
+
+def _may_leave(call: tree.Call) -> bool:
+    """`.to(x.device)` joins another tensor, and any other move may go to the CPU."""
+    match call.arguments:
+        case [tree.Argument(tree.Attribute(tree.Name(), "device")), *_]:
+            return False
+    return getattr(call.func, "name", None) != "type_as" and _may_move(call)
+
+
+@per_source
+def may_move_argument(source: Source, function: tree.FunctionDef, position: int) -> bool:
+    """Whether a function moves an argument, or something that it computes from it, or hands it to one that does."""
+    if len(function.parameters) <= position or function.parameters[position].kind != "positional":
+        return True
+    own, *callees = Code(source, function).with_its_callees()
+    if any(_may_leave(call) for each in callees for call in _moves_in(each)):
+        return True
+    derived = {function.parameters[position].name}
+    for node in sorted(function.walk(), key=lambda each: each.start):
+        if isinstance(node, tree.Assign | tree.For | tree.Clause) and derived & Code(source, node).variables():
+            derived.update(name for name, _ in bindings(node))
+    # `.to(x.device)` and `.type_as(x)` bring something to the argument.
+    moves = (each for each in _moves_in(own) if not any(derived & Code(source, a).variables() for a in each.arguments))
+    return any(derived & Code(source, each.func).variables() for each in moves)
+
+
+def _moves_in(code: Code) -> list[tree.Call]:
+    named = (call for name in ("cpu", "cuda", "type_as") for call in code.calls_of(name))
+    return [*filter(_may_move, code.calls_of("to")), *named]
 
 
 def _may_move(call: tree.Call) -> bool:

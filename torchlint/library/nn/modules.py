@@ -10,22 +10,26 @@ from torchlint.flow.arguments import Call
 from torchlint.flow.events import Note, Site, Trace
 from torchlint.flow.logic import ALWAYS, NEVER, Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.values.base import FALSE, NONE, UNKNOWN, Const, Obj, Value, certainty
+from torchlint.flow.values.base import FALSE, NONE, UNKNOWN, Const, Obj, Unknown, Value, certainty
 from torchlint.flow.values.classes import Class, Instance
 from torchlint.flow.values.containers import Seq
 from torchlint.flow.values.external import External
 from torchlint.flow.values.facts import Fact
+from torchlint.flow.values.functions import Function
 from torchlint.flow.values.symbols import Symbol
 from torchlint.library.core.schema import Spec
 from torchlint.library.core.specs import spec_of
 from torchlint.library.core.timeline import record_escape
 from torchlint.library.core.world import State, publish, world
-from torchlint.library.events import Assigned, Called, Read
+from torchlint.library.events import Assigned, Called, Input, Read
 from torchlint.library.facts.devices import UNSEEN, Placement, empty_placement, placement_of
 from torchlint.library.facts.lookup import cases, state_of
-from torchlint.library.facts.roles import IS_PARAMETER
-from torchlint.library.tensor.operands import running_model
-from torchlint.library.tensor.tensors import Tensor, output_of_unseen_model, shape_of
+from torchlint.library.facts.roles import IS_PARAMETER, IS_TENSOR
+from torchlint.library.facts.unseen_code import may_move_argument
+from torchlint.library.tensor.operands import meet, running_model
+from torchlint.library.tensor.tensors import Tensor, least_rank, shape_of, tensor_view
+from torchlint.library.tensor.unseen_results import model_output, placement_of_data
+from torchlint.source import tree
 
 PART_OF = Fact["Module"]()  # an unknown layer, parameter or attribute
 _ITERATORS = frozenset(["parameters", "buffers", "modules", "children"])
@@ -70,6 +74,7 @@ class Module(Instance):
         "assigned_at",
         "buffers",
         "has_weights",
+        "is_unbuilt",
         "site",
         "stands_for",
         "unregistered",
@@ -84,6 +89,7 @@ class Module(Instance):
         self.has_weights = placement is not None
         self.stands_for: Symbol | None = None  # the unknown value that this is, if it is a module
         self.was_run = False
+        self.is_unbuilt = False  # its `__init__` wasn't followed, and nothing else has had a hand in it
         self.buffers: set[str] = set()
         self.unsaved_buffers: set[str] = set()
         self.assigned_at: dict[str, Site] = {}
@@ -183,13 +189,14 @@ class Module(Instance):
         return super().is_instance(m, name)
 
     def skip_initializer(self, m: Machine) -> None:
-        self.is_partial = True
+        self.is_partial = self.is_unbuilt = True
         self.cells[State.UNMODIFIED] = FALSE
         if empty := empty_placement(m):
             self.has_weights, self.cells[State.PLACEMENT] = True, empty
 
     def forget(self, m: Machine) -> None:
         super().forget(m)
+        self.is_unbuilt = False
         self.forget_placement(m)
         self.forget_traits(m)
         record_escape(m, self)
@@ -229,17 +236,33 @@ class Module(Instance):
     def call(self, m: Machine, call: Call) -> Value:
         self.was_run = True
         publish(m, Called("__call__", call, self))
-        if (
-            self.cls
-            and self.placement is world(m).model_entry
-            and not any(_may_surprise(m, each) for each in call.values())
-        ):
-            result: Value = UNKNOWN  # its own entry point shows all that it does with such arguments
-        else:
-            with running_model(m, call):
-                result = super().call(m, call)
-        is_unseen = result is UNKNOWN and bool(call.positional)
-        return output_of_unseen_model(m, m.narrow(call.positional[0]), call.site) if is_unseen else result
+        is_the_callers = self.cls and self.placement is world(m).model_entry
+        if is_the_callers and not any(_may_surprise(m, each) for each in call.values()):
+            return model_output(m, call)  # its own entry point shows all that it does with such arguments
+        weights = self._meet_its_input(m, call)
+        unseen = model_output(m, call, weights)
+        with running_model(m, call):
+            result = super().call(m, call)
+        return _or_else(m, result, unseen)
+
+    def _meet_its_input(self, m: Machine, call: Call) -> Value:
+        """A whole model's first input goes to its weights, unless its code moves that. Returns where they are."""
+        if self.cls is None or world(m).model_calls or self.cls.find(m, "__call__"):
+            return UNKNOWN
+        if not isinstance(forward := self.cls.find(m, "forward"), Function):
+            return UNKNOWN
+        placements = [each.value.placement for each in self.holders(m)]
+        weights = next((each for each in placements if each is not UNKNOWN), UNKNOWN)
+        places = {frozenset(known.place for _, known in cases(m, each, Placement)) for each in placements}
+        if len(places - {frozenset()}) > 1:  # its parts are in several places
+            return UNKNOWN
+        given = m.narrow(call.argument(0, default=UNKNOWN))
+        is_a_batch = least_rank(given) or IS_TENSOR.holds(given) or State.PLACEMENT in getattr(given, "cells", ())
+        if is_a_batch and not may_move_argument(forward.scope.source, forward.syntax, 1):
+            callee = call.site.at(call.site.node.func) if isinstance(call.site.node, tree.Call) else None
+            own = Input(weights, callee, is_model=True)
+            meet(m, "forward", [own, Input(placement_of_data(m, given), call.site_of(0))], call.site)
+        return weights
 
     def call_method(self, m: Machine, name: str, call: Call) -> Value:
         if name == "forward":
@@ -320,6 +343,17 @@ def module_method(name: str) -> Spec:
 def returns_the_module(method: str) -> bool:
     """Of the methods that move and cast nothing."""
     return method in _SWITCHES or module_method(method).returns == "input"
+
+
+def _or_else(m: Machine, result: Value, unseen: Value) -> Value:
+    """What `forward` gave, with the usual place of a model's output where it lost track of that."""
+
+    def placed(each: Value) -> Value:
+        if type(each) is Tensor and each.placement is UNKNOWN and isinstance(unseen, Symbol):
+            each.cells[State.PLACEMENT] = tensor_view(m, unseen).placement if each.age > unseen.age else UNKNOWN
+        return unseen if each.identity() is Unknown and not each.facts else each
+
+    return result if unseen is UNKNOWN else m.replace(result, placed)
 
 
 def _may_surprise(m: Machine, argument: Value) -> bool:

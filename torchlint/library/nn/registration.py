@@ -11,11 +11,12 @@ from torchlint.flow.values.classes import Class
 from torchlint.flow.values.containers import Container, Seq
 from torchlint.flow.values.dicts import Dict
 from torchlint.flow.values.functions import Function
-from torchlint.library.core.specs import spec_of
+from torchlint.library.core.specs import names_with_model, spec_of
 from torchlint.library.core.world import State
 from torchlint.library.nn.modules import Module, Unregistered
 from torchlint.library.tensor.tensors import Tensor
 from torchlint.source import tree
+from torchlint.source.references import Code
 
 _LIGHTNING_STEPS = ("training_step", "validation_step", "test_step")
 
@@ -82,13 +83,20 @@ def _items(m: Machine, container: Container) -> list[Value]:
 
 def _trainable(m: Machine, items: list[Value], depth: int) -> Iterator[Module | Tensor]:
     for value in (each for item in items for each in options(item)):
-        if isinstance(value, Module) and value.is_unmodified:
+        if isinstance(value, Module) and value.cls and value.is_unbuilt:
+            yield from [value] if any(map(_makes_weights, value.cls.code(m))) else ()
+        elif isinstance(value, Module) and value.is_unmodified:
             has_weights = (each.value.has_weights for each in value.members(m) if isinstance(each.value, Module))
             yield from [value] if any(has_weights) and value.cells.get(State.GRADIENT) is not UNKNOWN else ()
         elif isinstance(value, Tensor) and value.operation and value.operation.name == "Parameter":
             yield value
         elif isinstance(value, Container) and depth:
             yield from _trainable(m, _items(m, value), depth - 1)
+
+
+def _makes_weights(code: Code) -> bool:
+    layers = (name for name in names_with_model("torch", "layer") if spec_of(name).layer in ("weighted", "pair"))
+    return code.refers_to("torch.nn.Parameter", *layers)
 
 
 def constructor_methods(m: Machine, module: Module) -> set[str]:

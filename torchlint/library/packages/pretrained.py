@@ -26,6 +26,7 @@ from torchlint.library.tensor.devices import device_of
 from torchlint.library.tensor.dtypes import DType, typed
 from torchlint.library.tensor.operands import input_of, meet
 from torchlint.library.tensor.tensors import Tensor, holding
+from torchlint.library.tensor.unseen_results import model_output, placement_of_data
 
 _LOADING_CONTEXTS = (State.DEFAULT_DEVICE, State.EMPTY_WEIGHTS)
 _FIRST_INPUTS = ("input_ids", "inputs", "pixel_values")
@@ -75,13 +76,15 @@ class Pretrained(Module):
 
     def forward(self, m: Machine, call: Call, generates: bool = False) -> Value:
         name = next((name for name in _FIRST_INPUTS if name in call.keywords), None)
+        given = input_of(m, call, 0, name)
+        if given.placement is UNKNOWN:
+            first = call.argument(0, name) if name or call.positional else next(iter(call.unseen_keywords), UNKNOWN)
+            given = given._replace(placement=placement_of_data(m, first))
         # With many releases of bitsandbytes, a quantized model gets hooks that move its inputs.
         with m.assuming(
             m.when(self.cell(State.QUANTIZATION), lambda value: -certainty(isinstance(value, Quantization)))
         ):
-            placement = meet(
-                m, "generate" if generates else "model", [as_input(self, call), input_of(m, call, 0, name)], call.site
-            )
+            placement = meet(m, "generate" if generates else "model", [as_input(self, call), given], call.site)
         if self.cell(State.QUANTIZATION) is not ABSENT:
             return UNKNOWN
         gradient = UNTRACKED if generates else through_weights(m, self.cell(State.GRADIENT), [], call.site)
@@ -93,7 +96,8 @@ class Pretrained(Module):
 
     def unknown_method(self, m: Machine, name: str, call: Call) -> Value:
         if name == "generate":
-            return UNKNOWN if self.cls and self.cls.find(m, "forward") else self.forward(m, call, generates=True)
+            is_its_own = self.cls and self.cls.find(m, "forward")
+            return model_output(m, call) if is_its_own else self.forward(m, call, generates=True)
         if name.startswith("get_"):
             return Symbol(self.unseen)
         if name == "dequantize":

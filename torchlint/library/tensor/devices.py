@@ -12,6 +12,7 @@ from torchlint.flow.events import Note, Scene, Site
 from torchlint.flow.logic import NEVER, Guard
 from torchlint.flow.machine import Machine
 from torchlint.flow.values.base import ABSENT, NONE, UNKNOWN, Const, Definite, Obj, Value, certainty, is_none
+from torchlint.flow.values.classes import Instance
 from torchlint.flow.values.facts import MINIMUM, TYPE
 from torchlint.flow.values.symbols import Symbol
 from torchlint.flow.values.text import Prefixed
@@ -31,7 +32,7 @@ class Device(Definite):
     place: Place
     lacks_index: bool = False  # it is `torch.device("cuda")`, and not a GPU whose index is unknown
     is_of_a_tensor: bool = False  # so a GPU has its index
-    provisional: Note | None = None  # why it is still the CPU, though the module will be moved
+    provisional: Note | None = None  # why it is the CPU, where nobody has chosen that
 
     def identity(self) -> Hashable:
         return self.place, self.lacks_index, self.is_of_a_tensor
@@ -229,7 +230,9 @@ def device_of(m: Machine, placement: Value, owner: Obj | None = None) -> Value:
 
     def device(option: Value) -> Value:
         if isinstance(option, Placement) and option.place.kind not in ("dispatched", "unseen"):
-            return Device(option.place, is_of_a_tensor=option.place.kind == "cuda")
+            is_unchosen = option.place.kind == "cpu" and not option.chosen and not isinstance(owner, Instance)
+            provisional = option.trace[0] if is_unchosen and option.trace else None
+            return Device(option.place, is_of_a_tensor=option.place.kind == "cuda", provisional=provisional)
         unknown = m.external_symbol(f"<device of {owner.serial}>") if owner else Symbol()
         IS_DEVICE.learn(unknown)
         IS_DEVICE_OF_UNKNOWN.learn(unknown)

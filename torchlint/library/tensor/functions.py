@@ -6,11 +6,10 @@ from torchlint.flow.arguments import Call
 from torchlint.flow.events import Note
 from torchlint.flow.machine import Machine
 from torchlint.flow.values.base import ABSENT, UNKNOWN, Value
-from torchlint.flow.values.containers import elements_of
+from torchlint.flow.values.containers import Seq, elements_of
 from torchlint.flow.values.symbols import Symbol
 from torchlint.library.core.registry import Registry
 from torchlint.library.core.schema import Spec
-from torchlint.library.core.specs import spec_of
 from torchlint.library.core.world import State, publish
 from torchlint.library.events import Applied
 from torchlint.library.facts.devices import default_placement, placement_of
@@ -81,7 +80,9 @@ def _join(m: Machine, spec: Spec, call: Call) -> Value:
     tensors = [as_tensors(m, item, is_required=True) for item in items]
     result = combine(m, list(zip(tensors, sites, strict=True)), Operation(name, call.site), is_pointwise=False)
     shape = shape_of(tensors[0]) if tensors and exact else Shape()
-    result.shape = shape.changed_by(1) if name == "stack" else Shape(max(shape.least_rank, 1))
+    along = m.constant(call.argument(1, "dim"))
+    least = max(shape.least_rank, along + 1 if type(along) is int else 1, 1)
+    result.shape = shape.changed_by(1) if name == "stack" else Shape(least)
     if not exact:
         result.cells[State.DTYPE] = UNKNOWN
     return result
@@ -92,7 +93,23 @@ def _over_all_arguments(m: Machine, call: Call) -> Value:
     if len(operands) < 3:
         return UNKNOWN
     result = combine(m, operands, Operation("where", call.site), is_pointwise=True)
-    result.shape, result.cells[State.DTYPE] = Shape(), UNKNOWN
+    result.shape, result.cells[State.DTYPE] = Shape(result.shape.least_rank), UNKNOWN
+    return result
+
+
+def _einsum(m: Machine, call: Call) -> Value:
+    equation, given = m.constant(call.argument(0)), call.positional[1:]
+    if not isinstance(equation, str) or not given or call.unseen_positional:
+        return UNKNOWN
+    is_listed = isinstance(given[0], Seq)
+    operands = [
+        (as_tensors(m, value, is_required=True), None if is_listed else call.site_of(i))
+        for i, value in enumerate(elements_of(m, given[0]).items if is_listed else given, 1)
+    ]
+    inputs, _, output = equation.partition("->")
+    has_a_scalar = not all(any(map(str.isalpha, each)) for each in inputs.split(","))
+    result = combine(m, operands, Operation("einsum", call.site), is_pointwise=has_a_scalar)
+    result.shape, result.cells[State.DTYPE] = Shape(sum(map(str.isalpha, output))), UNKNOWN
     return result
 
 
@@ -138,11 +155,31 @@ def _distribution(m: Machine, spec: Spec, call: Call) -> Value:
 
 
 def _attention(m: Machine, call: Call) -> Value:
-    return (
-        _functional(m, spec_of("torch.nn.functional.scaled_dot_product_attention"), call)
-        if call.positional
-        else UNKNOWN
+    given = [(call.named(name), call.site_named(name)) for name in ("query", "key", "value", "attn_mask")]
+    operands = [(as_tensors(m, value, is_required=value is not given[3][0]), site) for value, site in given]
+    result = combine(m, operands, Operation("scaled_dot_product_attention", call.site), is_pointwise=False)
+    result.shape, result.cells[State.DTYPE] = Shape(2), UNKNOWN
+    return result
+
+
+def _one_operand(m: Machine, spec: Spec, call: Call) -> Value:
+    return m.each(
+        _first(m, call, spec.name), lambda each: _on_its_device(m, each, spec.short_name, call.without_first())
     )
+
+
+def _on_its_device(m: Machine, tensor: Value, name: str, call: Call) -> Value:
+    """An operator of which nothing is known but what its schema says."""
+    if not isinstance(tensor, Tensor) or "out" in call.keywords:
+        return UNKNOWN
+    operation = Operation(name, call.site)
+    if tensor_method(name).shape != "input":
+        return Tensor(m, m.narrow(tensor.placement), operation=operation)
+    others = [(value, call.site_of(i)) for i, value in enumerate(call.positional)]
+    subject = call.site.receiver if call.skipped == 0 else call.site_of(-1)
+    result = combine(m, [(tensor, subject), *others], operation, is_pointwise=True)
+    result.cells.update({State.DTYPE: UNKNOWN, State.GRADIENT: UNKNOWN})
+    return result
 
 
 def register(registry: Registry) -> None:
@@ -151,6 +188,9 @@ def register(registry: Registry) -> None:
     registry.family(_join, "join")
     registry.family(_distribution, "distribution")
     registry.function(_attention, "torch.nn.functional.scaled_dot_product_attention")
-    registry.function(_over_all_arguments, "torch.where", "torch.einsum")
+    registry.function(_over_all_arguments, "torch.where")
+    registry.function(_einsum, "torch.einsum")
+    registry.family(_one_operand, "operator")
+    registry.method_family(_on_its_device, "operator")
     registry.function(_is_tensor, "torch.is_tensor")
     registry.function(_checkpoint, "torch.utils.checkpoint.checkpoint")

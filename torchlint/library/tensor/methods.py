@@ -169,9 +169,10 @@ def _elementwise(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
 
 def _same_values(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
     is_transposed = name in ("t", "transpose", "permute")
-    result = tensor.view(
-        m, tensor.shape._replace(last=None) if is_transposed else tensor.shape, call.site, is_transposed
-    )
+    shape = tensor.shape._replace(last=None) if is_transposed else tensor.shape
+    if name in ("transpose", "permute") and shape.least_rank < 2 and not shape.is_exact:
+        shape = Shape(2)
+    result = tensor.view(m, shape, call.site, is_transposed)
     if name in ("contiguous", "pin_memory"):
         result.cells[State.GRADIENT] = _if_copied_or_not(m, m.narrow(tensor.gradient))
     return result

@@ -23,7 +23,7 @@ from torchlint.library.facts.devices import Placement, note_device_use, placemen
 from torchlint.library.facts.dtypes import KnownDType, floating_only, outside_autocast, promoted
 from torchlint.library.facts.gradients import UNTRACKED, Gradient, Operation, derived, detached, is_grad_enabled
 from torchlint.library.facts.lookup import state_of
-from torchlint.library.facts.roles import ARGUMENT_OF, IS_MODEL_OUTPUT, IS_TENSOR
+from torchlint.library.facts.roles import ARGUMENT_OF, HALF_MOVED_TO, IS_MODEL_OUTPUT, IS_TENSOR
 from torchlint.library.facts.shapes import ANY_SHAPE, NOT_SCALAR, SCALAR, Shape
 from torchlint.library.tensor.arrays import is_number
 from torchlint.library.tensor.autograd import accumulate, change_in_place, set_requires_grad, touch_gradients
@@ -39,6 +39,8 @@ _SUBCLASS = re.compile("(?i)tensor|param|variable|buffer")
 
 class Tensor(Obj):
     __slots__ = ("is_parameter", "is_unproven", "operation", "shape")
+
+    is_updated_in_kind = True
 
     def __init__(
         self,
@@ -187,6 +189,8 @@ class Tensor(Obj):
         shape = self.shape._replace(is_exact=self.shape.is_exact and is_basic).changed_by(sum(map(_rank_change, keys)))
         if isinstance(key, Slice) and self.shape.least_rank > 1:
             shape = self.shape
+        kept = sum(isinstance(index, Slice) or is_none(index) for index in keys) + max(map(least_rank, keys), default=0)
+        shape = Shape(min(kept, 1) if any(map(least_rank, keys)) else kept) if not shape.least_rank and kept else shape
         return self.view(m, shape, site, shares_memory=is_basic)
 
     def set_item(self, m: Machine, key: Value, value: Value) -> None:
@@ -266,7 +270,7 @@ def combine(
     if is_pointwise:
         shape = shapes[0] if len(set(shapes)) == 1 else Shape(rank, all(each.is_exact for each in shapes))
     else:
-        shape = Shape(max(rank - 1, 0))
+        shape = Shape(2 if operation.name in ("outer", "mm", "bmm") else max(rank - 1, 0))
     gradient = derived(m, operation.site, *(state_of(m, value, State.GRADIENT) for value in values))
     return Tensor(
         m,
@@ -296,7 +300,8 @@ def as_tensors(m: Machine, value: Value, is_required: bool = False) -> Value:
             if any(question == "is instance" for question, _ in option.answers):  # it is one on this path only
                 return tensor_view(m, option)
             IS_TENSOR.learn(option)
-        return tensor_view(m, option) if IS_TENSOR.holds(option) or State.PLACEMENT in option.cells else option
+        is_a_tensor = IS_TENSOR.holds(option) or IS_MODEL_OUTPUT.holds(option) or State.PLACEMENT in option.cells
+        return tensor_view(m, option) if is_a_tensor else option
 
     return m.replace(m.narrow(value), convert)
 
@@ -314,7 +319,8 @@ def tensor_view(m: Machine, symbol: Symbol) -> Tensor:
     if not isinstance(view, Tensor):
         view = Tensor(m, UNKNOWN)
     elif holder is not symbol:
-        view = Tensor(m, view.placement, gradient=view.gradient, operation=view.operation)
+        shape = NOT_SCALAR if symbol.parent is holder and HALF_MOVED_TO.of(holder) else ANY_SHAPE
+        view = Tensor(m, view.placement, shape, gradient=view.gradient, operation=view.operation)
     view.is_unproven = TYPE.of(symbol) != "torch.Tensor"
     return view
 

@@ -1,0 +1,41 @@
+"""What the project as a whole does about devices."""
+
+from __future__ import annotations
+
+from torchlint.library.facts.unseen_code import chooses_devices, may_move_argument
+from torchlint.project.index import Project
+from torchlint.source import tree
+from torchlint.source.parsing import Source
+from torchlint.source.references import Code
+from torchlint.source.uses import nodes_of
+
+# These send a model's inputs to its device.
+_SCATTERING = ("DataParallel", "FullyShardedDataParallel", "fully_shard", "device_map", "dispatch_model", "deepspeed")
+
+
+def uses_an_accelerator(project: Project) -> bool:
+    """Whether the checked file, or one that may run with it, puts anything on a device."""
+    if chooses_devices(Code.of(project.checked, project.resolver(project.checked))):
+        return True
+    return any(chooses_devices(Code.of(each)) for each in project.running_with_lazily(r"cuda|\.to\(|Trainer\("))
+
+
+def models_may_fetch_their_input(project: Project) -> bool:
+    """Whether a model that the checked file is given may take an input from the CPU."""
+    if any(map(_scatters, project.running_with_lazily("|".join(_SCATTERING)))):
+        return True
+    models = project.running_with(project.checked, r"def forward\b")
+    return models is None or any(
+        may_move_argument(source, each, 1)
+        for source in models
+        for each in nodes_of(source, tree.FunctionDef)
+        if each.name == "forward" and len(each.parameters) > 1 and each.parameters[1].kind == "positional"
+    )
+
+
+def _scatters(source: Source) -> bool:
+    file = Code.of(source)
+    wrappers = ("DataParallel", "DistributedDataParallel", "FullyShardedDataParallel", "fully_shard")
+    return file.passes("device_map") or file.refers_to(
+        "accelerate.dispatch_model", "deepspeed.initialize", *(f"torch.{each}" for each in wrappers)
+    )
