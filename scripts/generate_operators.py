@@ -50,7 +50,8 @@ def generate():
     rows, pointwise = [], set()
     for owner, holder in OWNERS.items():
         public = [each for each in dir(holder) if each[0] != "_" != each[-1] and not each.startswith(LEFT_OUT)]
-        kinds = {each: kind_of(each) for each in public if each not in taken and inspect.isroutine(getattr(holder, each))}
+        public = [each for each in public if inspect.isroutine(getattr(holder, each))]
+        kinds = {each: kind_of(each) for each in public if each not in taken}
         rows.append(row(owner, [name for name, kind in kinds.items() if kind], 'model = "operator"'))
         pointwise |= {name for name, kind in kinds.items() if kind == "pointwise" and hasattr(torch.Tensor, name)}
     rows.append(row("torch.Tensor", sorted(pointwise), 'shape = "input"'))

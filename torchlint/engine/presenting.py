@@ -27,7 +27,8 @@ def verdict_finding(verdict: Verdict) -> Finding:
         notes += [*(Note(call, "which makes this call") for call in inner), Note(scene.site, label)]
         label = f"this call leads to it, in {scene.site.source.path.name}"
     elif scene.callers and not rule.is_local:
-        notes.append(Note(scene.callers[-1], "reached through this call"))
+        outside = [each for each in scene.callers if each.source is not scene.site.source]
+        notes += [Note(call, "reached through this call") for call in (*outside, scene.callers[-1])]
     here = step_at(verdict.site, label)
     trace = tuple(step_at(*note) for note in dict.fromkeys(notes))
     fix = fix_of(report.fix(), verdict.site) if report.fix and verdict.site is scene.site else None

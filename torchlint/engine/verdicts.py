@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from torchlint.config.pins import versions_for
 from torchlint.config.settings import Settings
 from torchlint.detectors.registration import analyze
+from torchlint.engine.suppressions import Suppressions
+from torchlint.fixes.patch import Patch
 from torchlint.fixes.safety.program import Program
-from torchlint.flow.events import Scene, Site
+from torchlint.flow.events import Analysis, Scene, Site
 from torchlint.flow.imports.resolution import Resolver
 from torchlint.library.core.specs import installed_packages
+from torchlint.project.callers import references
 from torchlint.project.index import Project
 from torchlint.rules.registry import rules_for
 from torchlint.rules.rule import Context, Report, Rule
+from torchlint.source import tree
 from torchlint.source.parsing import Source
 from torchlint.source.workspace import Workspace
+
+_MAX_CALLING_FILES = 3
 
 _Fault = tuple[str, Path, int, int]
 
@@ -44,17 +51,19 @@ def judge(source: Source, workspace: Workspace, settings: Settings) -> list[Verd
     faults: dict[Source, set[_Fault]] = {}
 
     def is_faulty_anyway(verdict: Verdict) -> bool:
-        """Whether an imported file has this fault without any help from the checked one."""
+        """Whether an imported file has this fault as its own. A comment at the call goes on silencing it."""
+        if _is_silenced(verdict):
+            return False
         for other in dict.fromkeys(site.source for site in (verdict.scene.site, *verdict.scene.callers)):
             if other is not source:
                 if other not in faults:
-                    faults[other] = {each.fault for each in _verdicts(other, workspace, settings)}
+                    faults[other] = {each.fault for each in _with_its_callers(other, workspace, settings)}
                 if verdict.fault in faults[other]:
                     return True
         return False
 
     best: dict[tuple[str, Site], Verdict] = {}
-    for verdict in _verdicts(source, workspace, settings):
+    for verdict in _with_its_callers(source, workspace, settings):
         key = verdict.rule.code, verdict.site
         is_better = key not in best or _rank(verdict) > _rank(best[key])
         if is_better and (verdict.site is verdict.scene.site or not is_faulty_anyway(verdict)):
@@ -66,12 +75,52 @@ def _rank(verdict: Verdict) -> tuple[bool, int]:
     return verdict.report.severity == "error", -len(verdict.scene.callers)
 
 
-def _verdicts(source: Source, workspace: Workspace, settings: Settings) -> Iterator[Verdict]:
+def _with_its_callers(source: Source, workspace: Workspace, settings: Settings) -> list[Verdict]:
+    """A file's verdicts, and those on its own operations that a caller in another file confirms."""
+    project = Project(workspace, source, settings.source_roots)
     analysis = analyze(source, resolver_for(source, workspace, settings))
+    own = list(_verdicts(analysis, project, workspace, settings))
+    decided = {each.scene.site for each in own}
+    waiting = [each.scene for each in analysis.events if each.awaits_a_caller and each.scene.site.source is source]
+    waiting = [each for each in waiting if each.site not in decided and each.is_possible()]
+    sites = {each.site for each in waiting}
+    for caller in _calling_files(project, [each.entry for each in waiting]):
+        theirs = Project(workspace, caller, settings.source_roots)
+        for verdict in _verdicts(analyze(caller, project.resolver(caller)), theirs, workspace, settings, sites):
+            if not _is_silenced(verdict):
+                report = replace(verdict.report, fix=partial(_unproven, verdict.report))
+                own.append(replace(verdict, report=report, site=verdict.scene.site))
+    return own
+
+
+def _calling_files(project: Project, entry_points: Sequence[tree.Node]) -> list[Source]:
+    functions = (Site(project.checked, each) for each in dict.fromkeys(entry_points) if type(each) is tree.FunctionDef)
+    found: dict[Source, None] = {}
+    for use in (each for function in functions for each in references(project, function)):
+        if use.source is not project.checked:
+            found[use.source] = None
+            if len(found) == _MAX_CALLING_FILES:
+                break
+    return list(found)
+
+
+def _is_silenced(verdict: Verdict) -> bool:
+    return Suppressions(verdict.site.source).silences(verdict.rule.code, verdict.site)
+
+
+def _unproven(report: Report) -> Patch | None:
+    """The proof of a fix is about the file that was analyzed."""
+    patch = report.fix() if report.fix else None
+    return patch and replace(patch, applicability="unsafe")
+
+
+def _verdicts(
+    analysis: Analysis, project: Project, workspace: Workspace, settings: Settings, only_at: Collection[Site] = ()
+) -> Iterator[Verdict]:
+    source = project.checked
     versions = versions_for(workspace, source.path, dict(settings.versions), source.document)
-    program = Program(analysis, Project(workspace, source, settings.source_roots))
-    context = Context(analysis, versions, program)
-    for event in analysis.events:
+    context = Context(analysis, versions, Program(analysis, project))
+    for event in (each for each in analysis.events if not only_at or each.scene.site in only_at):
         for rule in rules_for(type(event).__name__):
             scene = event.scene
             site = next((each for each in (scene.site, *reversed(scene.callers)) if each.source is source), None)

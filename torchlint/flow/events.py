@@ -143,6 +143,11 @@ class Event:
         """Whether it may show a fault that goes away once another entry point has changed some shared object."""
         return True
 
+    @property
+    def awaits_a_caller(self) -> bool:
+        """Whether it is a fault for some arguments of its entry point, which another file may turn out to give."""
+        return False
+
 
 @dataclass(frozen=True, eq=False)
 class Remark(Event):

@@ -6,7 +6,7 @@ import json
 import os
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from torchlint.reports.identity import Identity, identify
 from torchlint.reports.text import Texts, newline_of
 
 VERSION = 1
+_POSITION = ("filename", "cell", "location", "end_location")
 
 
 @dataclass
@@ -48,7 +49,18 @@ class Baseline:
         # What is left over on both sides may have moved to another function, or its function may have a new name.
         spare = Counter(entry._replace(scope="") for entry in spare.elements())
         left = _unmatched([(finding, identity._replace(scope="")) for finding, identity in left], spare)
-        return [finding for finding, _ in left], list(spare.elements())
+        new = [finding for finding, _ in left if not self._is_listed_at_a_call(finding, texts, spare)]
+        return new, list(spare.elements())
+
+    def _is_listed_at_a_call(self, finding: Finding, texts: Texts, spare: Counter[Identity]) -> bool:
+        """An entry at another file's call also stands for the finding whose trace passes through that call."""
+        for step in (each for each in finding.trace if each.filename != finding.filename):
+            there = replace(finding, **{name: getattr(step, name) for name in _POSITION})
+            identity = self._identify(there, texts).unformatted()._replace(scope="")
+            if spare[identity]:
+                spare[identity] -= 1
+                return True
+        return False
 
     def write(self, checked: Sequence[Path], findings: Sequence[Finding], texts: Texts) -> int:
         """Replaces the entries of the checked files, keeps those of others that still exist, and counts them all."""

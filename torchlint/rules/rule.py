@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -10,7 +10,7 @@ if TYPE_CHECKING:  # a run that the cache answers imports none of the analysis
     from torchlint.findings import Severity
     from torchlint.fixes.patch import Patch
     from torchlint.fixes.safety.program import Program
-    from torchlint.flow.events import Analysis, Event, Site, Trace
+    from torchlint.flow.events import Analysis, Event, Trace
     from torchlint.library.core.versions import Versions
     from torchlint.project.index import Project
 
@@ -39,7 +39,7 @@ class Report:
     help: str
     trace: Trace = ()
     fix: Callable[[], Patch | None] | None = None
-    cause: Site | None = None  # of all a rule's reports with this cause, only the first to happen is kept
+    cause: Hashable = None  # of all a rule's reports with this cause, only the first to happen is kept
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,6 @@ from torchlint.flow.events import Event, Site
 from torchlint.flow.machine import Machine
 from torchlint.flow.values.base import ABSENT, Const, Value
 from torchlint.library.core.registry import Registry
-from torchlint.library.core.world import world
 from torchlint.library.events import Called
 from torchlint.library.nn.layers import Layer
 from torchlint.library.nn.modules import Module
@@ -29,7 +28,7 @@ def _notice(
     m: Machine, how: Literal["function", "layer", "attention"], call: Call, rate: Value, written: Site | None
 ) -> None:
     function = m.frame.function
-    if function is None or function.syntax.name != "forward" or m.frame.caller or world(m).model_entry is None:
+    if function is None or function.syntax.name != "forward" or m.frame.caller or not m.importer.in_entry_points:
         return
     name = function.syntax.parameters[0].name
     module = m.frame.scope.cell(name)

@@ -20,7 +20,7 @@ from torchlint.library.facts.unseen_code import names_cuda
 from torchlint.library.nn.modules import Module
 from torchlint.library.tensor.devices import Device, follows_a_tensor, named_device
 from torchlint.source import tree
-from torchlint.source.references import Code
+from torchlint.source.references import Code, visible_bindings
 from torchlint.source.uses import later_reads
 
 _BOOKKEEPING = ("torch.cuda.get_rng_state",)
@@ -64,6 +64,8 @@ class CudaHardCoded(Event):
         """A file that puts its model on CUDA, whatever the machine has, is meant for nothing else."""
         if self.other is None or self.other.symbol is None:
             return False
+        if _fetches_a_batch(self.scene.site):
+            return True
         pinned = (each for each in analysis.events_of(ModelPinned) if each.scene.site != self.scene.site)
         return not IS_INPUT_DEVICE.holds(self.other.symbol) or any(each.is_a_model for each in pinned)
 
@@ -73,6 +75,14 @@ class CudaCalledUnguarded(Event):
     api: str
     offer: Note
     is_a_setting: bool
+
+
+def _fetches_a_batch(move: Site) -> bool:
+    """As in `batch["image"].cuda()`: the function takes its input from the CPU, and is meant for a GPU."""
+    match move.receiver and move.receiver.node:
+        case tree.Subscript(tree.Name() as batch, tree.Constant(str())):
+            return any(isinstance(each, tree.Parameter) for each in visible_bindings(move.source, batch))
+    return False
 
 
 def _placed(m: Machine, event: Placed) -> None:
@@ -130,6 +140,8 @@ def _device_made(m: Machine, event: DeviceNamed) -> None:
     match event.call.site.parent.node:
         case tree.Assign([tree.Name(variable)]) as kept if later_reads(event.call.site.source, kept, variable) == []:
             return
+        case tree.ExprStmt():
+            return
     devices = ((guard, named_device(name)) for guard, name in cases(m, event.value, Const))
     _note_fallback(m, [(guard, each.place) for guard, each in devices if isinstance(each, Device)], event.call.site)
 
@@ -138,7 +150,10 @@ def _combined(m: Machine, event: Combined) -> None:
     for fixed in event.inputs:
         for guard, placement in cases(m, fixed.placement, Placement):
             if placement.naming_cuda and _is_unguarded(m, placement.naming_cuda):
-                for other in (each for each in event.inputs if each is not fixed):
+                # An index may be on the CPU, wherever the table is.
+                for other in (
+                    each for each in event.inputs[: 1 if event.name == "index" else None] if each is not fixed
+                ):
                     _meets(m, placement.naming_cuda, guard, other.placement, other.site or event.site)
 
 
@@ -180,11 +195,16 @@ def _is_optional(m: Machine, scene: Scene, moved: Guard) -> bool:
 
 def _against_offers(m: Machine, events: Sequence[Event]) -> Iterator[Event]:
     """Sets what needs a GPU against the offers that the same run makes."""
-    offers = [each for each in events if isinstance(each, DeviceOffered) and each.setting is None]
+    fallbacks = [each for each in events if isinstance(each, DeviceOffered) and each.setting is None]
+    earlier: list[DeviceOffered] = []
     for need in events:
-        if isinstance(need, DeviceOffered) and need.setting:
-            offers.append(need)
-        if not isinstance(need, GpuNeeded) or not offers:
+        if isinstance(need, DeviceOffered):
+            earlier.append(need)
+        if not isinstance(need, GpuNeeded):
+            continue
+        # What is moved is used later on, so a fallback further down concerns it too.
+        offers = earlier if need.api else fallbacks
+        if not offers:
             continue
         scene = need.scene
         if not scene.is_reached_whenever(-need.has_gpu) and need.api not in _BOOKKEEPING:

@@ -25,6 +25,7 @@ from torchlint.library.tensor.arrays import Array
 from torchlint.library.tensor.tensors import Tensor, as_tensors
 from torchlint.project.devices import uses_an_accelerator
 from torchlint.project.index import Project
+from torchlint.source.references import Code
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,10 @@ class ReadOnHost(Event):
     dtypes: Sequence[tuple[Guard, KnownDType]]
     listed_in: Site | None
 
+    @property
+    def awaits_a_caller(self) -> bool:
+        return any(each.place.kind == "caller" for _, each in self.away)
+
     def is_evident(self, guard: Guard, place: Place, project: Project) -> bool:
         """Whether the tensor is at one of the places in `away`, in a set-up that the project provides for."""
         scene = self.scene
@@ -47,8 +52,8 @@ class ReadOnHost(Event):
         if not (scene.is_inevitable(guard) or (scene.needs_no_coincidence(guard) and not self.may_be_on_the_cpu)):
             return False
         # A branch may be just the one for CPU data.
-        asks = any(test.accesses("is_cuda", "device") or names_cuda(test) for test in scene.site.tests)
-        if place.is_assumed and (self.may_be_on_the_cpu or (asks and not scene.is_reached_whenever(guard))):
+        is_sure_to_run = place.is_with_the_model and place.kind == "caller" and not any(map(_asks, scene.site.tests))
+        if place.is_assumed and (self.may_be_on_the_cpu or not (is_sure_to_run or scene.is_reached_whenever(guard))):
             return False
         return place.kind != "caller" or project.fact(uses_an_accelerator)
 
@@ -59,6 +64,10 @@ class ArrayGivenAsTensor(Event):
     made: Site
     written: Site | None
     api: str
+
+
+def _asks(test: Code) -> bool:
+    return test.accesses("is_cuda", "device") or names_cuda(test)
 
 
 def _read_on_host(

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from torchlint.detectors.blame import call_given_placement
-from torchlint.flow.events import Analysis, Event, Site
+from torchlint.flow.events import Analysis, Event, Remark, Site
 from torchlint.flow.logic import NEVER, Guard
 from torchlint.flow.machine import Machine
 from torchlint.flow.values.base import Value
@@ -17,6 +17,7 @@ from torchlint.library.facts.devices import Moved, Placement, off_the_cpu
 from torchlint.library.facts.lookup import cases
 from torchlint.library.facts.roles import IS_MODULE
 from torchlint.library.facts.unseen_code import names_cuda
+from torchlint.project.callers import references
 from torchlint.project.devices import models_may_fetch_their_input
 from torchlint.project.index import Project
 from torchlint.source import tree
@@ -42,6 +43,11 @@ class DevicesMet(Event):
     is_pretrained: bool
     unseen_model: Value | None = None  # what is called, where only the rest of the batch shows its device
 
+    @property
+    def awaits_a_caller(self) -> bool:
+        is_made_here = self.on_cpu.placement.trace[0].site.source is self.scene.site.source
+        return self.elsewhere.placement.place.kind == "caller" and is_made_here and not self.on_cpu.placement.chosen
+
     def is_evident(self, analysis: Analysis, project: Project) -> bool:
         """Whether the two are apart in a set-up that the code provides for."""
         scene, on_cpu, elsewhere = self.scene, self.on_cpu, self.elsewhere
@@ -57,6 +63,8 @@ class DevicesMet(Event):
             are_apart = scene.is_inevitable(on_cpu.guard, given=elsewhere.guard)
         if not are_apart or (self.unseen_model and project.fact(models_may_fetch_their_input)):
             return False
+        if place.kind == "caller" and self._all_callers_stay_on_the_cpu(analysis, project):
+            return False
         return not self._model_may_move_too() and not self._importer_may_set_the_default(project)
 
     def _stays_behind_the_caller(self) -> bool:
@@ -70,6 +78,18 @@ class DevicesMet(Event):
             and scene.needs_no_coincidence(on_cpu.guard, self.elsewhere.guard)
             and scene.is_inevitable(on_cpu.guard)  # a condition that isn't understood may agree with the caller
         )
+
+    def _all_callers_stay_on_the_cpu(self, analysis: Analysis, project: Project) -> bool:
+        """Only its own file's calls can show that, and only where nobody else is meant to make one."""
+        scene, entry = self.scene, self.scene.entry
+        met = analysis.events_at(scene.site.node, _MetOnTheCpu)
+        if self.elsewhere.placement.place.is_with_the_model:  # its holder may move it, once it has been built
+            met = [each for each in met if any(map(_is_in_a_constructor, each.scene.callers))]
+        if not met or not isinstance(entry, tree.FunctionDef):
+            return False
+        harmless = {getattr(call.node, "func", None) for each in met for call in each.scene.callers}
+        uses = list(references(project, Site(project.checked, entry)))
+        return bool(uses) and all(each.node in harmless for each in uses)
 
     def _may_be_the_cpu_branch(self) -> bool:
         """Whether the CPU operand is made under a test of which another branch, or the test itself, names CUDA."""
@@ -99,6 +119,15 @@ class DevicesMet(Event):
         return is_open and any(map(_sets_the_default_device, project.neighbours.containing("set_default_")))
 
 
+@dataclass(frozen=True)
+class _MetOnTheCpu(Remark):
+    """All of an operation's operands are on the CPU, in a call that was followed."""
+
+
+def _is_in_a_constructor(call: Site) -> bool:
+    return getattr(call.source.scope(call.node), "name", None) == "__init__"
+
+
 def _sets_the_default_device(source: Source) -> bool:
     file = Code.of(source)
     calls = (source.parents[each] for each in file.references("torch.set_default_tensor_type"))
@@ -110,6 +139,8 @@ def _sets_the_default_device(source: Source) -> bool:
 def _combined(m: Machine, event: Combined) -> None:
     known = [(each, *case) for each in event.inputs for case in cases(m, each.placement, Placement)]
     on_cpu = [entry for entry in known if entry[2].place.kind == "cpu" and not entry[0].may_stay_on_cpu]
+    if m.frame.caller and on_cpu and all(_is_on_the_cpu(m, each.placement) for each in event.inputs):
+        m.emit(_MetOnTheCpu(m.scene(event.site)))
     generates, is_pretrained = event.name == "generate", event.name in ("model", "generate")
     for cpu, cpu_guard, cpu_placement in on_cpu:
         for other, guard, placement in known:
@@ -122,6 +153,10 @@ def _combined(m: Machine, event: Combined) -> None:
                 callee = other.value if event.name == UNSEEN_MODEL else None
                 met = DevicesMet(m.scene(event.site), first, second, None, generates, is_pretrained, callee)
                 m.emit(_blame(m, met))
+
+
+def _is_on_the_cpu(m: Machine, placement: Value) -> bool:
+    return all(isinstance(each, Placement) and each.place.kind == "cpu" for _, each in m.alternatives(placement))
 
 
 def _away(m: Machine, placement: Placement) -> Guard:

@@ -68,7 +68,8 @@ def _on_one_rank(timeline: Timeline) -> Iterator[Event]:
 def _has_partner_elsewhere(call: Action, reached: set[tree.Node]) -> bool:
     """The other processes may make the call in a function that this run didn't reach."""
     source, uses = call.site.source, Code.of(call.site.source).references(f"torch.distributed.{call.name}")
-    return any(source.parents[each] not in reached for each in uses)
+    calls = [*(source.parents[each] for each in uses), *Code.of(source).calls_of(call.name)]
+    return any(each not in reached for each in calls)
 
 
 def register(registry: Registry) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 
 from torchlint.flow.events import Analysis, Event, Note, Remark, Site
@@ -15,9 +14,9 @@ from torchlint.library.distributed.parallel import DISTRIBUTED
 from torchlint.library.distributed.ranks import GLOBAL_RANK, RANK_READ_AS_TEXT
 from torchlint.library.events import Assigned, Called, Compared, DeviceNamed
 from torchlint.library.packages.environment import Environment
+from torchlint.project.index import Project
+from torchlint.project.launching import LOOPBACK, runs_on_one_machine
 from torchlint.source import tree
-
-_ONE_MACHINE = re.compile(r"(tcp://)?(localhost|127\.0\.0\.1)")
 
 
 @dataclass(frozen=True)
@@ -25,9 +24,9 @@ class GlobalRankUsedAsGpu(Event):
     guard: Guard
     origin: Note
 
-    def is_on_one_machine(self, analysis: Analysis) -> bool:
+    def is_on_one_machine(self, analysis: Analysis, project: Project) -> bool:
         """There the global rank is the local one."""
-        return bool(analysis.events_of(_LoopbackRendezvous))
+        return bool(analysis.events_of(_LoopbackRendezvous)) or project.fact(runs_on_one_machine)
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,7 @@ def _group_started(m: Machine, event: Called) -> None:
 
 def _meets_at(m: Machine, address: Value, site: Site) -> None:
     texts = (each.prefix if isinstance(each, Prefixed) else m.constant(each) for each in options(address))
-    if any(isinstance(each, str) and _ONE_MACHINE.match(each) for each in texts):
+    if any(isinstance(each, str) and LOOPBACK.match(each) for each in texts):
         m.emit(_LoopbackRendezvous(m.scene(site)))
 
 

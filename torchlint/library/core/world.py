@@ -37,6 +37,7 @@ class State(Enum):
     LOADED = auto()
     HOOKED = auto()
     STALE = auto()
+    SHARDED = auto()  # by FSDP, which brings a module's inputs to its device
     DEFAULT_DTYPE = auto()
     GRAD_MODE = auto()
     AUTOCAST = auto()

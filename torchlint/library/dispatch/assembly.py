@@ -17,6 +17,7 @@ from torchlint.library.packages import (
     dataclass_settings,
     deepspeed,
     environment,
+    fabric,
     lightning,
     peft,
     pretrained,
@@ -50,7 +51,7 @@ def register_models(registry: Registry) -> None:
         *(parameter_lists, optimizers, staleness, scalers, schedulers, datasets, data_loaders),
         *(paths, state_dicts, files),
         *(ranks, collectives, parallel),
-        *(quantization, pretrained, tokenizers, trainers, accelerate, peft, deepspeed, lightning),
+        *(quantization, pretrained, tokenizers, trainers, accelerate, peft, deepspeed, lightning, fabric),
         *(torchvision, timm, tqdm, argparse_options, environment, dataclass_settings),
         results,
     ):

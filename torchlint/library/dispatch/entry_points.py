@@ -32,6 +32,7 @@ from torchlint.library.facts.unseen_code import SET_DEFAULT_DEVICE, SET_DEFAULT_
 from torchlint.library.nn.modules import Module
 from torchlint.library.nn.registration import constructor_methods, takes_a_batch
 from torchlint.library.packages.dataclass_settings import click_default
+from torchlint.library.packages.fabric import FABRIC, Fabric
 from torchlint.library.tensor.tensors import Tensor
 from torchlint.source import tree
 from torchlint.source.parsing import Source
@@ -110,6 +111,8 @@ def _hand_over(m: Machine, module: Instance, placement: Value) -> None:
 
 
 def argument(m: Machine, function: Function, parameter: tree.Parameter, types: Sequence[str]) -> Symbol:
+    if [*types] == [FABRIC]:
+        return Fabric()
     symbol = Symbol()
     symbol.age = world(m).first_serial - 1
     if len(types) == 1:

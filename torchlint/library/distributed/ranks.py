@@ -52,13 +52,23 @@ def _get_rank(m: Machine, call: Call) -> Value:
     group = call.argument(0, "group")
     if group is not ABSENT and not is_none(group):
         return UNKNOWN
-    return _rank(m, "RANK", Note(call.site, "this counts the processes of all machines"))
+    return global_rank(m, call.site)
+
+
+def global_rank(m: Machine, site: Site) -> Symbol:
+    return _rank(m, "RANK", Note(site, "this counts the processes of all machines"))
 
 
 def is_first_rank(m: Machine) -> list[Guard]:
     """For each kind of rank, when this process has rank 0."""
     ranks = (m.external_symbol(f"<{name}>") for name in ("RANK", "LOCAL_RANK"))
     return [rank.ask(m, "==", 0) for rank in ranks if rank.answers]
+
+
+def is_main_process(m: Machine) -> Value:
+    rank = m.external_symbol("<RANK>")
+    MINIMUM.learn(rank, 0)
+    return m.boolean(rank.ask(m, "==", 0))
 
 
 def register(registry: Registry) -> None:

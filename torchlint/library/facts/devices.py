@@ -89,6 +89,7 @@ class Placement(Value):
     naming_cuda: Scene | None = None  # the operation, if it names CUDA itself
     was_left: bool = False  # on some path, even a later one, the code moves this data elsewhere
     is_by_default: bool = False  # it would follow a change of torch's default device
+    takes_a_device: bool = False  # the call that made the data there would take `device=`
 
     def identity(self) -> Hashable:
         return self.place, self.chosen, self.trace[-1:]
@@ -163,9 +164,9 @@ def apart(m: Machine, first: Place, second: Place) -> Guard:
     return NEVER
 
 
-def default_placement(m: Machine, site: Site, message: str) -> Value:
+def default_placement(m: Machine, site: Site, message: str, takes_a_device: bool = False) -> Value:
     """Where something that is made without a device ends up."""
-    on_cpu = Placement(CPU, (Note(site, message),), is_by_default=True)
+    on_cpu = Placement(CPU, (Note(site, message),), is_by_default=True, takes_a_device=takes_a_device)
     return m.replace(world(m).cell(State.DEFAULT_DEVICE), lambda each: on_cpu if each is ABSENT else each)
 
 

@@ -236,33 +236,37 @@ class Module(Instance):
     def call(self, m: Machine, call: Call) -> Value:
         self.was_run = True
         publish(m, Called("__call__", call, self))
+        if State.SHARDED in self.cells:
+            return model_output(m, call, self.first_placement(m))
         is_the_callers = self.cls and self.placement is world(m).model_entry
         if is_the_callers and not any(_may_surprise(m, each) for each in call.values()):
             return model_output(m, call)  # its own entry point shows all that it does with such arguments
-        weights = self._meet_its_input(m, call)
+        layer = self._typical_layer(m) if self.cls and not world(m).model_calls else None
+        weights = layer.placement if layer else UNKNOWN
         unseen = model_output(m, call, weights)
+        given = placement_of_data(m, call.argument(0, default=UNKNOWN))
         with running_model(m, call):
             result = super().call(m, call)
+        if layer and layer.placement is weights and self._takes_its_input_as_it_comes(m, call):
+            callee = call.site.at(call.site.node.func) if isinstance(call.site.node, tree.Call) else None
+            meet(m, "forward", [Input(weights, callee, is_model=True), Input(given, call.site_of(0))], call.site)
         return _or_else(m, result, unseen)
 
-    def _meet_its_input(self, m: Machine, call: Call) -> Value:
-        """A whole model's first input goes to its weights, unless its code moves that. Returns where they are."""
-        if self.cls is None or world(m).model_calls or self.cls.find(m, "__call__"):
-            return UNKNOWN
-        if not isinstance(forward := self.cls.find(m, "forward"), Function):
-            return UNKNOWN
-        placements = [each.value.placement for each in self.holders(m)]
-        weights = next((each for each in placements if each is not UNKNOWN), UNKNOWN)
-        places = {frozenset(known.place for _, known in cases(m, each, Placement)) for each in placements}
-        if len(places - {frozenset()}) > 1:  # its parts are in several places
-            return UNKNOWN
-        given = m.narrow(call.argument(0, default=UNKNOWN))
+    def _typical_layer(self, m: Machine) -> Module | None:
+        """One that stands for all, unless they are in several places."""
+        layers = [each.value for each in self.holders(m) if isinstance(each.value, Module)]
+        placed = [each for each in layers if each.placement is not UNKNOWN]
+        places = {frozenset(known.place for _, known in cases(m, each.placement, Placement)) for each in placed}
+        return placed[0] if len(places) == 1 and placed[0].has_weights else None
+
+    def _takes_its_input_as_it_comes(self, m: Machine, call: Call) -> bool:
+        """Then that reaches its layers, also where the way there can't be followed."""
+        assert self.cls is not None
+        given, forward = m.narrow(call.argument(0, default=UNKNOWN)), self.cls.find(m, "forward")
         is_a_batch = least_rank(given) or IS_TENSOR.holds(given) or State.PLACEMENT in getattr(given, "cells", ())
-        if is_a_batch and not may_move_argument(forward.scope.source, forward.syntax, 1):
-            callee = call.site.at(call.site.node.func) if isinstance(call.site.node, tree.Call) else None
-            own = Input(weights, callee, is_model=True)
-            meet(m, "forward", [own, Input(placement_of_data(m, given), call.site_of(0))], call.site)
-        return weights
+        if not is_a_batch or not isinstance(forward, Function) or self.cls.find(m, "__call__"):
+            return False
+        return not may_move_argument(forward.scope.source, forward.syntax, 1)
 
     def call_method(self, m: Machine, name: str, call: Call) -> Value:
         if name == "forward":

@@ -14,6 +14,7 @@ from torchlint.library.core.registry import Registry
 from torchlint.library.core.specs import spec_of
 from torchlint.library.core.timeline import Act, Detail, record
 from torchlint.library.core.world import State, publish, world
+from torchlint.library.distributed.ranks import is_main_process
 from torchlint.library.events import Called
 from torchlint.library.facts.devices import META, Placement
 from torchlint.library.facts.lookup import state_of
@@ -89,7 +90,7 @@ class Accelerator(Symbol):
     def attribute(self, m: Machine, name: str) -> Value:
         if name in _ABOUT_SEVERAL_PROCESSES:
             self.expects_several_processes = True
-        return self.cell(name)
+        return is_main_process(m) if name == "is_main_process" else self.cell(name)
 
     def call_method(self, m: Machine, name: str, call: Call) -> Value:
         if name in _ABOUT_SEVERAL_PROCESSES:
@@ -100,6 +101,8 @@ class Accelerator(Symbol):
             backward(m, state_of(m, loss, State.GRADIENT), None, call, 2)
         if name == "clip_grad_norm_":
             record(m, Act.CLIP, call.site, detail=Detail.BY_FRAMEWORK)
+        if name == "wait_for_everyone":
+            record(m, Act.COLLECTIVE, call.site, name=name)
         if spec_of(f"accelerate.Accelerator.{name}").arguments == "unchanged":
             return UNKNOWN
         if name not in ("prepare", "prepare_model"):

@@ -56,7 +56,7 @@ def _made(
     if "out" in call.keywords:
         return UNKNOWN
     device = as_device(m, call.named("device"), spec.name, call)
-    placement = placement or default_placement(m, call.site, _MADE_ON_THE_CPU)
+    placement = placement or default_placement(m, call.site, _MADE_ON_THE_CPU, not call.passes("device"))
     if call.passes("device"):  # where that is None, it was for the caller to say
         note_move(m, placement)
     dtype = typed(m, call.named("dtype"), call.site, dtype)

@@ -182,7 +182,7 @@ class Tensor(Obj):
         for index in keys:
             if isinstance(index, Symbol) and ARGUMENT_OF.of(index) == "model" and IS_TENSOR.holds(index):
                 index = Tensor(m, tensor_view(m, index).placement, NOT_SCALAR)
-            if least_rank(index):
+            if least_rank(index) or (isinstance(index, Tensor) and _is_a_mask(index) and index.shape != SCALAR):
                 where = site.at(node.index) if isinstance(node, tree.Subscript) and len(keys) == 1 else None
                 meet(m, "index", [own, Input(placement_of(m, index), where, may_stay_on_cpu=True)], site)
         is_basic = all(isinstance(index, Slice) or is_number(index) for index in keys)
@@ -237,6 +237,10 @@ class Tensor(Obj):
             self.shape, self.operation = ANY_SHAPE, None
             self.forget_traits(m, State.GRADIENT)
         return UNKNOWN if self.is_unproven else result_of_other_operation(m, spec, self, call)
+
+
+def _is_a_mask(tensor: Tensor) -> bool:
+    return isinstance(tensor.dtype, KnownDType) and tensor.dtype.name == "bool"
 
 
 def as_mask(tensor: Tensor) -> Tensor:

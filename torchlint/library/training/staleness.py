@@ -6,7 +6,7 @@ from torchlint.flow.arguments import Call
 from torchlint.flow.events import Site
 from torchlint.flow.logic import NEVER, Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.values.base import UNKNOWN, Value
+from torchlint.flow.values.base import TRUE, UNKNOWN, Value
 from torchlint.library.core.registry import Registry
 from torchlint.library.core.world import State, world
 from torchlint.library.events import Assigned, Called
@@ -50,6 +50,8 @@ def _materialized(m: Machine, event: Called) -> None:
 def _shard(m: Machine, call: Call) -> Value:
     for guard, module in cases(m, call.argument(0, "module"), Module) if "use_orig_params" not in call.keywords else ():
         replace_parameters(m, module, call.site, "sharding", guard)
+    for _, module in cases(m, call.argument(0, "module"), Module):
+        m.overwrite(module, State.SHARDED, TRUE)
     return UNKNOWN.call(m, call)
 
 

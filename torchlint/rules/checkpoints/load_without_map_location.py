@@ -3,6 +3,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from torchlint.detectors.checkpoints.map_location import CheckpointLoaded
+from torchlint.fixes.devices import device_it_is_moved_to, is_copied_into_a_model
 from torchlint.fixes.imports import module_name
 from torchlint.fixes.patch import Patch, add_argument, replace
 from torchlint.fixes.safety.checkpoints import device_is_irrelevant
@@ -16,7 +17,11 @@ from torchlint.source import tree
 def check(event: CheckpointLoaded, context: Context) -> Iterator[Report]:
     scene = event.scene
     is_only_on_a_gpu = scene.logic.implies(scene.logic.both(scene.path, event.unmapped), event.has_gpu)
-    if not is_only_on_a_gpu and not event.has_mapped_fallback:
+    if (
+        not is_only_on_a_gpu
+        and not event.has_mapped_fallback
+        and not event.cannot_fail(context.analysis, context.project)
+    ):
         yield Report(
             "warning",
             "`torch.load` without `map_location` fails if the checkpoint was saved on a device that this machine lacks",
@@ -36,9 +41,13 @@ def _fix(event: CheckpointLoaded, context: Context) -> Patch | None:
     is_safe = (
         suits_the_cpu and always_calls(program, site, "torch.load") and not may_be_caught(program, site, RuntimeError)
     )
-    torch = None if suits_the_cpu else module_name(site, "torch")
-    if suits_the_cpu:
+    device = None if suits_the_cpu else device_it_is_moved_to(site)
+    is_for_the_cpu = suits_the_cpu or (device is None and is_copied_into_a_model(site))
+    torch = None if is_for_the_cpu or device else module_name(site, "torch")
+    if is_for_the_cpu:
         location, message = '"cpu"', "Load onto the CPU"
+    elif device:
+        location, message = device, f"Load onto `{device}`"
     elif torch:
         location, message = (
             f'None if {torch.name}.cuda.is_available() else "cpu"',

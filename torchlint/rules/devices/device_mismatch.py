@@ -3,7 +3,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from torchlint.detectors.devices.mismatches import DevicesMet, Operand
-from torchlint.fixes.patch import Patch, append, is_repeatable
+from torchlint.fixes.devices import first_input, means_the_same, name_of
+from torchlint.fixes.patch import Patch, add_argument, append, is_repeatable
 from torchlint.flow.events import Note
 from torchlint.library.core.versions import GENERATE_LEAVES_INPUTS, Share
 from torchlint.rules.rule import Context, Report, rule
@@ -44,17 +45,33 @@ def _name(operand: Operand, otherwise: str) -> str:
 
 
 def _fix(event: DevicesMet) -> Patch | None:
-    tensor, other = event.on_cpu.site, event.elsewhere.site
-    if event.on_cpu.is_model or tensor is None or other is None:
+    return None if event.on_cpu.is_model else _made_there(event) or _moved_there(event)
+
+
+def _made_there(event: DevicesMet) -> Patch | None:
+    """Gives the factory a `device`, where it stands in the same function."""
+    made, site = event.on_cpu.placement.trace[0].site, event.scene.site
+    if not event.on_cpu.placement.takes_a_device or not isinstance(made.node, tree.Call):
         return None
-    other = event.scene.site.receiver if event.is_generation else other
-    parent = tensor.source.parents[tensor.node]
-    if (
-        other is None
-        or not is_repeatable(other.node)
-        or (isinstance(parent, tree.AugAssign) and parent.target is tensor.node)
-    ):
+    is_here = made.source is site.source and made.source.scope(made.node) is site.source.scope(site.node)
+    if not is_here or any(each.star == "**" or each.keyword == "generator" for each in made.node.arguments):
         return None
-    is_plain_module = event.elsewhere.is_model and not event.is_pretrained
-    device = f"next({other.text}.parameters()).device" if is_plain_module else f"{other.text}.device"
-    return Patch("unsafe", f"Move it to `{device}`", append(tensor, f".to({device})"))
+    elsewhere = event.elsewhere
+    is_with_the_module = elsewhere.placement.place.kind == "caller" and elsewhere.placement.place.is_with_the_model
+    device = first_input(made) if is_with_the_module else name_of(elsewhere.placement, made)
+    if device is None and elsewhere.site and not elsewhere.is_model and means_the_same(elsewhere.site, made):
+        device = f"{elsewhere.site.text}.device"
+    return Patch("unsafe", f"Make it on `{device}`", add_argument(made, f"device={device}")) if device else None
+
+
+def _moved_there(event: DevicesMet) -> Patch | None:
+    tensor = event.on_cpu.site
+    other = event.scene.site.receiver if event.is_generation else event.elsewhere.site
+    if tensor is None or (isinstance(tensor.parent.node, tree.AugAssign) and tensor.parent.node.target is tensor.node):
+        return None
+    is_named = isinstance(event.elsewhere.placement.trace[-1].site.node, tree.Call)
+    device = name_of(event.elsewhere.placement, tensor) if is_named else None
+    if device is None and other and is_repeatable(other.node):
+        is_plain_module = event.elsewhere.is_model and not event.is_pretrained
+        device = f"next({other.text}.parameters()).device" if is_plain_module else f"{other.text}.device"
+    return Patch("unsafe", f"Move it to `{device}`", append(tensor, f".to({device})")) if device else None

@@ -21,6 +21,7 @@ def check(event: CudaCalledUnguarded, context: Context) -> Iterator[Report]:
             help="call it only if `torch.cuda.is_available()`",
             trace=(event.offer,),
             fix=lambda: _fix(event),
+            cause=(event.offer.site, event.api),  # with no GPU, the run ends at the first
         )
 
 

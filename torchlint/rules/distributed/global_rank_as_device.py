@@ -12,7 +12,7 @@ def check(event: GlobalRankUsedAsGpu, context: Context) -> Iterator[Report]:
     if (
         scene.is_inevitable(event.guard)
         and not scene.error_is_expected
-        and not event.is_on_one_machine(context.analysis)
+        and not event.is_on_one_machine(context.analysis, context.project)
     ):
         yield Report(
             "warning",

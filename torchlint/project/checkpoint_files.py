@@ -1,0 +1,82 @@
+"""Which files a `torch.load` or a `torch.save` may mean, as far as the syntax of its path shows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from fnmatch import fnmatch
+
+from torchlint.flow.events import Site
+from torchlint.source import tree
+from torchlint.source.parsing import Source, per_source
+from torchlint.source.references import Code, visible_bindings
+
+# The fixtures through which pytest gives a test an empty folder, and the files in which it looks for tests.
+_EMPTY_FOLDERS = ("tmp_path", "tmpdir", "tmp_path_factory", "tmpdir_factory")
+_TEST_FILES = ("test_*.py", "*_test.py", "conftest.py")
+_DOWNLOADS = ("urllib.request", "requests.get", "torch.hub", "huggingface_hub.hf_hub_download", "shutil.copy")
+
+
+def last_name(path: Site) -> str | None:
+    """The file's own name, where the path ends in a constant."""
+    match path.node:
+        case tree.Constant(str(text)):
+            return text.rpartition("/")[2] or None
+        case tree.FString([*_, str(text)]) | tree.Binary(_, "+", tree.Constant(str(text))) if "/" in text:
+            return text.rpartition("/")[2] or None
+        case tree.Binary(_, "/", last):
+            return last_name(path.at(last))
+        case tree.Call(func, [*_, last]) if path.at(func).code.refers_to(
+            "os.path.join", "pathlib.Path", "builtins.str"
+        ):
+            return last_name(path.at(last.value))
+        case tree.Name() as variable:
+            match visible_bindings(path.source, variable):
+                case [tree.Assign([tree.Name()], _, tree.Expr() as value)] if value.end <= variable.start:
+                    return last_name(path.at(value))
+    return None
+
+
+@per_source
+def saves_by_name(source: Source) -> dict[str, list[tree.Call]]:
+    found: dict[str, list[tree.Call]] = {}
+    for use in Code.of(source).references("torch.save"):
+        match source.parents[use]:
+            case tree.Call(_, [_, path, *_]) as call if name := last_name(Site(source, path.value)):
+                found.setdefault(name, []).append(call)
+    return found
+
+
+def is_a_tests_own_file(path: Site) -> bool:
+    """Whether a test reads from a folder that started empty, or reads a name under which its module saves."""
+    source = path.source
+    is_a_test = any(fnmatch(source.path.name, each) for each in _TEST_FILES)
+    if not (is_a_test or Code.of(source).refers_to("unittest.TestCase")):
+        return False
+    if Code(source, source.scope(path.node)).refers_to(*_DOWNLOADS):
+        return False
+    return last_name(path) in saves_by_name(source) or any(map(_is_an_empty_folder, _origins(path)))
+
+
+def _is_an_empty_folder(origin: Site) -> bool:
+    if isinstance(origin.node, tree.Parameter):
+        return origin.node.name in _EMPTY_FOLDERS
+    return isinstance(origin.node, tree.Call) and origin.at(origin.node.func).code.refers_to("tempfile")
+
+
+def _origins(path: Site) -> Iterator[Site]:
+    """The parts of the expression, and of those that its variables and its object's attributes were given."""
+    source, found = path.source, [path.node]
+    for expression in found:
+        for node in expression.walk():
+            yield path.at(node)
+            bound = visible_bindings(source, node) if isinstance(node, tree.Name) else ()
+            stores = source.module.attribute_stores.get(node.name, ()) if isinstance(node, tree.Attribute) else ()
+            given = [*map(_given_by, bound), *(each.value for each in stores)]
+            found += [each for each in dict.fromkeys(given) if each and each not in found]
+
+
+def _given_by(binding: tree.Node) -> tree.Node | None:
+    match binding:
+        case tree.Assign(_, _, value) | tree.WithItem(value) | tree.For(_, value) | tree.Clause(_, value):
+            return value
+    return binding if isinstance(binding, tree.Parameter) else None
