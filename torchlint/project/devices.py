@@ -20,6 +20,18 @@ def uses_an_accelerator(project: Project) -> bool:
     return any(chooses_devices(Code.of(each)) for each in project.running_with_lazily(r"cuda|\.to\(|Trainer\("))
 
 
+def is_only_for_gpus(project: Project) -> bool:
+    """Whether its programs give each process a GPU, and none of them falls back on the CPU."""
+    starts = any(Code.of(each).refers_to("torch.cuda.set_device") for each in project.running_with_lazily("set_device"))
+    return starts and not any(map(_falls_back_on_the_cpu, project.running_with_lazily("is_available")))
+
+
+def _falls_back_on_the_cpu(source: Source) -> bool:
+    tests = Code.of(source).references("torch.cuda.is_available")
+    branches = (each for test in tests for each in source.ancestors(test) if isinstance(each, tree.If | tree.IfExp))
+    return any(isinstance(node, tree.Constant) and node.value == "cpu" for each in branches for node in each.walk())
+
+
 def models_may_fetch_their_input(project: Project) -> bool:
     """Whether a model that the checked file is given may take an input from the CPU."""
     if any(map(_scatters, project.running_with_lazily("|".join(_SCATTERING)))):

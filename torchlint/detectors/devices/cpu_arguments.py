@@ -15,6 +15,7 @@ from torchlint.library.core.registry import Registry
 from torchlint.library.events import Called
 from torchlint.library.facts.devices import Placement, off_the_cpu, placement_of
 from torchlint.library.facts.lookup import cases
+from torchlint.library.facts.roles import ARGUMENT_OF, FIELD_NAME
 from torchlint.library.tensor.tensors import Tensor, tensor_view
 
 
@@ -36,7 +37,8 @@ def _require_on_the_cpu(m: Machine, call: Call, position: int, name: str, kind: 
         may_be_a_list = (
             isinstance(view, Tensor) and view.is_unproven and view.operation and view.operation.name == "model"
         )
-        return UNKNOWN if may_be_a_list else view
+        is_one_of_several = isinstance(given, Symbol) and ARGUMENT_OF.of(given.parent) and not FIELD_NAME.of(given)
+        return UNKNOWN if may_be_a_list or is_one_of_several else view
 
     tensors = m.replace(m.narrow(call.argument(position, name)), tensor)
     for guard, placement in cases(m, placement_of(m, tensors), Placement):

@@ -19,6 +19,8 @@ from torchlint.library.facts.roles import IS_INPUT_DEVICE, IS_MODULE
 from torchlint.library.facts.unseen_code import names_cuda
 from torchlint.library.nn.modules import Module
 from torchlint.library.tensor.devices import Device, follows_a_tensor, named_device
+from torchlint.project.devices import is_only_for_gpus
+from torchlint.project.index import Project
 from torchlint.source import tree
 from torchlint.source.references import Code, visible_bindings
 from torchlint.source.uses import later_reads
@@ -60,14 +62,15 @@ class CudaHardCoded(Event):
     other: Place | None
     other_site: Site | None = None
 
-    def is_deliberate(self, analysis: Analysis) -> bool:
+    def is_deliberate(self, analysis: Analysis, project: Project) -> bool:
         """A file that puts its model on CUDA, whatever the machine has, is meant for nothing else."""
         if self.other is None or self.other.symbol is None:
             return False
         if _fetches_a_batch(self.scene.site):
             return True
         pinned = (each for each in analysis.events_of(ModelPinned) if each.scene.site != self.scene.site)
-        return not IS_INPUT_DEVICE.holds(self.other.symbol) or any(each.is_a_model for each in pinned)
+        is_pinned = not IS_INPUT_DEVICE.holds(self.other.symbol) or any(each.is_a_model for each in pinned)
+        return is_pinned or project.fact(is_only_for_gpus)
 
 
 @dataclass(frozen=True)

@@ -20,11 +20,14 @@ from torchlint.library.facts.devices import Place, Placement, off_the_cpu
 from torchlint.library.facts.dtypes import KnownDType
 from torchlint.library.facts.gradients import Gradient, is_grad_enabled
 from torchlint.library.facts.lookup import cases
+from torchlint.library.facts.roles import IS_BATCH_DEVICE, IS_INPUT_DEVICE, MAY_BE_GPU
 from torchlint.library.facts.unseen_code import names_cuda
 from torchlint.library.tensor.arrays import Array
 from torchlint.library.tensor.tensors import Tensor, as_tensors
+from torchlint.project.callers import references
 from torchlint.project.devices import uses_an_accelerator
 from torchlint.project.index import Project
+from torchlint.source import tree
 from torchlint.source.references import Code
 
 
@@ -47,7 +50,9 @@ class ReadOnHost(Event):
     def is_evident(self, guard: Guard, place: Place, project: Project) -> bool:
         """Whether the tensor is at one of the places in `away`, in a set-up that the project provides for."""
         scene = self.scene
-        if not place.is_device or place.is_device_of_unknown or not (place.is_with_the_model or place.is_of_an_input):
+        if not place.is_device or place.is_device_of_unknown:
+            return False
+        if not (place.is_with_the_model or IS_BATCH_DEVICE.holds(place.symbol) or self._is_open_to_any(place, project)):
             return False
         if not (scene.is_inevitable(guard) or (scene.needs_no_coincidence(guard) and not self.may_be_on_the_cpu)):
             return False
@@ -56,6 +61,16 @@ class ReadOnHost(Event):
         if place.is_assumed and (self.may_be_on_the_cpu or not (is_sure_to_run or scene.is_reached_whenever(guard))):
             return False
         return place.kind != "caller" or project.fact(uses_an_accelerator)
+
+    def _is_open_to_any(self, place: Place, project: Project) -> bool:
+        """A function that minds its argument's device elsewhere, and has no caller in the project to say more."""
+        entry = self.scene.entry
+        is_minded = MAY_BE_GPU.holds(place.symbol) and IS_INPUT_DEVICE.holds(place.symbol)
+        return (
+            is_minded
+            and isinstance(entry, tree.FunctionDef)
+            and not any(references(project, Site(project.checked, entry)))
+        )
 
 
 @dataclass(frozen=True)

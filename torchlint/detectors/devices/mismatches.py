@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from torchlint.detectors.blame import call_given_placement
 from torchlint.flow.events import Analysis, Event, Remark, Site
-from torchlint.flow.logic import NEVER, Guard
+from torchlint.flow.logic import ALWAYS, NEVER, Atom, Guard
 from torchlint.flow.machine import Machine
 from torchlint.flow.values.base import Value
 from torchlint.library.core.registry import Registry
@@ -58,16 +58,37 @@ class DevicesMet(Event):
         if self.unseen_model and not IS_MODULE.holds(self.unseen_model):
             return False
         if place.kind == "caller":
-            are_apart = self._stays_behind_the_caller() and not self._is_beside_a_choice_of_the_cpu(analysis)
+            are_apart = self._stays_behind_the_caller(analysis) and not self._is_beside_a_choice_of_the_cpu(analysis)
         else:
-            are_apart = scene.is_inevitable(on_cpu.guard, given=elsewhere.guard)
+            are_apart = scene.is_inevitable(on_cpu.guard, given=elsewhere.guard) or self._was_never_moved()
         if not are_apart or (self.unseen_model and project.fact(models_may_fetch_their_input)):
             return False
         if place.kind == "caller" and self._all_callers_stay_on_the_cpu(analysis, project):
             return False
         return not self._model_may_move_too() and not self._importer_may_set_the_default(project)
 
-    def _stays_behind_the_caller(self) -> bool:
+    def _was_never_moved(self) -> bool:
+        """Whether it is a model that no path moves, while the data moves in some set-up, whichever model that gets."""
+        scene, model = self.scene, self.on_cpu
+        is_untouched = model.is_model and not model.placement.chosen and model.guard == ALWAYS
+        return is_untouched and scene.is_possible(self.elsewhere.guard) and self._data_moves()
+
+    def _data_moves(self) -> bool:
+        return self.scene.logic.forces(self.scene.conditions[0], self.elsewhere.guard, Atom.HARDWARE, Atom.USUAL)
+
+    def _holds_for_all_operands(self, analysis: Analysis) -> bool:
+        """Whether the operation fails whichever of its alternatives the other operand is."""
+        scene, logic = self.scene, self.scene.logic
+        alike = (
+            logic.all_of(each.scene.path, each.on_cpu.guard, each.elsewhere.guard)
+            for each in analysis.events_at(scene.site.node, DevicesMet)
+            if each.scene.conditions[0] == scene.conditions[0] and each.on_cpu.placement is self.on_cpu.placement
+        )
+        return scene.is_possible() and logic.forces(
+            scene.conditions[0], logic.any_of(*alike), Atom.HARDWARE, Atom.USUAL
+        )
+
+    def _stays_behind_the_caller(self, analysis: Analysis) -> bool:
         scene, on_cpu, elsewhere = self.scene, self.on_cpu, self.elsewhere.placement
         is_always_here = scene.logic.implies(scene.conditions[0], scene.logic.both(scene.path, on_cpu.guard))
         is_meant = on_cpu.placement.chosen or (on_cpu.placement.was_left and not is_always_here)
@@ -75,8 +96,9 @@ class DevicesMet(Event):
         return (
             elsewhere.place.may_be_a_gpu
             and not (is_meant or is_not_there_yet or self._may_be_the_cpu_branch())
-            and scene.needs_no_coincidence(on_cpu.guard, self.elsewhere.guard)
-            and scene.is_inevitable(on_cpu.guard)  # a condition that isn't understood may agree with the caller
+            and (
+                scene.needs_no_coincidence(on_cpu.guard, self.elsewhere.guard) or self._holds_for_all_operands(analysis)
+            )
         )
 
     def _all_callers_stay_on_the_cpu(self, analysis: Analysis, project: Project) -> bool:
@@ -111,7 +133,7 @@ class DevicesMet(Event):
             return False
         if self.elsewhere.placement.place.is_assumed:
             return not self.scene.is_possible(self.elsewhere.guard, by_default=True)
-        return not self.scene.is_inevitable(self.elsewhere.guard)
+        return not self._data_moves()
 
     def _importer_may_set_the_default(self, project: Project) -> bool:
         """Whether a script that calls this function may have made the GPU the default device first."""

@@ -54,6 +54,8 @@ def _address_set(m: Machine, event: Assigned) -> None:
 
 def _group_started(m: Machine, event: Called) -> None:
     _meets_at(m, event.call.named("init_method"), event.call.site)
+    if m.external_symbol("<LOCAL_RANK>") in options(event.call.named("rank")):  # so the two ranks are the same
+        m.emit(_LoopbackRendezvous(m.scene(event.call.site)))
 
 
 def _meets_at(m: Machine, address: Value, site: Site) -> None:

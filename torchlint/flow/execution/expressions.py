@@ -249,6 +249,8 @@ def _comprehension(m: Machine, node: tree.Comprehension) -> Value:
         run(node.clauses)
     finally:
         m.frame.scope, m.loop_depth = outer, depth
+    if isinstance(result, Seq):
+        result.is_comprehended = True
     return result
 
 

@@ -50,6 +50,8 @@ def _unpack(m: Machine, targets: list[tree.Expr], value: Value) -> None:
         end = len(items) - (len(targets) - star - 1)
         is_counted = all(type(each) is not Symbol for each in options(value))
         items[star:end] = [Seq(m, "list", items[star:end]) if is_counted else UNKNOWN]
+    if len(items) == len(targets) == 1 and star is None:
+        exact = True
     if not exact or len(items) != len(targets):
         m.escape(*items)
         items = [UNKNOWN] * len(targets)

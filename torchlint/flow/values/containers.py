@@ -78,10 +78,11 @@ class Container(Obj):
 
 
 class Seq(Container):
-    __slots__ = ()
+    __slots__ = ("is_comprehended",)
 
     def __init__(self, m: Machine, kind: str, items: Sequence[Value], exact: bool = True) -> None:
         super().__init__(m, kind)
+        self.is_comprehended = False
         self.cells[_CONTENTS] = _Contents([*map(m.identified, items)], exact)
 
     def elements(self, m: Machine) -> Elements:
@@ -124,6 +125,8 @@ class Seq(Container):
             return items[index]
         if exact and isinstance(key, Slice) and all(isinstance(bound, int | None) for bound in key.bounds):
             return UNKNOWN if key.bounds[2] == 0 else Seq(m, self.kind, items[slice(*key.bounds)])
+        if not exact and self.is_comprehended and len(items) == 1:  # one expression gave them all
+            return Seq(m, self.kind, items, exact=False) if isinstance(key, Slice) else items[0]
         m.escape(*items)
         return UNKNOWN
 

@@ -22,6 +22,7 @@ from torchlint.library.facts.gradients import LEFT_TO_THE_CALLER
 from torchlint.library.facts.lookup import cases
 from torchlint.library.facts.roles import (
     ARGUMENT_OF,
+    IS_BATCH_DEVICE,
     IS_DEVICE,
     IS_INPUT_DEVICE,
     IS_MODULE_DEVICE,
@@ -101,8 +102,11 @@ def _trains_or_exports(file: Code) -> bool:
 
 def _hand_over(m: Machine, module: Instance, placement: Value) -> None:
     registered = {member.value for member in module.members(m)} if isinstance(module, Module) else set()
-    for value in m.reachable([module]):
-        if isinstance(value, Module) or (isinstance(value, Tensor) and (value.is_parameter or value in registered)):
+    reached = m.reachable([module])
+    buffers = {each.cells.get(name) for each in reached if isinstance(each, Module) for name in each.buffers}
+    for value in reached:
+        is_carried = isinstance(value, Tensor) and (value.is_parameter or value in registered or value in buffers)
+        if isinstance(value, Module | Tensor) and (is_carried or isinstance(value, Module)):
             stays = any(each.chosen and each.place.kind == "cpu" for _, each in cases(m, value.placement, Placement))
             m.overwrite(value, State.PLACEMENT, placement if value in registered and not stays else UNKNOWN)
             value.forget_traits(m)
@@ -128,11 +132,14 @@ def argument(m: Machine, function: Function, parameter: tree.Parameter, types: S
     is_batch = placement is not None and takes_a_batch(function.owner, function.syntax.name)
     if not (is_batch and function.syntax.parameters.index(parameter) == 1):
         note = Note(function.site.at(parameter), "the caller decides where this is")
-        placement = with_the_caller(m, note, *([MAY_BE_GPU] if placement is not None else []))
+        is_static = function.kind(m) == "static" and world(m).held_by_the_caller is not UNKNOWN
+        placement = with_the_caller(m, note, *([MAY_BE_GPU] if placement is not None or is_static else []))
     assert isinstance(placement, Placement) and placement.place.symbol is not None
     if is_batch or IS_TENSOR.holds(symbol):
         IS_INPUT_DEVICE.learn(placement.place.symbol)
-    ARGUMENT_OF.learn(symbol, "model" if is_batch else "helper")
+    if is_batch:
+        IS_BATCH_DEVICE.learn(placement.place.symbol)
+    ARGUMENT_OF.learn(symbol, "model" if is_batch else "helper" if world(m).model_entry is None else "method")
     symbol.cells[State.AS_TENSOR] = Tensor(m, placement)
     return symbol
 

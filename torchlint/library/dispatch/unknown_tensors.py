@@ -43,6 +43,10 @@ def _is_a_tensor(symbol: Symbol) -> bool:
     return (IS_TENSOR.holds(symbol) or IS_MODEL_OUTPUT.holds(symbol)) and not owner_of(symbol)
 
 
+def _is_given_to_a_module(symbol: Symbol) -> bool:
+    return ARGUMENT_OF.of(symbol) in ("model", "method") and TYPE.of(symbol) in (None, "?", "torch.Tensor")
+
+
 def _holder(symbol: Symbol) -> Symbol | None:
     current: Symbol | None = symbol
     while current is not None and State.AS_TENSOR not in current.cells:
@@ -73,11 +77,11 @@ def named(m: Machine, part: Symbol, name: str) -> None:
 
 
 def attribute(m: Machine, symbol: Symbol, name: str) -> Value | None:
-    if name == "shape" and ARGUMENT_OF.of(symbol) == "model" and FIELD_NAME.of(symbol) is None:
+    if name == "shape" and _is_given_to_a_module(symbol) and FIELD_NAME.of(symbol) is None:
         IS_TENSOR.learn(symbol)
     if name in ("device", "is_cuda") and not owner_of(symbol) and State.PLACEMENT not in symbol.cells:
         view = tensor_view(m, symbol)
-        if _is_a_tensor(symbol) or (name == "is_cuda" and _holder(symbol)):
+        if _is_a_tensor(symbol) or (name == "is_cuda" and _holder(symbol)) or _is_given_to_a_module(symbol):
             return view.attribute(m, name)
         note_device_use(m, view.placement)
     if name == "data" and MAY_BE_PACKED.holds(symbol):  # a packed sequence's `data` keeps its graph
@@ -90,7 +94,7 @@ def attribute(m: Machine, symbol: Symbol, name: str) -> Value | None:
 def item(m: Machine, symbol: Symbol, key: Value, site: Site) -> Value:
     is_named = isinstance(key, Const) and isinstance(key.value, str)
     is_sliced = isinstance(key, Seq) and any(isinstance(each, Slice) for each in key.elements(m).items)
-    if is_sliced and (ARGUMENT_OF.of(symbol) == "model" or IS_MODEL_OUTPUT.holds(symbol)):
+    if is_sliced and (_is_given_to_a_module(symbol) or IS_MODEL_OUTPUT.holds(symbol)):
         IS_TENSOR.learn(symbol)
     if IS_TENSOR.holds(symbol) and not is_named and not owner_of(symbol):
         return tensor_view(m, symbol).item(m, key, site)

@@ -14,10 +14,13 @@ from torchlint.flow.values.facts import TYPE, Flag
 from torchlint.flow.values.symbols import Symbol
 from torchlint.library.core.world import State, world
 from torchlint.library.facts.lookup import cases, state_of
-from torchlint.library.facts.roles import IS_DEVICE, IS_DEVICE_OF_UNKNOWN, IS_INPUT_DEVICE, IS_MODULE_DEVICE, MAY_BE_GPU
+from torchlint.library.facts.roles import IS_DEVICE, IS_DEVICE_OF_UNKNOWN, IS_MODULE_DEVICE, MAY_BE_GPU
 from torchlint.source import tree
 
 ACCELERATORS = ("cuda", "mps", "xpu")
+_OF_A_TENSOR = frozenset(
+    ["device", "dtype", "shape", "ndim", "data", "grad", "requires_grad", "is_cuda", "T", "weight"]
+)
 
 
 class Place(NamedTuple):
@@ -48,8 +51,12 @@ class Place(NamedTuple):
 
     @property
     def is_device_of_unknown(self) -> bool:
-        """Whether it is just the `.device` of something unknown, which may never have left the CPU."""
-        return IS_DEVICE_OF_UNKNOWN.holds(self.symbol)
+        """Whether it is just the `.device` of what may be a tensor, which may never have left the CPU."""
+        holder = self.symbol and self.symbol.parent
+        settings = (
+            name for name in (holder.cells if holder else ()) if isinstance(name, str) and name not in _OF_A_TENSOR
+        )
+        return IS_DEVICE_OF_UNKNOWN.holds(self.symbol) and not any(settings)
 
     @property
     def may_be_a_gpu(self) -> bool:
@@ -60,11 +67,6 @@ class Place(NamedTuple):
     def is_with_the_model(self) -> bool:
         """Whether it is chosen, or is that of an entry point's module. Another argument may be kept elsewhere."""
         return self.kind != "caller" or IS_MODULE_DEVICE.holds(self.symbol)
-
-    @property
-    def is_of_an_input(self) -> bool:
-        """Whether a caller's tensor is a model's input, or is one whose device the code minds elsewhere."""
-        return IS_INPUT_DEVICE.holds(self.symbol) and MAY_BE_GPU.holds(self.symbol)
 
     def __str__(self) -> str:
         if self.kind == "caller":

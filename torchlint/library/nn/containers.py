@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TypeGuard
 
 from torchlint.flow.arguments import Call
 from torchlint.flow.events import Site
 from torchlint.flow.logic import Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.values.base import ABSENT, UNKNOWN, Const, Elements, Value
+from torchlint.flow.values.base import ABSENT, UNKNOWN, Const, Elements, Value, options
 from torchlint.flow.values.classes import Class
-from torchlint.flow.values.containers import Seq, elements_of
+from torchlint.flow.values.containers import Seq, Slice, elements_of
 from torchlint.flow.values.dicts import Dict
 from torchlint.flow.values.symbols import Symbol
 from torchlint.library.core.registry import Registry
 from torchlint.library.core.schema import Spec
 from torchlint.library.core.world import State, publish
-from torchlint.library.events import IN_PLACE, Assigned
+from torchlint.library.events import IN_PLACE, Assigned, Input
 from torchlint.library.facts.devices import placement_of
+from torchlint.library.facts.unseen_code import chooses_devices
 from torchlint.library.nn.modules import Module
+from torchlint.library.nn.weights import as_input
+from torchlint.library.tensor.operands import meet
 from torchlint.library.tensor.tensors import Tensor, shape_of
 from torchlint.source import tree
 
@@ -58,6 +62,9 @@ class ModuleContainer(Module):
         elif name in ("append", "add_module", "insert"):
             self._items.extend(m, Elements([_as_parameter(m, (call.positional or [UNKNOWN])[-1])], name != "insert"))
         elif name == "__getitem__" and not self.kind.endswith("Dict"):
+            exact = self._items.elements(m).exact
+            if not isinstance(first, Slice) and not (exact and type(m.constant(first)) is int):
+                return Symbol(self.unseen)
             found = self._items.item(m, first, call.site)
             return UNKNOWN if isinstance(found, Seq) else found
         else:
@@ -101,7 +108,15 @@ class ModuleContainer(Module):
         value = call.argument(0, "input", default=UNKNOWN)
         for layer in layers if exact else layers[:1]:
             value = m.call(layer, Call(call.site, [value], is_written=False))
+        if not exact and isinstance(value, Tensor) and all(map(partial(_stays_with_its_input, m), layers)):
+            weights = as_input(self, call)._replace(placement=self.first_placement(m))
+            meet(m, "forward", [weights, Input(value.placement, call.site_of(0))], call.site)
         return value if exact else UNKNOWN
+
+
+def _stays_with_its_input(m: Machine, layer: Value) -> bool:
+    classes = (each.cls for each in options(layer) if isinstance(each, Module) and each.cls)
+    return not any(chooses_devices(code) for cls in classes for code in cls.code(m))
 
 
 def _has_only_names(modules: Value) -> TypeGuard[Dict]:

@@ -102,6 +102,11 @@ class Module(Instance):
         return self.cells[State.PLACEMENT]
 
     @property
+    def holds_a_parameter(self) -> bool:
+        tensors = (each for name, each in self.cells.items() if isinstance(name, str) and isinstance(each, Tensor))
+        return any(each.is_parameter and each.operation and each.operation.name == "Parameter" for each in tensors)
+
+    @property
     def is_unmodified(self) -> bool:
         return State.UNMODIFIED not in self.cells
 

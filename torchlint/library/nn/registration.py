@@ -86,7 +86,8 @@ def _trainable(m: Machine, items: list[Value], depth: int) -> Iterator[Module | 
         if isinstance(value, Module) and value.cls and value.is_unbuilt:
             yield from [value] if any(map(_makes_weights, value.cls.code(m))) else ()
         elif isinstance(value, Module) and value.is_unmodified:
-            has_weights = (each.value.has_weights for each in value.members(m) if isinstance(each.value, Module))
+            modules = (each.value for each in value.members(m) if isinstance(each.value, Module))
+            has_weights = (each.has_weights or each.holds_a_parameter for each in modules)
             yield from [value] if any(has_weights) and value.cells.get(State.GRADIENT) is not UNKNOWN else ()
         elif isinstance(value, Tensor) and value.operation and value.operation.name == "Parameter":
             yield value

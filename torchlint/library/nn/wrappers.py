@@ -9,7 +9,9 @@ from torchlint.flow.machine import Machine
 from torchlint.flow.values.base import UNKNOWN, Value
 from torchlint.flow.values.symbols import Symbol
 from torchlint.library.core.registry import Registry
+from torchlint.library.core.schema import Spec
 from torchlint.library.core.world import State
+from torchlint.library.facts.lookup import cases
 from torchlint.library.nn.modules import Module, as_module
 
 
@@ -72,5 +74,15 @@ def _compile(m: Machine, call: Call) -> Value:
     return m.replace(call.argument(0, "model", default=UNKNOWN), compiled)
 
 
+def _reparametrize(m: Machine, spec: Spec, call: Call) -> Value:
+    """It is the same layer, in the same place, with other parameters."""
+    module = call.argument(0, "module", UNKNOWN)
+    for _, each in cases(m, module, Module):
+        each.forget_traits(m, State.DTYPE)
+        m.overwrite(each, "weight", Symbol(each.unseen))
+    return module
+
+
 def register(registry: Registry) -> None:
+    registry.family(_reparametrize, "reparametrization")
     registry.function(_compile, "torch.compile")

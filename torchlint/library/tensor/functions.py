@@ -162,6 +162,14 @@ def _attention(m: Machine, call: Call) -> Value:
     return result
 
 
+def _fourier(m: Machine, call: Call) -> Value:
+    window = call.argument(4, "window")
+    operands = [(_first(m, call, "torch.stft"), call.site_of(0, "input")), (window, call.site_of(4, "window"))]
+    result = combine(m, operands, Operation("stft", call.site), is_pointwise=False)
+    result.shape, result.cells[State.DTYPE] = NOT_SCALAR, UNKNOWN
+    return result
+
+
 def _one_operand(m: Machine, spec: Spec, call: Call) -> Value:
     return m.each(
         _first(m, call, spec.name), lambda each: _on_its_device(m, each, spec.short_name, call.without_first())
@@ -189,6 +197,7 @@ def register(registry: Registry) -> None:
     registry.family(_distribution, "distribution")
     registry.function(_attention, "torch.nn.functional.scaled_dot_product_attention")
     registry.function(_over_all_arguments, "torch.where")
+    registry.function(_fourier, "torch.stft", "torch.istft")
     registry.function(_einsum, "torch.einsum")
     registry.family(_one_operand, "operator")
     registry.method_family(_on_its_device, "operator")

@@ -357,9 +357,22 @@ def output_of_unseen_model(m: Machine, given: Value, site: Site, operation: str 
 
 
 def result_of_other_operation(m: Machine, spec: Spec, first: Value, call: Call) -> Value:
-    """What torch computes from a tensor on an accelerator stays there."""
-    stays = spec.keeps_accelerator and isinstance(first, Tensor) and "device" not in call.keywords
-    return output_of_unseen_model(m, first, call.site, spec.short_name) if stays else UNKNOWN
+    """What torch computes from a tensor on an accelerator stays there, as does what it computes on the CPU."""
+    if not spec.keeps_accelerator or "device" in call.keywords:
+        return UNKNOWN
+    given = [
+        each for value in call.values() for each in (value.elements(m).items if isinstance(value, Seq) else [value])
+    ]
+    operands = [each for each in (given if isinstance(first, Seq) else [first, *given]) if not is_number(each)]
+    if operands and isinstance(operands[0], Tensor) and all(_is_on_the_cpu(m, each) for each in operands):
+        operation = Operation(spec.short_name, call.site)
+        return holding(Tensor(m, m.narrow(operands[0].placement), operation=operation), is_tensor=True)
+    return output_of_unseen_model(m, first, call.site, spec.short_name) if isinstance(first, Tensor) else UNKNOWN
+
+
+def _is_on_the_cpu(m: Machine, value: Value) -> bool:
+    places = m.alternatives(value.placement) if isinstance(value, Tensor) else [(ALWAYS, UNKNOWN)]
+    return all(isinstance(each, Placement) and each.place.kind == "cpu" for _, each in places)
 
 
 def gradient_of(m: Machine, value: Value) -> Value:

@@ -12,7 +12,7 @@ from torchlint.library.core.world import State, publish
 from torchlint.library.events import UNSEEN_MODEL, Combined, Input
 from torchlint.library.facts.devices import CPU, Conversion, Placement
 from torchlint.library.facts.lookup import cases
-from torchlint.library.facts.roles import HALF_MOVED_TO, IS_MODULE, IS_TENSOR
+from torchlint.library.facts.roles import HALF_MOVED_TO, IS_DEVICE, IS_MODULE, IS_TENSOR
 from torchlint.library.facts.shapes import NOT_SCALAR
 from torchlint.library.facts.unseen_code import leaves_placing_to_a_framework
 from torchlint.library.tensor.tensors import Tensor, tensor_view
@@ -29,6 +29,9 @@ def part_moved(m: Machine, part: Symbol, conversion: Conversion, placement: Valu
     if all(each.place.kind == "caller" for _, each in cases(m, tensor_view(m, batch).placement, Placement)):
         note = Note(call.site, "this part of the batch is moved, and the rest stays where the loop got it")
         m.overwrite(batch, State.AS_TENSOR, Tensor(m, Placement(CPU, (note,)), NOT_SCALAR))
+    for _, place in conversion.targets:  # a loop that only casts its batches would leave them on the CPU
+        if place.symbol:
+            IS_DEVICE.learn(place.symbol)
     HALF_MOVED_TO.learn(batch, placement)
 
 

@@ -11,6 +11,7 @@ from torchlint.flow.values.classes import Instance
 from torchlint.flow.values.comparisons import compare
 from torchlint.flow.values.containers import Seq
 from torchlint.flow.values.dicts import Dict
+from torchlint.flow.values.facts import MADE_BY
 from torchlint.flow.values.symbols import Symbol
 from torchlint.library.core.registry import Registry
 from torchlint.library.core.timeline import Act, record
@@ -23,6 +24,8 @@ from torchlint.library.facts.unseen_code import chooses_devices
 from torchlint.library.tensor.arrays import Array
 from torchlint.library.tensor.tensors import Tensor, holding
 from torchlint.library.training.datasets import sample_of
+
+_DATASET_LIBRARIES = ("datasets.", "torchaudio.datasets.")
 
 
 class Loader(Symbol):
@@ -73,7 +76,8 @@ def _stays_on_the_cpu(m: Machine, call: Call, dataset: Value, is_default: bool) 
         holds_unplaced = any(isinstance(each, Tensor) and each.placement is UNKNOWN for each in dataset.cells.values())
         if not any(map(chooses_devices, cls.code(m))) and not holds_unplaced:
             return True
-    return m.constant(call.named("pin_memory")) is True
+    is_a_librarys = is_default and (MADE_BY.of(dataset) or "").startswith(_DATASET_LIBRARIES)
+    return is_a_librarys or m.constant(call.named("pin_memory")) is True
 
 
 def _loader(m: Machine, call: Call) -> Value:

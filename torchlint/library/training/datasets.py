@@ -8,7 +8,7 @@ from torchlint.flow.logic import ALWAYS, NEVER, Guard
 from torchlint.flow.machine import Machine
 from torchlint.flow.values.base import ABSENT, TRUE, UNKNOWN, Value
 from torchlint.flow.values.classes import Instance
-from torchlint.flow.values.containers import Seq
+from torchlint.flow.values.containers import Seq, elements_of
 from torchlint.flow.values.facts import MADE_BY, Fact
 from torchlint.flow.values.symbols import Symbol
 from torchlint.library.core.registry import Registry
@@ -71,7 +71,13 @@ def _sampler(m: Machine, spec: Spec, call: Call) -> Value:
     return sampler
 
 
+def _split(m: Machine, call: Call) -> Value:
+    dataset, (lengths, exact) = call.argument(0, "dataset", UNKNOWN), elements_of(m, call.argument(1, "lengths"))
+    return Seq(m, "list", [dataset] * len(lengths)) if exact else UNKNOWN
+
+
 def register(registry: Registry) -> None:
+    registry.function(_split, "torch.utils.data.random_split")
     registry.function(_tensor_dataset, "torch.utils.data.TensorDataset")
     registry.function(DistributedSampler, "torch.utils.data.DistributedSampler")
     registry.family(_sampler, "sampler")

@@ -10,7 +10,7 @@ from torchlint.rules.wording import quoted
 @rule("TL103", "hard-coded-cuda", "CUDA is named in code that follows another device", on=CudaHardCoded)
 def check(event: CudaHardCoded, context: Context) -> Iterator[Report]:
     scene = event.scene
-    if scene.error_is_expected or not scene.is_possible() or event.is_deliberate(context.analysis):
+    if scene.error_is_expected or not scene.is_possible() or event.is_deliberate(context.analysis, context.project):
         return
     if event.other is None:
         yield Report(
