@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from torchlint.library.facts.unseen_code import chooses_devices, may_move_argument
+from torchlint.library.facts.devices import Placement
+from torchlint.library.facts.unseen_code import chooses_devices, keeps_data_in_place, may_move_argument
 from torchlint.project.index import Project
 from torchlint.source import tree
 from torchlint.source.parsing import Source
@@ -30,6 +31,20 @@ def _falls_back_on_the_cpu(source: Source) -> bool:
     tests = Code.of(source).references("torch.cuda.is_available")
     branches = (each for test in tests for each in source.ancestors(test) if isinstance(each, tree.If | tree.IfExp))
     return any(isinstance(node, tree.Constant) and node.value == "cpu" for each in branches for node in each.walk())
+
+
+def may_have_come_back(placement: Placement, project: Project) -> bool:
+    """Whether a call that wasn't followed may be to a function of the project that brings its result to the CPU."""
+    return any(project.fact(_may_bring_back, name) for name in sorted(placement.unseen_calls))
+
+
+def _may_bring_back(project: Project, name: str) -> bool:
+    return not all(
+        keeps_data_in_place(source, each)
+        for source in project.holding(f"def {name}(")
+        for each in nodes_of(source, tree.FunctionDef)
+        if each.name == name
+    )
 
 
 def models_may_fetch_their_input(project: Project) -> bool:

@@ -25,7 +25,7 @@ from torchlint.library.facts.unseen_code import names_cuda
 from torchlint.library.tensor.arrays import Array
 from torchlint.library.tensor.tensors import Tensor, as_tensors
 from torchlint.project.callers import references
-from torchlint.project.devices import uses_an_accelerator
+from torchlint.project.devices import may_have_come_back, uses_an_accelerator
 from torchlint.project.index import Project
 from torchlint.source import tree
 from torchlint.source.references import Code
@@ -47,9 +47,9 @@ class ReadOnHost(Event):
     def awaits_a_caller(self) -> bool:
         return any(each.place.kind == "caller" for _, each in self.away)
 
-    def is_evident(self, guard: Guard, place: Place, project: Project) -> bool:
+    def is_evident(self, guard: Guard, placement: Placement, project: Project) -> bool:
         """Whether the tensor is at one of the places in `away`, in a set-up that the project provides for."""
-        scene = self.scene
+        scene, place = self.scene, placement.place
         if not place.is_device or place.is_device_of_unknown:
             return False
         if not (place.is_with_the_model or IS_BATCH_DEVICE.holds(place.symbol) or self._is_open_to_any(place, project)):
@@ -60,7 +60,8 @@ class ReadOnHost(Event):
         is_sure_to_run = place.is_with_the_model and place.kind == "caller" and not any(map(_asks, scene.site.tests))
         if place.is_assumed and (self.may_be_on_the_cpu or not (is_sure_to_run or scene.is_reached_whenever(guard))):
             return False
-        return place.kind != "caller" or project.fact(uses_an_accelerator)
+        has_a_gpu = place.kind != "caller" or project.fact(uses_an_accelerator)
+        return has_a_gpu and not may_have_come_back(placement, project)
 
     def _is_open_to_any(self, place: Place, project: Project) -> bool:
         """A function that minds its argument's device elsewhere, and has no caller in the project to say more."""

@@ -18,7 +18,7 @@ from torchlint.library.facts.lookup import cases
 from torchlint.library.facts.roles import IS_MODULE
 from torchlint.library.facts.unseen_code import names_cuda
 from torchlint.project.callers import references
-from torchlint.project.devices import models_may_fetch_their_input
+from torchlint.project.devices import may_have_come_back, models_may_fetch_their_input
 from torchlint.project.index import Project
 from torchlint.source import tree
 from torchlint.source.parsing import Source
@@ -63,17 +63,20 @@ class DevicesMet(Event):
             are_apart = scene.is_inevitable(on_cpu.guard, given=elsewhere.guard) or self._was_never_moved()
         if not are_apart or (self.unseen_model and project.fact(models_may_fetch_their_input)):
             return False
+        if may_have_come_back(elsewhere.placement, project):
+            return False
         if place.kind == "caller" and self._all_callers_stay_on_the_cpu(analysis, project):
             return False
         return not self._model_may_move_too() and not self._importer_may_set_the_default(project)
 
     def _was_never_moved(self) -> bool:
-        """Whether it is a model that no path moves, while the data moves in some set-up, whichever model that gets."""
-        scene, model = self.scene, self.on_cpu
-        is_untouched = model.is_model and not model.placement.chosen and model.guard == ALWAYS
-        return is_untouched and scene.is_possible(self.elsewhere.guard) and self._data_moves()
+        """Whether no path moves the one, and some set-up always moves the other, whichever model is in use."""
+        placement = self.on_cpu.placement
+        is_untouched = not (placement.chosen or placement.was_left) and self.on_cpu.guard == ALWAYS
+        has_a_model = self.on_cpu.is_model or self.elsewhere.is_model
+        return is_untouched and has_a_model and self.scene.is_possible(self.elsewhere.guard) and self._other_moves()
 
-    def _data_moves(self) -> bool:
+    def _other_moves(self) -> bool:
         return self.scene.logic.forces(self.scene.conditions[0], self.elsewhere.guard, Atom.HARDWARE, Atom.USUAL)
 
     def _holds_for_all_operands(self, analysis: Analysis) -> bool:
@@ -132,8 +135,8 @@ class DevicesMet(Event):
         if not self.on_cpu.is_model:
             return False
         if self.elsewhere.placement.place.is_assumed:
-            return not self.scene.is_possible(self.elsewhere.guard, by_default=True)
-        return not self._data_moves()
+            return self.scene.logic.by_default(self.elsewhere.guard) == NEVER
+        return not self._other_moves()
 
     def _importer_may_set_the_default(self, project: Project) -> bool:
         """Whether a script that calls this function may have made the GPU the default device first."""

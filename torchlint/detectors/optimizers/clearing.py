@@ -43,7 +43,7 @@ class GradientsNeverCleared(Event):
         running = [each.source.scope(each.node) for each in (*self.scene.callers, self.scene.site)]
         files = project.running_with(self.scene.site.source, _MAY_CLEAR)
         return files is not None and not any(
-            _may_clear_for(running, each) for file in files for each in _clearing_code(file)
+            _may_clear_for(running, each, self.is_in_a_loop) for file in files for each in _clearing_code(file)
         )
 
 
@@ -63,14 +63,14 @@ def _gradients_reset(source: Source) -> Iterator[tree.Node | None]:
         yield node if is_assigned or is_emptied else None
 
 
-def _may_clear_for(running: list[tree.Node], clearing: Code) -> bool:
-    """Code with a backward pass of its own is another training step, unless it leads to this one."""
+def _may_clear_for(running: list[tree.Node], clearing: Code, is_in_a_loop: bool) -> bool:
+    """Code with a backward pass of its own is another training step, unless it calls this one for each batch."""
     if clearing.node in running or not clearing.calls("backward"):
         return True
     names = {each.name for each in running if isinstance(each, tree.FunctionDef)}
     is_the_step = getattr(clearing.node, "name", None) == "step" and "step" not in names
     used = (getattr(each, "id", None) or getattr(each, "name", None) for each in clearing.node.walk())
-    return is_the_step or any(each in names for each in list(used)[1:])
+    return is_the_step or (not is_in_a_loop and any(each in names for each in list(used)[1:]))
 
 
 def _may_clear(action: Action, optimizer: Optimizer) -> bool:

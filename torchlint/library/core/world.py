@@ -66,6 +66,7 @@ class World(Obj):
         self.optimizers: list[Obj] = []
         self.watched: set[Value] = set()  # the subjects of the timeline's actions
         self.trains_at_top_level = False
+        self.keeps_data_on_a_device = False  # some dataset does, so a batch needn't arrive on the CPU
         self.first_event = 0  # of the entry point that is running
         self.first_serial = 0  # what is older came from its caller
 

@@ -14,9 +14,10 @@ from torchlint.library.core.world import State
 from torchlint.library.dispatch.summaries import modules_left_in_place
 from torchlint.library.facts.lookup import cases
 from torchlint.library.facts.unseen_code import keeps_data_in_place
+from torchlint.library.nn.modules import Module
 from torchlint.library.tensor import contexts
 from torchlint.library.tensor.tensors import Tensor, holding
-from torchlint.library.tensor.unseen_results import accelerated_argument
+from torchlint.library.tensor.unseen_results import accelerated, accelerated_argument
 from torchlint.library.training.data_loaders import Loader
 from torchlint.library.training.unknown_steps import part_in_training, record_unfollowed
 
@@ -42,6 +43,9 @@ def call_skipped(m: Machine, function: Function, call: Call) -> Value:
     for given in call.values() if function.syntax.is_generator else ():  # such as one that logs progress
         for _, loader in cases(m, given, Loader):
             loader.start(m)
+    given = accelerated_argument(m, call)
+    if given is UNKNOWN and function.owner and isinstance(receiver := call.argument(0), Module):
+        given = accelerated(m, receiver.placement)
     unmoved = [
         (member, member.placement)
         for module in modules_left_in_place(m, function, call)
@@ -50,7 +54,6 @@ def call_skipped(m: Machine, function: Function, call: Call) -> Value:
     UNKNOWN.call(m, call)
     for member, placement in unmoved:
         m.overwrite(member, State.PLACEMENT, placement)
-    given = accelerated_argument(m, call)
     if given is UNKNOWN or function.syntax.is_generator or not keeps_data_in_place(*function.site):
         return UNKNOWN
     return holding(Tensor(m, given))

@@ -19,7 +19,14 @@ from torchlint.library.events import GPU_INDEX, IN_PLACE, Assigned, Called, Devi
 from torchlint.library.facts.devices import Placement
 from torchlint.library.facts.gradients import is_grad_disabled
 from torchlint.library.facts.lookup import cases
-from torchlint.library.facts.roles import IS_DEVICE, IS_DEVICE_OF_UNKNOWN, IS_MODULE, IS_PARAMETER, IS_TENSOR
+from torchlint.library.facts.roles import (
+    FIELD_NAME,
+    IS_DEVICE,
+    IS_DEVICE_OF_UNKNOWN,
+    IS_MODULE,
+    IS_PARAMETER,
+    IS_TENSOR,
+)
 from torchlint.library.nn.modes import switch
 from torchlint.library.nn.modules import Module, as_module, owner_of, returns_the_module
 from torchlint.library.nn.moves import convert
@@ -30,13 +37,11 @@ from torchlint.library.tensor.conversions import CASTS, MOVES, dtype_argument
 from torchlint.library.tensor.devices import device_of, placed_by
 from torchlint.library.tensor.dtypes import DType
 from torchlint.library.tensor.tensors import Tensor, holding, tensor_method, tensor_view
-from torchlint.library.tensor.unseen_results import accelerated_argument, model_output
+from torchlint.library.tensor.unseen_results import accelerated_argument, method_result, model_output
 from torchlint.library.training.batches import given_to_unseen_code, part_moved
 from torchlint.library.training.unknown_steps import training_method
 
 _GIVE_HOST_DATA = ("tolist", "numpy", "to_numpy", "astype")
-# The ways to run a model of torch, transformers or diffusers that leave its answer on its device.
-_RUN_A_MODEL = ("forward", "generate", "encode", "decode")
 _SETTINGS_OF_A_LAYER = {"requires_grad": State.GRADIENT, "grad": State.UNINITIALIZED, "training": State.MODE}
 _CHANGE_A_TRAIT = {
     **dict.fromkeys(("requires_grad_", "detach_"), (State.GRADIENT,)),
@@ -121,7 +126,9 @@ def method(m: Machine, symbol: Symbol, name: str, call: Call) -> Value | None:
         return mapped_by_strategy(m, call)
     if name == "load_state_dict":
         return restore_unknown(m, symbol, call)
-    if owner := owner_of(symbol):
+    if (owner := owner_of(symbol)) and name in ("detach", "numpy") and _is_a_weight(symbol):
+        return Tensor(m, owner.first_placement(m), is_parameter=True).call_method(m, name, call)
+    if owner:
         return _method_of_a_part(m, owner, name, call)
     if name in MOVES or name in CASTS:
         return _converted(m, symbol, name, call)
@@ -132,10 +139,19 @@ def method(m: Machine, symbol: Symbol, name: str, call: Call) -> Value | None:
         return _called(m, symbol, call)
     if name == "state_dict" and not call.values():
         return snapshot(m, symbol, None, call)
-    if (output := _computed_by_a_model(m, name, call)) is not UNKNOWN:
+    module = symbol.cells.get(State.AS_MODULE) if IS_MODULE.holds(symbol) else None
+    output = method_result(m, name, call, module.placement if isinstance(module, Module) else UNKNOWN)
+    if output is not UNKNOWN and name not in ("get", "pop"):
         UNKNOWN.call(m, call)
+        symbol.forget(m)
         return output
     return None
+
+
+def _is_a_weight(part: Symbol) -> bool:
+    name = FIELD_NAME.of(part)
+    is_its_data = name == "data" and part.parent is not None and _is_a_weight(part.parent)
+    return IS_PARAMETER.holds(part) or name in ("weight", "bias") or is_its_data
 
 
 def _called(m: Machine, symbol: Symbol, call: Call) -> Value | None:
@@ -187,12 +203,7 @@ def _method_of_a_part(m: Machine, owner: Module, name: str, call: Call) -> Value
     for _, member, _ in owner.members(m):  # the part may be any of those that define this method
         if isinstance(member, Module) and member.cls and member.cls.find(m, name):
             member.forget_kept_tensors(m)
-    return _computed_by_a_model(m, name, call)
-
-
-def _computed_by_a_model(m: Machine, name: str, call: Call) -> Value:
-    placement = accelerated_argument(m, call) if name in _RUN_A_MODEL else UNKNOWN
-    return UNKNOWN if placement is UNKNOWN else holding(Tensor(m, placement))
+    return method_result(m, name, call, owner.placement)
 
 
 def changed(m: Machine, symbol: Symbol, name: str | None, value: Value) -> None:

@@ -92,9 +92,10 @@ class Placement(Value):
     was_left: bool = False  # on some path, even a later one, the code moves this data elsewhere
     is_by_default: bool = False  # it would follow a change of torch's default device
     takes_a_device: bool = False  # the call that made the data there would take `device=`
+    unseen_calls: frozenset[str] = frozenset()  # the methods that gave the data, and are taken to have left it there
 
     def identity(self) -> Hashable:
-        return self.place, self.chosen, self.trace[-1:]
+        return self.place, self.chosen, self.trace[-1:], self.unseen_calls
 
 
 @dataclass(slots=True, eq=False)

@@ -28,7 +28,7 @@ from torchlint.library.facts.roles import IS_PARAMETER, IS_TENSOR
 from torchlint.library.facts.unseen_code import may_move_argument
 from torchlint.library.tensor.operands import meet, running_model
 from torchlint.library.tensor.tensors import Tensor, least_rank, shape_of, tensor_view
-from torchlint.library.tensor.unseen_results import model_output, placement_of_data
+from torchlint.library.tensor.unseen_results import method_result, model_output, placement_of_data
 from torchlint.source import tree
 
 PART_OF = Fact["Module"]()  # an unknown layer, parameter or attribute
@@ -316,9 +316,10 @@ class Module(Instance):
         return self.unknown_method(m, name, call)
 
     def unknown_method(self, m: Machine, name: str, call: Call) -> Value:
+        result = method_result(m, name, call, self.placement)
         m.unseen_calls += 1
         m.escape(self, *call.values())
-        return UNKNOWN
+        return result
 
     def iterator(self, m: Machine, name: str) -> Value:
         sample = Symbol()

@@ -233,6 +233,8 @@ def device_of(m: Machine, placement: Value, owner: Obj | None = None) -> Value:
             is_unchosen = option.place.kind == "cpu" and not option.chosen and not isinstance(owner, Instance)
             provisional = option.trace[0] if is_unchosen and option.trace else None
             return Device(option.place, is_of_a_tensor=option.place.kind == "cuda", provisional=provisional)
+        if isinstance(owner, Instance) and isinstance(held := world(m).model_entry, Placement):
+            return Device(held.place)  # a module's method asks for that of a part
         unknown = m.external_symbol(f"<device of {owner.serial}>") if owner else Symbol()
         IS_DEVICE.learn(unknown)
         IS_DEVICE_OF_UNKNOWN.learn(unknown)

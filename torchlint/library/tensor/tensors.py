@@ -380,7 +380,9 @@ def gradient_of(m: Machine, value: Value) -> Value:
 
 
 def shape_of(value: Value) -> Shape:
-    shapes = {each.shape if isinstance(each, Tensor) else ANY_SHAPE for each in options(value)}
+    """Where it is a tensor or else a constant, such as None, that of the tensor."""
+    tensors = [each for each in options(value) if not isinstance(each, Const)]
+    shapes = {each.shape if isinstance(each, Tensor) else ANY_SHAPE for each in tensors or options(value)}
     return shapes.pop() if len(shapes) == 1 else Shape(min(each.least_rank for each in shapes))
 
 

@@ -26,7 +26,8 @@ def part_moved(m: Machine, part: Symbol, conversion: Conversion, placement: Valu
         return
     if not _brings_it_to_a_device(conversion) or leaves_placing_to_a_framework(m.code(call.site.source)):
         return
-    if all(each.place.kind == "caller" for _, each in cases(m, tensor_view(m, batch).placement, Placement)):
+    known = cases(m, tensor_view(m, batch).placement, Placement)
+    if not world(m).keeps_data_on_a_device and all(each.place.kind == "caller" for _, each in known):
         note = Note(call.site, "this part of the batch is moved, and the rest stays where the loop got it")
         m.overwrite(batch, State.AS_TENSOR, Tensor(m, Placement(CPU, (note,)), NOT_SCALAR))
     for _, place in conversion.targets:  # a loop that only casts its batches would leave them on the CPU

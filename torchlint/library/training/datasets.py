@@ -13,8 +13,10 @@ from torchlint.flow.values.facts import MADE_BY, Fact
 from torchlint.flow.values.symbols import Symbol
 from torchlint.library.core.registry import Registry
 from torchlint.library.core.schema import Spec
+from torchlint.library.core.world import world
 from torchlint.library.tensor.arrays import host_data
 from torchlint.library.tensor.tensors import Tensor, as_tensors
+from torchlint.library.tensor.unseen_results import accelerated_argument
 
 SAMPLER_MADE_AT = Fact[Site]()
 
@@ -41,6 +43,7 @@ def _tensor_dataset(m: Machine, call: Call) -> Value:
         return value.view(m, value.shape.changed_by(-1), call.site) if isinstance(value, Tensor) else UNKNOWN
 
     rows = [m.replace(as_tensors(m, each), row) for each in call.positional]
+    world(m).keeps_data_on_a_device |= accelerated_argument(m, call) is not UNKNOWN
     return Dataset(Seq(m, "tuple", rows, exact=not call.unseen_positional))
 
 

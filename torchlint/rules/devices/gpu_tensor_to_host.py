@@ -15,7 +15,7 @@ from torchlint.rules.wording import is_on, quoted, severity_at
 def check(event: ReadOnHost, context: Context) -> Iterator[Report]:
     for guard, placement in event.away if not event.scene.error_is_expected else ():
         place = placement.place
-        if event.is_evident(guard, place, context.project):
+        if event.is_evident(guard, placement, context.project):
             yield Report(
                 severity_at(place),
                 f"{quoted(event.written, 'a tensor')} {is_on(place)}, where `{event.api}` can't read it",
