@@ -93,3 +93,12 @@ def test_file_that_is_no_baseline_is_refused_and_kept(project, cli, flag, conten
 
 def test_missing_baseline(project, cli):
     assert "--write-baseline makes one" in cli("check", "--baseline", "a.json").stderr
+
+
+def test_entry_at_a_call_stands_for_the_finding_that_the_call_confirms(project, cli, tmp_path):
+    project("helpers.py", "import torch\n\ndef masked(x):\n    return x.softmax(-1) * torch.ones(3, 3)\n")
+    project("main.py", "import torch\nfrom helpers import masked\n\nmasked(torch.ones(3, 3).cuda())\n")
+    assert [each[0] for each in places(cli("check", "--output-format", "json"))] == ["helpers.py"]
+    entry = {"path": "main.py", "rule": "device-mismatch", "scope": "", "code": "masked(torch.ones(3, 3).cuda())"}
+    (tmp_path / "baseline.json").write_text(json.dumps({"version": 1, "findings": [{**entry, "count": 1}]}))
+    assert places(cli("check", "--baseline", "baseline.json", "--output-format", "json")) == []

@@ -148,3 +148,15 @@ def test_runs_that_share_a_cache_at_once_get_their_own_results(project, cli):
 def test_unusable_folder_changes_nothing(codes, project, monkeypatch):
     monkeypatch.setenv("TORCHLINT_CACHE_DIR", str(project("a-file", "")))
     assert codes() == ["TL101", "TL202"]
+
+
+def test_change_to_a_caller_is_seen_in_the_function_that_it_calls(project, cli):
+    def found(*paths):
+        return places(cli("check", "--output-format", "json", *paths))
+
+    project("helpers.py", "import torch\n\ndef masked(x):\n    return x.softmax(-1) * torch.ones(3, 3)\n")
+    call = "import torch\nfrom helpers import masked\n\nmasked(torch.ones(3, 3){})\n"
+    project("caller.py", call.format(""))
+    assert found("helpers.py") == []
+    project("caller.py", call.format(".cuda()"))
+    assert found("helpers.py") == found() == [("helpers.py", 4, "TL102")]

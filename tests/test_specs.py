@@ -159,5 +159,5 @@ def test_a_row_teaches_a_function(package, row, statement, monkeypatch, tmp_path
         return [each.name for each in torchlint.check_source(code, tmp_path / "main.py")]
 
     (file := tmp_path / "spec.toml").write_text(f'[[api]]\nnames = "f"\n{row}')
-    monkeypatch.setitem(specs._files(), f"known_{package}", file)
+    monkeypatch.setitem(specs._files(), f"known_{package}", [file])
     assert (findings(package), findings(f"known_{package}")) == ([], ["device-mismatch"])

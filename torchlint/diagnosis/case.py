@@ -55,7 +55,7 @@ class Case:
     @cached_property
     def _other_files(self) -> list[Path]:
         resolvers = (resolver_for(e, self.workspace, self.configuration.settings(e.path)) for e in self.frame_sources)
-        files = [file for each in resolvers for file in each.imported_files()] if self.frames else self.project
+        files = [file for each in resolvers for file in each.imported_files] if self.frames else self.project
         return [file for file in dict.fromkeys(files) if all(file != each.path for each in self.frame_sources)]
 
     def _judge(self, source: Source) -> list[Verdict]:

@@ -21,7 +21,7 @@ from torchlint.project.index import Project
 from torchlint.rules.registry import rules_for
 from torchlint.rules.rule import Context, Report, Rule
 from torchlint.source import tree
-from torchlint.source.parsing import Source
+from torchlint.source.parsing import Source, per_source
 from torchlint.source.workspace import Workspace
 
 _MAX_CALLING_FILES = 3
@@ -105,7 +105,12 @@ def _calling_files(project: Project, entry_points: Sequence[tree.Node]) -> list[
 
 
 def _is_silenced(verdict: Verdict) -> bool:
-    return Suppressions(verdict.site.source).silences(verdict.rule.code, verdict.site)
+    return _suppressions(verdict.site.source).silences(verdict.rule.code, verdict.site)
+
+
+@per_source
+def _suppressions(source: Source) -> Suppressions:
+    return Suppressions(source)
 
 
 def _unproven(report: Report) -> Patch | None:

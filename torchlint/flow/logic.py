@@ -121,6 +121,10 @@ class Logic:
         """Where `guard` holds for some value of the atoms of these kinds."""
         return self._eliminate(guard, lambda atom, yes, no: self.either(yes, no) if self._kinds[atom] in kinds else 0)
 
+    def before(self, guard: Guard, first_atom: int) -> Guard:
+        """Where `guard` holds for some value of the atoms from this one on."""
+        return self._eliminate(guard, lambda atom, yes, no: self.either(yes, no) if atom >= first_atom else 0)
+
     def avoiding(self, excluded: Iterable[Guard], relevant: Iterable[Guard]) -> Guard:
         """What it says about the atoms of the `relevant` guards that none of the `excluded` guards holds."""
         atoms = {atom for guard in relevant for atom in self._atoms(guard)}

@@ -61,7 +61,7 @@ class Scope(Obj):
 class Loop:
     site: Site  # the statement
     is_unrolled: bool
-    path: Guard  # on which it started
+    first_atom: int  # older conditions were there before the loop
     is_cut_short: bool = False  # one pass stands for all of a literal sequence, for lack of budget
     broken: Guard = NEVER
     continued: Guard = NEVER

@@ -46,6 +46,11 @@ def saves_by_name(source: Source) -> dict[str, list[tree.Call]]:
     return found
 
 
+def writes_other_files(code: Code) -> bool:
+    """Whether a file may get its name by a copy, a rename or a download, and not by `torch.save`."""
+    return code.refers_to(*_DOWNLOADS, "os.replace", "os.rename", "os.symlink", "shutil.move", "shutil.copyfile")
+
+
 def is_a_tests_own_file(path: Site) -> bool:
     """Whether a test reads from a folder that started empty, or reads a name under which its module saves."""
     source = path.source

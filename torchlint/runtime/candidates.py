@@ -112,7 +112,7 @@ def _in_a_worker(job: Callable[..., T], *arguments: object) -> T:
 
 def _imported_files(path: Path, settings: Settings, workspace: Workspace) -> list[Path]:
     source = workspace.source(path, partial=True)
-    return resolver_for(source, workspace, settings).imported_files() if source else []
+    return resolver_for(source, workspace, settings).imported_files if source else []
 
 
 def _applied(document: Document, fixes: Sequence[Finding], _: Workspace) -> tuple[bytes, list[Finding]]:

@@ -11,7 +11,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Collection, Iterator, Sequence
 from itertools import pairwise
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from torchlint.source import tree
 from torchlint.source.parsing import Source, per_source
@@ -23,6 +23,8 @@ UNBOUND = "?"  # the package of a name that the file doesn't bind, such as one f
 
 
 class Origins(Protocol):
+    answers: dict[object, Any]
+
     def origins(self, importer: Source, dotted: str) -> list[str]:
         """What a name that comes through the project's other files is outside them: nothing, if they define it."""
 
@@ -43,8 +45,13 @@ class Code(NamedTuple):
         return any(map(self.references, names))
 
     def references(self, name: str) -> Sequence[tree.Expr]:
-        candidates = self._within(_candidates(self.source, name.rpartition(".")[2], name.startswith("builtins.")))
-        return [each for each in candidates if any(_is_one_of(origin, name) for origin in self._origins(each))]
+        known = self.project.answers if self.project else self.source.answers
+        if (key := (self.source.module, name)) not in known:
+            candidates = _candidates(self.source, name.rpartition(".")[2], name.startswith("builtins."))
+            known[key] = [
+                each for each in candidates if any(_is_one_of(origin, name) for origin in self._origins(each))
+            ]
+        return self._within(known[key])
 
     def calls(self, *methods: str) -> bool:
         return any(map(self.calls_of, methods))

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from functools import cache
+from weakref import WeakKeyDictionary
 
 from torchlint.flow.arguments import Call
 from torchlint.flow.entry_points.exploring import explore
 from torchlint.flow.events import Remark, Site
-from torchlint.flow.logic import Guard
+from torchlint.flow.logic import NEVER, Guard
 from torchlint.flow.machine import Machine
 from torchlint.flow.values.base import Choice, Const, Value
 from torchlint.flow.values.containers import Seq
@@ -17,14 +18,14 @@ from torchlint.flow.values.dicts import Dict
 from torchlint.flow.values.facts import AS_TEXT, TYPE
 from torchlint.flow.values.symbols import Symbol
 from torchlint.library.core.registry import Registry
-from torchlint.library.core.world import State, world
+from torchlint.library.core.world import State, World, world
 from torchlint.library.dispatch.assembly import new_library, register_models
 from torchlint.library.events import Called
 from torchlint.library.facts.devices import Placement
 from torchlint.library.facts.unseen_code import chooses_devices
 from torchlint.library.tensor.arrays import is_host_data
 from torchlint.library.tensor.unseen_results import placement_of_data
-from torchlint.project.checkpoint_files import last_name, saves_by_name
+from torchlint.project.checkpoint_files import last_name, saves_by_name, writes_other_files
 from torchlint.project.index import Project
 from torchlint.source.parsing import Source
 from torchlint.source.references import Code, has_main_guard
@@ -35,16 +36,17 @@ _MAX_NESTING = 3
 
 @dataclass(frozen=True)
 class _Written(Remark):
-    files: frozenset[Hashable]
-    guard: Guard  # when the run is taken to have written it
     is_free_of_gpus: bool
+
+
+# For each entry point, by its first serial: when it is taken to have written each file.
+_written: WeakKeyDictionary[World, dict[tuple[int, Hashable], Guard]] = WeakKeyDictionary()
 
 
 def written_by_this_run(m: Machine, call: Call) -> Guard:
     """When an earlier `torch.save` has written the file that this load reads."""
-    files = frozenset(_files(m, call.named("f"), call.site_named("f")))
-    saves = (each for each in m.events[world(m).first_event :] if isinstance(each, _Written) and each.files & files)
-    return m.logic.any_of(*(each.guard for each in saves))
+    written, files = _written.get(world(m), {}), _files(m, call.named("f"), call.site_named("f"))
+    return m.logic.any_of(*(written.get((world(m).first_serial, each), NEVER) for each in files))
 
 
 def _files(m: Machine, path: Value, written: Site | None) -> Iterator[Hashable]:
@@ -53,7 +55,7 @@ def _files(m: Machine, path: Value, written: Site | None) -> Iterator[Hashable]:
         yield m.frame.scope, written.text
     path = m.narrow(AS_TEXT.of(m.narrow(path)) or path)
     if isinstance(path, Const | Symbol):
-        yield path.value if isinstance(path, Const) else path
+        yield str(path.value).removeprefix("./") if isinstance(path, Const) else path
     elif isinstance(path, Choice):
         yield tuple((guard, getattr(each, "value", each)) for guard, each in path.alternatives)
 
@@ -67,9 +69,12 @@ def _saved(m: Machine, event: Called) -> None:
     call = event.call
     # A loop that keeps its best model saves it some time. With several processes, only one of them may.
     is_in_a_loop = m.passes and State.BACKEND not in world(m).cells
-    guard = m.passes[0].loop.path if is_in_a_loop else m.path
-    files = frozenset(_files(m, call.argument(1, "f"), call.site_of(1, "f")))
-    m.emit(_Written(m.scene(call.site), files, guard, _is_free_of_gpus(m, call.argument(0, "obj"), _MAX_NESTING)))
+    guard = m.logic.before(m.path, m.passes[0].loop.first_atom) if is_in_a_loop else m.path
+    written = _written.setdefault(world(m), {})
+    for file in _files(m, call.argument(1, "f"), call.site_of(1, "f")) if not m.in_dead_code else ():
+        key = world(m).first_serial, file
+        written[key] = m.logic.either(written.get(key, NEVER), guard)
+    m.emit(_Written(m.scene(call.site), _is_free_of_gpus(m, call.argument(0, "obj"), _MAX_NESTING)))
 
 
 def _is_free_of_gpus(m: Machine, saved: Value, depth: int) -> bool:
@@ -88,7 +93,10 @@ def _is_free_of_gpus(m: Machine, saved: Value, depth: int) -> bool:
 def is_only_saved_from_the_cpu(project: Project, path: Site) -> bool:
     """Whether the project saves a file of this name, and no such save has anything from a GPU in it."""
     name = last_name(path)
-    savers = [each for each in project.holding(name) if name in saves_by_name(each)] if name else []
+    files = [each for each in project.holding(name) if name in each.document.text] if name else []
+    savers = [each for each in files if name in saves_by_name(each)]
+    if any(writes_other_files(Code.of(each)) for each in files):
+        return False
     return bool(savers) and all(project.fact(_saves_from_the_cpu, each, str(name)) for each in savers)
 
 

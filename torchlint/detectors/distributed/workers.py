@@ -79,7 +79,7 @@ def _may_spawn(file: Code) -> bool:
 def _asks_for_its_worker(m: Machine) -> bool:
     """In the checked file, or in any that it imports. One of those may hand the function on under another name."""
     resolver, function = m.importer.resolver, "torch.utils.data.get_worker_info"
-    sources = (m.source, *filter(None, map(resolver.source, resolver.imported_files())))
+    sources = (m.source, *filter(None, map(resolver.source, resolver.imported_files)))
     return any(
         m.code(each).refers_to(function) or function in imported_names(each, re.compile("get_worker_info"))
         for each in sources

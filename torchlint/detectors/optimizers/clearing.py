@@ -91,6 +91,7 @@ def _between_two_steps(timeline: Timeline) -> Iterator[Event]:
         clearing = [
             each for each in timeline.between(earlier, step, Act.ZERO_GRAD, Act.UNSEEN) if _may_clear(each, optimizer)
         ]
+        clearing += (each for each in timeline.before(step, Act.UNSEEN) if each.resumes)
         for backward in timeline.between(earlier, step, Act.BACKWARD):
             is_left = timeline.goes_with(step, backward) and timeline.avoidable([earlier, backward, step], clearing)
             if is_left and not _is_only_timed(backward):

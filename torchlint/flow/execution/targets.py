@@ -111,7 +111,7 @@ def repetitions(m: Machine, passes: int) -> int:
 
 def run_loop(m: Machine, iterations: list[Callable[[], None]], exact: bool, is_cut_short: bool = False) -> Loop:
     """Leaves the path on which the loop ran out. The paths that broke out of it are in the result."""
-    loop, outer = Loop(m.statement, exact, m.path, is_cut_short), m.passes
+    loop, outer = Loop(m.statement, exact, m.logic.atom_count, is_cut_short), m.passes
     m.frame.loops.append(loop)
     m.loop_depth += not exact
     for number, iteration in enumerate(iterations):

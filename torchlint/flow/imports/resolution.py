@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
+from typing import Any
 
 from torchlint.flow.imports.search_path import search_path_edits
 from torchlint.source import tree
@@ -23,6 +24,7 @@ class Resolver:
         self._target = target
         self._roots = roots
         self._installed = sys.stdlib_module_names | frozenset(installed)
+        self.answers: dict[object, Any] = {}  # to questions about syntax that depend on other files
         self._folders: dict[Source, list[Path]] = {}
 
     def source(self, location: Path) -> Source | None:
@@ -87,6 +89,7 @@ class Resolver:
             if (level or name.partition(".")[0] not in self._installed) and not self.locate(self._target, level, name)
         ]
 
+    @cached_property
     def imported_files(self) -> list[Path]:
         """The project's files that the target imports, directly or through others."""
         sources = [self._target]

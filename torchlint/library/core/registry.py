@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
-from functools import cache
 from typing import Any, TypeVar
 
 from torchlint.flow.arguments import Call
@@ -35,7 +34,7 @@ class Registry:
         self.method_families: dict[str, Method] = {}
         self._instances: dict[str, InstanceMaker] = {}
         self._subscribers: list[tuple[type, Subscriber, Callable[[str], bool]]] = []
-        self.subscribers: Any = cache(self._subscribers_of)
+        self._interested: dict[tuple[type, str], list[Subscriber]] = {}
 
     def function(self, model: Model, *names: str) -> None:
         """What calling the functions or classes with these dotted names does."""
@@ -72,11 +71,15 @@ class Registry:
             return name in names or bool(where(spec_of(name)) if where else not names)
 
         self._subscribers.append((event, subscriber, is_wanted))
-        self.subscribers.cache_clear()
+        self._interested.clear()
 
-    def _subscribers_of(self, event: type, name: str) -> list[Subscriber]:
+    def subscribers(self, event: type, name: str) -> list[Subscriber]:
         """In the order in which they subscribed."""
-        return [each for kind, each, is_wanted in self._subscribers if kind is event and is_wanted(name)]
+        found = self._interested.get((event, name))
+        if found is None:
+            found = [each for kind, each, is_wanted in self._subscribers if kind is event and is_wanted(name)]
+            self._interested[event, name] = found
+        return found
 
     def model_of(self, spec: Spec) -> Model | None:
         family = spec.model or spec.returns

@@ -60,6 +60,7 @@ class Action(Remark):
     guard: Guard = ALWAYS  # when it has its effect: the scaler is enabled, or autograd is off for a run
     detail: Detail | None = None
     name: str = ""  # of a collective
+    resumes: bool = False  # it is a generator, whose code goes on at any later time
     batch_loss: Site | None = None  # where a backward pass's loss was computed, if it is still one batch's mean
     graphs: frozenset[Obj] = frozenset()
 

@@ -8,7 +8,7 @@ from torchlint.flow.machine import Machine
 from torchlint.flow.values.base import UNKNOWN, Value
 from torchlint.flow.values.facts import IS_ELEMENT
 from torchlint.flow.values.symbols import Symbol
-from torchlint.library.core.world import State, publish
+from torchlint.library.core.world import State, publish, world
 from torchlint.library.events import UNSEEN_MODEL, Combined, Input
 from torchlint.library.facts.devices import CPU, Conversion, Placement
 from torchlint.library.facts.lookup import cases

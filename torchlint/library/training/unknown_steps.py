@@ -60,7 +60,7 @@ def record_unfollowed(m: Machine, function: Function, call: Call) -> None:
     """It may reach a model or an optimizer through a global, or through `self`."""
     takes_part, detail = part_in_training(*function.site)
     if takes_part:
-        record(m, Act.UNSEEN, call.site, detail=detail)
+        record(m, Act.UNSEEN, call.site, detail=detail, resumes=function.syntax.is_generator)
 
 
 @per_source
