@@ -22,10 +22,12 @@ from typing import NamedTuple
 
 TIMM, TRANSFORMERS = "timm==1.0.32", "transformers==5.27.1"
 PEERS = {"torchfix": ("torchfix==0.7.0", []), "torch-preflight": ("torch-preflight==0.5.0", ["check"])}
-MEASURES = ("cold", "warm", "edit", "script", "parse", *PEERS, "transformers")
+MEASURES = ("cold", "warm", "edit", "script", "inside", "inside-warm", "parse", *PEERS, "transformers")
 GOALS = {"warm": "under 0.5 s", "edit": "under 2 s", "script": "under 0.8 s"}
+GOALS |= {"inside": "under 3 s, for the slowest", "inside-warm": "under 0.8 s, for the slowest"}
 EDITED = "models/convnext.py"
 SCRIPT_LINES = 200
+SHORT_FILES = 20  # checked one by one, inside the package
 BARE_PARSE = """\
 import gc, pathlib, sys, libcst
 gc.disable()
@@ -111,10 +113,14 @@ class Subject:
             file.write("\nEDITED = True\n")
         return self.check()
 
-    def as_a_script(self):
-        """The file that uses torch and is nearest to 200 lines, alone in a repository."""
+    def short_files(self):
+        """Those that use torch, the nearest to 200 lines first."""
         with_torch = [file for file in self.files if b"import torch" in file.read_bytes()]
-        chosen = min(with_torch, key=lambda file: abs(line_count(file) - SCRIPT_LINES))
+        return sorted(with_torch, key=lambda file: abs(line_count(file) - SCRIPT_LINES))
+
+    def as_a_script(self):
+        """The first of them, alone in a repository."""
+        chosen = self.short_files()[0]
         alone = Path(tempfile.mkdtemp(dir=self.root.parent))
         (alone / ".git").mkdir()
         return shutil.copy(chosen, alone)
@@ -130,6 +136,10 @@ def measure(name, subject, options):
             return median(subject.check() if name == "warm" else subject.after_an_edit() for _ in repeats)
         case "script":
             return median(subject.cold(subject.as_a_script()) for _ in repeats)
+        case "inside":
+            return max(subject.cold(file) for file in subject.short_files()[:SHORT_FILES])
+        case "inside-warm":
+            return max((subject.check(file), subject.check(file))[1] for file in subject.short_files()[:SHORT_FILES])
         case "parse":
             return subject.run([sys.executable, "-c", BARE_PARSE])
     return subject.run(peer_command(name, options.work))

@@ -14,6 +14,7 @@ from torchlint.detectors.devices import (
     comparisons,
     conversions,
     cpu_arguments,
+    half_fetched_results,
     hard_coded_cuda,
     host_reads,
     invalid_devices,
@@ -37,7 +38,7 @@ def full_registry() -> Registry:
     register_models(registry)
     for module in (
         *(invalid_devices, mismatches, hard_coded_cuda, conversions, host_reads, availability, comparisons),
-        *(cpu_arguments, mps),
+        *(cpu_arguments, half_fetched_results, mps),
         *(moves, empty_weights, training, pipelines),
         *(map_location, origins, saves, loads, best_weights),
         *(steps, parameters, clearing, step_order, accumulation, scalers, schedulers),

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from torchlint.library.facts.devices import Placement
-from torchlint.library.facts.unseen_code import chooses_devices, keeps_data_in_place, may_move_argument
+from torchlint.library.facts.unseen_code import chooses_devices, keeps_data_in_place, may_move_argument, names_cuda
 from torchlint.project.index import Project
 from torchlint.source import tree
 from torchlint.source.parsing import Source
-from torchlint.source.references import Code
+from torchlint.source.references import Code, has_main_guard
 from torchlint.source.uses import nodes_of
 
 # These send a model's inputs to its device.
@@ -24,10 +24,23 @@ def uses_an_accelerator(project: Project) -> bool:
 def is_only_for_gpus(project: Project) -> bool:
     """Whether its programs give each process a GPU, and none of them falls back on the CPU."""
     starts = any(Code.of(each).refers_to("torch.cuda.set_device") for each in project.running_with_lazily("set_device"))
-    return starts and not any(map(_falls_back_on_the_cpu, project.running_with_lazily("is_available")))
+    return starts and not falls_back_on_the_cpu(project)
 
 
-def _falls_back_on_the_cpu(source: Source) -> bool:
+def falls_back_on_the_cpu(project: Project) -> bool:
+    """Whether a file that may run with the checked one picks the CPU where it finds no GPU."""
+    return any(map(_has_a_fallback, project.running_with_lazily("is_available")))
+
+
+def is_only_exported(project: Project) -> bool:
+    """Whether the checked file is imported only by programs that export a model, and name no device."""
+    importers = project.importers(project.checked) or ()
+    exports = [Code.of(each) for each in importers if Code.of(each).refers_to("torch.onnx.export")]
+    scripts = [each for each in importers if has_main_guard(each)]
+    return bool(exports) and all(Code.of(each) in exports for each in scripts) and not any(map(names_cuda, exports))
+
+
+def _has_a_fallback(source: Source) -> bool:
     tests = Code.of(source).references("torch.cuda.is_available")
     branches = (each for test in tests for each in source.ancestors(test) if isinstance(each, tree.If | tree.IfExp))
     return any(isinstance(node, tree.Constant) and node.value == "cpu" for each in branches for node in each.walk())

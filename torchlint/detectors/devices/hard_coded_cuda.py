@@ -19,7 +19,7 @@ from torchlint.library.facts.roles import IS_INPUT_DEVICE, IS_MODULE
 from torchlint.library.facts.unseen_code import names_cuda
 from torchlint.library.nn.modules import Module
 from torchlint.library.tensor.devices import Device, follows_a_tensor, named_device
-from torchlint.project.devices import is_only_for_gpus
+from torchlint.project.devices import falls_back_on_the_cpu, is_only_for_gpus
 from torchlint.project.index import Project
 from torchlint.source import tree
 from torchlint.source.references import Code, visible_bindings
@@ -61,9 +61,12 @@ class CudaHardCoded(Event):
     trace: Trace
     other: Place | None
     other_site: Site | None = None
+    setting: Place | None = None  # to which the code beside it moves things, where its value isn't known
 
     def is_deliberate(self, analysis: Analysis, project: Project) -> bool:
         """A file that puts its model on CUDA, whatever the machine has, is meant for nothing else."""
+        if self.setting:
+            return not self.setting.is_device or not project.fact(falls_back_on_the_cpu)
         if self.other is None or self.other.symbol is None:
             return False
         if _fetches_a_batch(self.scene.site):
@@ -123,10 +126,14 @@ def _cuda_called(m: Machine, event: Called) -> None:
 
 def _note_offer(m: Machine, placement: Value, site: Site) -> None:
     places = [(guard, each.place) for guard, each in cases(m, placement, Placement) if each.chosen]
-    if len(places) == 1 and places[0][1].kind == "symbolic" and not places[0][1].is_device_of_unknown:
+    if len(places) == 1 and _is_a_setting(places[0][1]):
         m.emit(DeviceOffered(m.scene(site), places[0][1]))
     else:
         _note_fallback(m, places, site)
+
+
+def _is_a_setting(place: Place) -> bool:
+    return place.kind == "symbolic" and not place.is_device_of_unknown
 
 
 def _note_fallback(m: Machine, places: Sequence[tuple[Guard, Place]], site: Site) -> None:
@@ -200,6 +207,9 @@ def _against_offers(m: Machine, events: Sequence[Event]) -> Iterator[Event]:
     """Sets what needs a GPU against the offers that the same run makes."""
     fallbacks = [each for each in events if isinstance(each, DeviceOffered) and each.setting is None]
     earlier: list[DeviceOffered] = []
+    by_block: dict[tree.Node, list[DeviceOffered]] = {}
+    for offer in (each for each in events if isinstance(each, DeviceOffered)):
+        by_block.setdefault(_block(offer.scene.site), []).append(offer)
     for need in events:
         if isinstance(need, DeviceOffered):
             earlier.append(need)
@@ -207,9 +217,12 @@ def _against_offers(m: Machine, events: Sequence[Event]) -> Iterator[Event]:
             continue
         # What is moved is used later on, so a fallback further down concerns it too.
         offers = earlier if need.api else fallbacks
+        scene = need.scene
+        if need.api is None and (beside := _beside_an_offer(m, need, by_block.get(_block(scene.site), ()))):
+            yield beside
+            continue
         if not offers:
             continue
-        scene = need.scene
         if not scene.is_reached_whenever(-need.has_gpu) and need.api not in _BOOKKEEPING:
             continue
         for offer in (each for each in offers if _belong_together(each.scene.site, scene.site)):
@@ -231,6 +244,25 @@ def _against_offers(m: Machine, events: Sequence[Event]) -> Iterator[Event]:
                     scene, need.api, Note(here, "this runs on whichever device it is given"), True
                 )
                 break
+
+
+def _block(site: Site) -> tree.Node:
+    return site.source.block(site.source.statement(site.node))[0]
+
+
+def _beside_an_offer(m: Machine, need: GpuNeeded, offers: Sequence[DeviceOffered]) -> CudaHardCoded | None:
+    """Whatever leads to one block, a move in it that follows the chosen device speaks for the other moves there."""
+    scene = need.scene
+    offer = next((each for each in offers if _belong_together(each.scene.site, scene.site)), None)
+    if offer is None or not scene.is_possible(-need.has_gpu) or follows_a_tensor(scene.site):
+        return None
+    if any(isinstance(each, tree.IfExp | tree.BoolOp) for each in scene.site.source.ancestors(scene.site.node)):
+        return None
+    if offer.setting:
+        note = Note(offer.scene.site, "this goes to whichever device is chosen")
+        return CudaHardCoded(scene, (note,), None, setting=offer.setting)
+    note = Note(offer.scene.site, "this falls back on the CPU when there is no GPU")
+    return CudaHardCoded(scene, (note,), None) if scene.is_possible(offer.scene.path, -need.has_gpu) else None
 
 
 def _belong_together(offer: Site, need: Site) -> bool:

@@ -57,7 +57,8 @@ class ReadOnHost(Event):
         if not (scene.is_inevitable(guard) or (scene.needs_no_coincidence(guard) and not self.may_be_on_the_cpu)):
             return False
         # A branch may be just the one for CPU data.
-        is_sure_to_run = place.is_with_the_model and place.kind == "caller" and not any(map(_asks, scene.site.tests))
+        is_believed = not placement.chosen or (place.is_with_the_model and place.kind == "caller")
+        is_sure_to_run = is_believed and not any(map(_asks, scene.site.tests))
         if place.is_assumed and (self.may_be_on_the_cpu or not (is_sure_to_run or scene.is_reached_whenever(guard))):
             return False
         has_a_gpu = place.kind != "caller" or project.fact(uses_an_accelerator)

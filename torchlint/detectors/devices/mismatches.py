@@ -18,7 +18,7 @@ from torchlint.library.facts.lookup import cases
 from torchlint.library.facts.roles import IS_MODULE
 from torchlint.library.facts.unseen_code import names_cuda
 from torchlint.project.callers import references
-from torchlint.project.devices import may_have_come_back, models_may_fetch_their_input
+from torchlint.project.devices import is_only_exported, may_have_come_back, models_may_fetch_their_input
 from torchlint.project.index import Project
 from torchlint.source import tree
 from torchlint.source.parsing import Source
@@ -65,7 +65,9 @@ class DevicesMet(Event):
             return False
         if may_have_come_back(elsewhere.placement, project):
             return False
-        if place.kind == "caller" and self._all_callers_stay_on_the_cpu(analysis, project):
+        if place.kind == "caller" and (
+            self._all_callers_stay_on_the_cpu(analysis, project) or project.fact(is_only_exported)
+        ):
             return False
         return not self._model_may_move_too() and not self._importer_may_set_the_default(project)
 

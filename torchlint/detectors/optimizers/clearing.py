@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 from torchlint.flow.events import Event, Note, Site, Trace
 from torchlint.flow.values.base import UNKNOWN, Obj, Value
@@ -21,8 +22,9 @@ from torchlint.project.index import Project
 from torchlint.source import tree
 from torchlint.source.parsing import Source, per_source
 from torchlint.source.references import Code
-from torchlint.source.uses import attributes_named, names_in
+from torchlint.source.uses import attributes_named, names_in, nodes_of
 
+_MAX_CALLERS = 12
 _CLOCKS = ("time", "timeit", "torch.profiler")
 _MAY_CLEAR = r"zero_grad|\.grad\s*=[^=]|\.grad\b[\w.()]*\.(?:zero_|fill_)"
 
@@ -37,14 +39,39 @@ class GradientsNeverCleared(Event):
     def is_evident(self, project: Project) -> bool:
         if self.is_all_seen:
             return True
-        entry = Site((*self.scene.callers, self.scene.site)[0].source, self.scene.entry)
-        if not self.is_in_a_loop and not any(references(project, entry)):
+        sites = (*self.scene.callers, self.scene.site)
+        running = [Code(each.source, each.source.scope(each.node)) for each in sites]
+        callers = [] if self.is_in_a_loop else _callers(project, running[0])
+        if not (self.is_in_a_loop or callers):
             return False
-        running = [each.source.scope(each.node) for each in (*self.scene.callers, self.scene.site)]
+        around = [*running, *callers, *(each for caller in callers for each in _callers(project, caller))]
+        called = {name for code in around for each in code.with_its_callees() for name in _names_used(each.node)}
         files = project.running_with(self.scene.site.source, _MAY_CLEAR)
-        return files is not None and not any(
-            _may_clear_for(running, each, self.is_in_a_loop) for file in files for each in _clearing_code(file)
-        )
+        clearing = (each for file in files or () for each in _clearing_code(file))
+        return files is not None and not any(_takes_part(each, around, called) for each in clearing)
+
+
+def _callers(project: Project, function: Code) -> list[Code]:
+    if not isinstance(function.node, tree.FunctionDef):
+        return []
+    uses = islice(references(project, Site(function.source, function.node)), _MAX_CALLERS)
+    return list(dict.fromkeys(Code(each.source, each.source.scope(each.node)) for each in uses))
+
+
+def _names_used(node: tree.Node) -> set[str]:
+    """A string counts too, since trainers call their hooks by name."""
+    found = (getattr(each, field, None) for each in node.walk() for field in ("id", "name", "value"))
+    return {each for each in found if isinstance(each, str)}
+
+
+def _takes_part(clearing: Code, around: list[Code], called: set[str]) -> bool:
+    """Code with a backward pass of its own is another training step, unless it is running, or is an optimizer's."""
+    name = getattr(clearing.node, "name", None)
+    is_around = any(each.node is clearing.node for each in around)
+    if clearing.calls("backward") and name != "step":
+        return is_around
+    helped = (each.name for each in nodes_of(clearing.source, tree.FunctionDef) if name in _names_used(each))
+    return is_around or name in called or name == "__call__" or any(each in called for each in helped)
 
 
 @per_source
@@ -61,16 +88,6 @@ def _gradients_reset(source: Source) -> Iterator[tree.Node | None]:
         is_assigned = isinstance(statement, tree.Assign) and node in statement.targets
         is_emptied = any(getattr(each, "name", None) in ("zero_", "fill_") for each in statement.walk())
         yield node if is_assigned or is_emptied else None
-
-
-def _may_clear_for(running: list[tree.Node], clearing: Code, is_in_a_loop: bool) -> bool:
-    """Code with a backward pass of its own is another training step, unless it calls this one for each batch."""
-    if clearing.node in running or not clearing.calls("backward"):
-        return True
-    names = {each.name for each in running if isinstance(each, tree.FunctionDef)}
-    is_the_step = getattr(clearing.node, "name", None) == "step" and "step" not in names
-    used = (getattr(each, "id", None) or getattr(each, "name", None) for each in clearing.node.walk())
-    return is_the_step or (not is_in_a_loop and any(each in names for each in list(used)[1:]))
 
 
 def _may_clear(action: Action, optimizer: Optimizer) -> bool:

@@ -157,6 +157,8 @@ class Layer(Module):
         output = run_weights(m, self, call, inputs, self._shape_after(m, shape_of(given)))
         if self.kind == "Embedding":
             output.cells[State.DTYPE] = state_of(m, self, State.DTYPE)
+        if self.kind == "LSTMCell":
+            return Seq(m, "tuple", [output, output.view(m, output.shape, call.site, shares_memory=False)])
         return output
 
     def _shape_after(self, m: Machine, shape: Shape) -> Shape:

@@ -13,9 +13,11 @@ from torchlint.flow.values.dicts import Dict
 from torchlint.flow.values.functions import Function
 from torchlint.library.core.specs import names_with_model, spec_of
 from torchlint.library.core.world import State
+from torchlint.library.facts.unseen_code import chooses_devices
 from torchlint.library.nn.modules import Module, Unregistered
 from torchlint.library.tensor.tensors import Tensor
 from torchlint.source import tree
+from torchlint.source.parsing import Source, per_source
 from torchlint.source.references import Code
 
 _LIGHTNING_STEPS = ("training_step", "validation_step", "test_step")
@@ -35,7 +37,12 @@ def unregistered_members(m: Machine, module: Module, initializer: Function) -> I
     registered = {member.value for member in module.members(m)}
     for name, container in containers:
         items = _items(m, container)
-        loose = [each for each in _trainable(m, items, 2) if each not in registered and each.serial > module.serial]
+        is_untouched = not _is_handed_on(source, initializer.syntax, name)
+        loose = [
+            each
+            for each in _trainable(m, items, 2, is_untouched)
+            if each not in registered and each.serial > module.serial
+        ]
         loose = [each for each in loose if State.OPTIMIZER not in each.cells]
         if m.code(source).refers_to("torch.autograd.grad") or (module.cls and module.cls.find(m, "zero_grad")):
             # It looks after such parameters by hand.
@@ -81,18 +88,31 @@ def _items(m: Machine, container: Container) -> list[Value]:
     return list(container.entries.values() if isinstance(container, Dict) else container.elements(m).items)
 
 
-def _trainable(m: Machine, items: list[Value], depth: int) -> Iterator[Module | Tensor]:
+def _trainable(m: Machine, items: list[Value], depth: int, is_untouched: bool) -> Iterator[Module | Tensor]:
+    """With `is_untouched`, it doesn't matter that the analysis has lost track of a layer."""
     for value in (each for item in items for each in options(item)):
         if isinstance(value, Module) and value.cls and value.is_unbuilt:
             yield from [value] if any(map(_makes_weights, value.cls.code(m))) else ()
-        elif isinstance(value, Module) and value.is_unmodified:
+        elif isinstance(value, Module) and (value.is_unmodified or is_untouched):
             modules = (each.value for each in value.members(m) if isinstance(each.value, Module))
             has_weights = (each.has_weights or each.holds_a_parameter for each in modules)
-            yield from [value] if any(has_weights) and value.cells.get(State.GRADIENT) is not UNKNOWN else ()
+            yield from (
+                [value] if any(has_weights) and (is_untouched or value.cells.get(State.GRADIENT) is not UNKNOWN) else ()
+            )
         elif isinstance(value, Tensor) and value.operation and value.operation.name == "Parameter":
             yield value
         elif isinstance(value, Container) and depth:
-            yield from _trainable(m, _items(m, value), depth - 1)
+            yield from _trainable(m, _items(m, value), depth - 1, is_untouched)
+
+
+@per_source
+def _is_handed_on(source: Source, initializer: tree.Node, name: str) -> bool:
+    """Whether `__init__` may freeze or move what is in an attribute, or gives that to other code."""
+    code = Code(source, initializer)
+    if code.accesses("requires_grad", "requires_grad_", "eval") or chooses_devices(code):
+        return True
+    arguments = (each.value for each in initializer.walk() if isinstance(each, tree.Argument))
+    return any(isinstance(each, tree.Attribute) and each.name == name for each in arguments)
 
 
 def _makes_weights(code: Code) -> bool:

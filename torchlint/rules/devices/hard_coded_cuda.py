@@ -14,7 +14,7 @@ def check(event: CudaHardCoded, context: Context) -> Iterator[Report]:
         return
     if event.other is None:
         yield Report(
-            "error",
+            "warning" if event.setting else "error",
             "this always goes to CUDA, in a program that falls back on the CPU",
             label="fails on a machine with no GPU",
             help="use the device that the program has chosen",
