@@ -46,9 +46,12 @@ def saves_by_name(source: Source) -> dict[str, list[tree.Call]]:
     return found
 
 
-def writes_other_files(code: Code) -> bool:
-    """Whether a file may get its name by a copy, a rename or a download, and not by `torch.save`."""
-    return code.refers_to(*_DOWNLOADS, "os.replace", "os.rename", "os.symlink", "shutil.move", "shutil.copyfile")
+def is_copied_to(source: Source, name: str) -> bool:
+    """Whether a file gets this name by a copy, a rename or a download, and not by `torch.save`."""
+    copiers = (*_DOWNLOADS, "os.replace", "os.rename", "os.symlink", "shutil.move", "shutil.copyfile")
+    calls = (source.statement(use) for each in copiers for use in Code.of(source).references(each))
+    arguments = (each.value for call in calls for each in call.walk() if isinstance(each, tree.Argument))
+    return any(last_name(Site(source, each)) == name for each in arguments)
 
 
 def is_a_tests_own_file(path: Site) -> bool:

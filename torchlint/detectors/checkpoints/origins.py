@@ -25,7 +25,7 @@ from torchlint.library.facts.devices import Placement
 from torchlint.library.facts.unseen_code import chooses_devices
 from torchlint.library.tensor.arrays import is_host_data
 from torchlint.library.tensor.unseen_results import placement_of_data
-from torchlint.project.checkpoint_files import last_name, saves_by_name, writes_other_files
+from torchlint.project.checkpoint_files import is_copied_to, last_name, saves_by_name
 from torchlint.project.index import Project
 from torchlint.source.parsing import Source
 from torchlint.source.references import Code, has_main_guard
@@ -95,7 +95,7 @@ def is_only_saved_from_the_cpu(project: Project, path: Site) -> bool:
     name = last_name(path)
     files = [each for each in project.holding(name) if name in each.document.text] if name else []
     savers = [each for each in files if name in saves_by_name(each)]
-    if any(writes_other_files(Code.of(each)) for each in files):
+    if any(is_copied_to(each, str(name)) for each in files):
         return False
     return bool(savers) and all(project.fact(_saves_from_the_cpu, each, str(name)) for each in savers)
 

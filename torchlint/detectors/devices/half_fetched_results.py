@@ -45,7 +45,7 @@ def _fetched_beside(read: Site) -> Site | None:
     own = _origins(source, read.receiver.node) if read.receiver else None
     for fetch in _fetches(source).get(scope, ()) if own else ():
         assert isinstance(fetch.func, tree.Attribute) and own
-        if own & (_origins(source, fetch.func.value, may_be_placed=True) or frozenset()):
+        if own & (_origins(source, fetch.func.value) or frozenset()):
             return read.at(fetch)
     return None
 
@@ -77,11 +77,11 @@ def _chain(node: tree.Node) -> Iterator[tree.Node]:
 
 
 @per_source
-def _origins(source: Source, expression: tree.Node, may_be_placed: bool = False) -> frozenset[tree.Node] | None:
+def _origins(source: Source, expression: tree.Node) -> frozenset[tree.Node] | None:
     """The assignments of calls' results from which it is computed. None if the code may put it somewhere on the way."""
     found: set[tree.Node] = set()
     for node in (pending := [expression]):
-        if not may_be_placed and Code(source, node).calls(*_PLACE_IT):
+        if Code(source, node).calls(*_PLACE_IT):
             return None
         for name in (each for each in _operands(source, node) if isinstance(each, tree.Name)):
             for binding in visible_bindings(source, name):

@@ -55,7 +55,14 @@ def _callers(project: Project, function: Code) -> list[Code]:
     if not isinstance(function.node, tree.FunctionDef):
         return []
     uses = islice(references(project, Site(function.source, function.node)), _MAX_CALLERS)
-    return list(dict.fromkeys(Code(each.source, each.source.scope(each.node)) for each in uses))
+    callers = dict.fromkeys(Code(each.source, each.source.scope(each.node)) for each in uses)
+    # One that takes a step of its own, in another file, most likely calls another class's method of that name.
+    is_a_method = isinstance(function.source.scope(function.node), tree.ClassDef)
+    return [
+        each
+        for each in callers
+        if not (is_a_method and each.source is not function.source and each.calls("backward") and each.calls("step"))
+    ]
 
 
 def _names_used(node: tree.Node) -> set[str]:

@@ -114,8 +114,11 @@ def operate(m: Machine, symbol: Symbol, operator: str, other: Value, site: Site,
     if operator == "@" and isinstance(other, Tensor):
         as_tensors(m, symbol, is_required=True)
     is_open = ARGUMENT_OF.of(symbol) is not None and TYPE.of(symbol) is None and not _is_a_tensor(symbol)
-    if is_open and operator in ("+", "-", "*", "/") and is_number(other):
-        return holding(Tensor(m, tensor_view(m, symbol).placement))  # if it is a tensor, it stays on its device
+    is_a_setting = _is_given_to_a_module(symbol) and type(other) is Symbol and not _holder(other)
+    if is_open and operator in ("+", "-", "*", "/", "%", "**") and (is_number(other) or is_a_setting):
+        result = holding(Tensor(m, tensor_view(m, symbol).placement))  # if it is a tensor, it stays on its device
+        ARGUMENT_OF.learn(result, "method" if _is_given_to_a_module(symbol) else "helper")
+        return result
     if not _is_a_tensor(symbol) or isinstance(other, Seq) or (operator in ("==", "!=") and not IS_TENSOR.holds(symbol)):
         return None
     return tensor_view(m, symbol).operate(m, operator, other, site, reflected)

@@ -96,7 +96,7 @@ def attribute(m: Machine, symbol: Symbol, name: str) -> Value:
         unknown_tensors.named(m, value, name)
     if name == "device" and isinstance(value, Symbol):
         IS_DEVICE.learn(value)
-        IS_DEVICE_OF_UNKNOWN.learn(value)
+        IS_DEVICE_OF_UNKNOWN.learn(value, not IS_MODULE.holds(symbol))
     return value
 
 

@@ -111,6 +111,8 @@ def _is_handed_on(source: Source, initializer: tree.Node, name: str) -> bool:
     code = Code(source, initializer)
     if code.accesses("requires_grad", "requires_grad_", "eval") or chooses_devices(code):
         return True
+    if any(each.refers_to("builtins.setattr") or each.calls("add_module") for each in code.with_its_callees()):
+        return True
     arguments = (each.value for each in initializer.walk() if isinstance(each, tree.Argument))
     return any(isinstance(each, tree.Attribute) and each.name == name for each in arguments)
 

@@ -237,7 +237,7 @@ def device_of(m: Machine, placement: Value, owner: Obj | None = None) -> Value:
             return Device(held.place)  # a module's method asks for that of a part
         unknown = m.external_symbol(f"<device of {owner.serial}>") if owner else Symbol()
         IS_DEVICE.learn(unknown)
-        IS_DEVICE_OF_UNKNOWN.learn(unknown)
+        IS_DEVICE_OF_UNKNOWN.learn(unknown, not isinstance(owner, Instance))
         unknown.excluded = (None,)
         return unknown
 

@@ -38,7 +38,7 @@ from torchlint.library.tensor.arrays import Array, dtype_of_host_data, is_host_d
 from torchlint.library.tensor.devices import as_device, placed_by
 from torchlint.library.tensor.dtypes import typed
 from torchlint.library.tensor.methods import shape_from
-from torchlint.library.tensor.tensors import ITEM_OF, Tensor, as_tensors, shape_of
+from torchlint.library.tensor.tensors import ITEM_OF, Tensor, as_tensors, shape_of, tensor_view
 
 _MADE_ON_THE_CPU = "made on the CPU, since no `device=` is given"
 
@@ -115,7 +115,7 @@ def _like(m: Machine, spec: Spec, call: Call) -> Value:
 
 def _from_data(m: Machine, spec: Spec, call: Call) -> Value:
     data = as_tensors(m, call.argument(0, "data"))
-    if is_host_data(data):
+    if is_host_data(data) or (spec.short_name == "tensor" and _is_a_constructors_setting(m, data)):
         return _made(
             m, call, spec, _shape_of_data(m, data), _dtype_of_data(m, data, call), past=_past_of_data(m, data, call)
         )
@@ -127,6 +127,15 @@ def _from_data(m: Machine, spec: Spec, call: Call) -> Value:
     )
     # A tensor keeps its device.
     return _made(m, call, spec, shape_of(data), state_of(m, data, State.DTYPE), placement_of(m, data), past)
+
+
+def _is_a_constructors_setting(m: Machine, data: Value) -> bool:
+    """Nothing shows it to be a tensor, and torch warns against giving one to `torch.tensor`."""
+    is_building = m.frame.function is not None and m.frame.function.syntax.name == "__init__"
+    return is_building and all(
+        is_host_data(each) or (type(each) is Symbol and tensor_view(m, each).placement is UNKNOWN)
+        for each in options(data)
+    )
 
 
 def _shape_of_data(m: Machine, data: Value, depth: int = 4) -> Shape:

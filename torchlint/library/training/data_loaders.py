@@ -12,6 +12,7 @@ from torchlint.flow.values.comparisons import compare
 from torchlint.flow.values.containers import Seq
 from torchlint.flow.values.dicts import Dict
 from torchlint.flow.values.facts import MADE_BY
+from torchlint.flow.values.functions import Function
 from torchlint.flow.values.symbols import Symbol
 from torchlint.library.core.registry import Registry
 from torchlint.library.core.timeline import Act, record
@@ -69,14 +70,14 @@ class Loader(Symbol):
         return m.replace(sample, stack)
 
 
-def _stays_on_the_cpu(m: Machine, call: Call, dataset: Value, is_default: bool) -> bool:
-    """Pinning takes nothing else, and a dataset that knows of no device gives nothing else."""
-    cls = dataset.cls if is_default and isinstance(dataset, Instance) else None
+def _stays_on_the_cpu(m: Machine, call: Call, dataset: Value, has_a_plain_collate: bool) -> bool:
+    """Pinning takes nothing else, and a dataset and a `collate_fn` that know of no device give nothing else."""
+    cls = dataset.cls if has_a_plain_collate and isinstance(dataset, Instance) else None
     if isinstance(dataset, Instance) and cls and not cls.has_unknown_base:
         holds_unplaced = any(isinstance(each, Tensor) and each.placement is UNKNOWN for each in dataset.cells.values())
         if not any(map(chooses_devices, cls.code(m))) and not holds_unplaced:
             return True
-    is_a_librarys = is_default and (MADE_BY.of(dataset) or "").startswith(_DATASET_LIBRARIES)
+    is_a_librarys = has_a_plain_collate and (MADE_BY.of(dataset) or "").startswith(_DATASET_LIBRARIES)
     return is_a_librarys or m.constant(call.named("pin_memory")) is True
 
 
@@ -85,11 +86,14 @@ def _loader(m: Machine, call: Call) -> Value:
     is_default = collate is ABSENT or is_none(collate)
     dataset = m.narrow(call.named("dataset"))
     is_batched = call.passes("batch_sampler") or not is_none(call.named("batch_size"))
+    has_a_plain_collate = is_default or (
+        isinstance(collate, Function) and not any(map(chooses_devices, collate.code.with_its_callees()))
+    )
     loader = Loader(
         dataset if is_default and is_batched else UNKNOWN,
         m.narrow(call.named("sampler", NONE)),
         call.site,
-        _stays_on_the_cpu(m, call, dataset, is_default),
+        _stays_on_the_cpu(m, call, dataset, has_a_plain_collate),
     )
     if call.passes("num_workers"):
         loader.has_workers = compare(m, call.named("num_workers"), ">", Const(0))
