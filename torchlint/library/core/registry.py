@@ -90,7 +90,7 @@ class Registry:
         return lambda m, call: self._families[family](m, spec, call)
 
     def method_of(self, spec: Spec) -> Method | None:
-        return self._methods.get(spec.name) or (self.method_families[spec.model] if spec.model else None)
+        return self._methods.get(spec.name) or self.method_families.get(spec.model or "")
 
     def instance_of(self, spec: Spec) -> InstanceMaker | None:
         return self._instances[spec.instance] if spec.instance else None
