@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from fnmatch import fnmatch
+from collections.abc import Callable, Iterator
 
 from torchlint.flow.events import Site
 from torchlint.source import tree
 from torchlint.source.parsing import Source, per_source
-from torchlint.source.references import Code, visible_bindings
+from torchlint.source.references import Code, dotted_names, visible_bindings
+from torchlint.source.testing import is_a_test, is_a_test_module
 
-# The fixtures through which pytest gives a test an empty folder, and the files in which it looks for tests.
+# The fixtures through which pytest gives a test an empty folder.
 _EMPTY_FOLDERS = ("tmp_path", "tmpdir", "tmp_path_factory", "tmpdir_factory")
-_TEST_FILES = ("test_*.py", "*_test.py", "conftest.py")
 _DOWNLOADS = ("urllib.request", "requests.get", "torch.hub", "huggingface_hub.hf_hub_download", "shutil.copy")
 
 
@@ -54,15 +53,39 @@ def is_copied_to(source: Source, name: str) -> bool:
     return any(last_name(Site(source, each)) == name for each in arguments)
 
 
-def is_a_tests_own_file(path: Site) -> bool:
-    """Whether a test reads from a folder that started empty, or reads a name under which its module saves."""
-    source = path.source
-    is_a_test = any(fnmatch(source.path.name, each) for each in _TEST_FILES)
-    if not (is_a_test or Code.of(source).refers_to("unittest.TestCase")):
+def is_made_on_the_spot(path: Site) -> bool:
+    """Whether the file can only have been written by the test or the job that reads it."""
+    source, scope = path.source, path.source.scope(path.node)
+    if Code(source, scope).refers_to(*_DOWNLOADS):
         return False
-    if Code(source, source.scope(path.node)).refers_to(*_DOWNLOADS):
-        return False
-    return last_name(path) in saves_by_name(source) or any(map(_is_an_empty_folder, _origins(path)))
+    if is_a_test_module(source):
+        is_its_own = last_name(path) in saves_by_name(source) or (is_a_test(source, scope) and _was_given_out(path))
+        if is_its_own or any(map(_is_an_empty_folder, _origins(path))):
+            return True
+    return any(
+        any(map(kind, _origins(path))) and _saves_into(source, kind) for kind in (_is_a_buffer, _is_an_empty_folder)
+    )
+
+
+@per_source
+def _saves_into(source: Source, kind: Callable[[Site], bool]) -> bool:
+    saves = (source.parents[each] for each in Code.of(source).references("torch.save"))
+    paths = (
+        Site(source, each.arguments[1].value) for each in saves if isinstance(each, tree.Call) and each.arguments[1:]
+    )
+    return any(kind(origin) for path in paths for origin in _origins(path))
+
+
+def _was_given_out(path: Site) -> bool:
+    """Whether the test has earlier handed the file's folder to other code, which is there to fill it."""
+    folders = {each.text for each in _origins(path) if isinstance(each.node, tree.Attribute)}
+    earlier = (each for each in path.source.scope(path.node).walk() if each.end <= path.node.start)
+    calls = (each for each in earlier if isinstance(each, tree.Call) and not dotted_names(path.source, each.func))
+    return any(path.at(argument.value).text in folders for call in calls for argument in call.arguments)
+
+
+def _is_a_buffer(origin: Site) -> bool:
+    return isinstance(origin.node, tree.Call) and origin.at(origin.node.func).code.refers_to("io.BytesIO")
 
 
 def _is_an_empty_folder(origin: Site) -> bool:

@@ -13,7 +13,7 @@ from torchlint.library.core.registry import Registry
 from torchlint.library.core.world import world
 from torchlint.library.events import Called
 from torchlint.project.callers import references
-from torchlint.project.checkpoint_files import is_a_tests_own_file
+from torchlint.project.checkpoint_files import is_made_on_the_spot
 from torchlint.project.index import Project
 from torchlint.source import tree
 
@@ -33,7 +33,7 @@ class CheckpointLoaded(Remark):
         if self.is_this_runs or (is_its_own_entry and _every_caller_wrote_it(self, loads, project)):
             return True
         return self.path is not None and (
-            is_a_tests_own_file(self.path) or is_only_saved_from_the_cpu(project, self.path)
+            is_made_on_the_spot(self.path) or is_only_saved_from_the_cpu(project, self.path)
         )
 
     @property

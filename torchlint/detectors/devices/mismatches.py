@@ -23,6 +23,7 @@ from torchlint.project.index import Project
 from torchlint.source import tree
 from torchlint.source.parsing import Source
 from torchlint.source.references import Code, dotted_names
+from torchlint.source.testing import is_a_test
 
 
 class Operand(NamedTuple):
@@ -54,6 +55,11 @@ class DevicesMet(Event):
         place = elsewhere.placement.place
         is_a_moved_model = elsewhere.is_model and isinstance(elsewhere.placement, Moved)
         if not place.is_device or (place.is_device_of_unknown and not is_a_moved_model):
+            return False
+        is_a_setting_elsewhere = (
+            place.kind == "symbolic" and elsewhere.placement.trace[-1].site.source is not project.checked
+        )
+        if is_a_setting_elsewhere and is_a_test(project.checked, scene.entry):  # no user changes what a test sets up
             return False
         if self.unseen_model and not IS_MODULE.holds(self.unseen_model):
             return False

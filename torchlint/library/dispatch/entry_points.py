@@ -38,6 +38,7 @@ from torchlint.library.tensor.tensors import Tensor
 from torchlint.source import tree
 from torchlint.source.parsing import Source
 from torchlint.source.references import Code, has_main_guard
+from torchlint.source.testing import is_a_test
 from torchlint.source.uses import names_in
 
 _EXPORTERS = ("torch.onnx", "torch.jit.trace", "torch.jit.trace_module")
@@ -125,8 +126,8 @@ def argument(m: Machine, function: Function, parameter: tree.Parameter, types: S
         IS_DEVICE.learn(symbol)
     if TYPE.of(symbol) == "torch.Tensor":
         IS_TENSOR.learn(symbol)
-    # What a constructor gets needn't follow the module, and a tracer's helper runs on the CPU.
-    if function.syntax.name == "__init__" or _is_only_called_when_tracing(*function.site):
+    # What a constructor gets needn't follow the module, a test gets fixtures, and a tracer's helper runs on the CPU.
+    if function.syntax.name == "__init__" or is_a_test(*function.site) or _is_only_called_when_tracing(*function.site):
         return symbol
     placement = world(m).model_entry
     is_batch = placement is not None and takes_a_batch(function.owner, function.syntax.name)

@@ -56,7 +56,7 @@ def unregistered_members(m: Machine, module: Module, initializer: Function) -> I
         if isinstance(container, Dict) and _is_only_picked_from(m, module, initializer, name):
             continue
         unkeyed = _layer_under_an_unknown_key(m, initializer, name) if isinstance(container, Dict) else None
-        if unkeyed and not loose and not code.refers_to("torch.nn.ModuleDict"):
+        if unkeyed and is_untouched and not loose and not code.refers_to("torch.nn.ModuleDict"):
             yield Unregistered(name, container.kind, unkeyed, True, ())
         is_hidden_on_purpose = isinstance(container, Seq) and container.elements(m).exact and len(items) == 1
         if loose and not is_hidden_on_purpose:
