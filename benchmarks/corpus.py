@@ -3,7 +3,7 @@
     python benchmarks/corpus.py tuning             # the findings that are new or gone
     python benchmarks/corpus.py tuning --record    # ... and keep them; a new one gets the verdict "unread"
     python benchmarks/corpus.py tuning --fixes     # apply every fix to a copy, twice
-    python benchmarks/corpus.py held-out --sample  # draw the sample of the recorded run, and count its verdicts
+    python benchmarks/corpus.py held-out --count   # ... and count the verdicts of the recorded run
 
 benchmarks/corpus/ has only pointers and verdicts. The code is downloaded into --work.
 """
@@ -12,7 +12,6 @@ import argparse
 import csv
 import io
 import json
-import random
 import shutil
 import subprocess
 import sys
@@ -28,8 +27,7 @@ from torchlint.source.parsing import compiles, open_document
 DATA = Path(__file__).parent / "corpus"
 COLUMNS = ("source", "path", "cell", "row", "code", "severity")
 WANTED = (".py", ".ipynb", ".toml", ".lock", ".cfg", ".txt", ".yml", ".yaml")
-COUNTED_APART = ("TL0", "TL301", "TL401")
-SAMPLE_SIZE, MOST_FOR_A_RULE, SEED = 100, 10, 0
+ON_BY_DESIGN = ("TL301", "TL401")
 
 
 def git(folder, *words, **options):
@@ -102,22 +100,11 @@ def compare(found, recorded, sources):
     print(f"{len(found)} findings: {len(found.keys() - recorded.keys())} new, {len(gone)} gone")
 
 
-def sample(found):
-    pointers = sorted(each for each in found if not each[4].startswith(COUNTED_APART))
-    random.Random(SEED).shuffle(pointers)
-    drawn, counts = [], Counter()
-    for pointer in pointers:
-        counts[pointer[4]] += 1
-        if counts[pointer[4]] <= MOST_FOR_A_RULE:
-            drawn.append(pointer)
-    return drawn[:SAMPLE_SIZE]
-
-
-def show_precision(drawn, verdicts):
-    for pointer in sorted(drawn):
-        print(*pointer, verdicts.get(pointer, "unread"))
-    for title, pointers in (("errors", [each for each in drawn if each[5] == "error"]), ("all", drawn)):
-        print(f"{title}: {len(pointers)},", dict(Counter(verdicts.get(each, "unread") for each in pointers)))
+def show_precision(verdicts):
+    others = {pointer: verdict for pointer, verdict in verdicts.items() if pointer[4] not in ON_BY_DESIGN}
+    errors = {pointer: verdict for pointer, verdict in verdicts.items() if pointer[5] == "error"}
+    for title, chosen in (("all", verdicts), (f"without {' and '.join(ON_BY_DESIGN)}", others), ("errors", errors)):
+        print(f"{title}: {len(chosen)},", dict(Counter(chosen.values())))
 
 
 def is_valid(file):
@@ -152,7 +139,7 @@ def main():
     parser.add_argument("only", nargs="*", help="packages or repositories, in place of the whole set")
     parser.add_argument("--work", type=Path, default=Path(tempfile.gettempdir(), "torchlint-corpus"))
     parser.add_argument("--clones", help="git directories to read in place of GitHub, as 'DIR/{owner}/{name}'")
-    for flag in ("--record", "--fixes", "--sample"):
+    for flag in ("--record", "--fixes", "--count"):
         parser.add_argument(flag, action="store_true")
     options = parser.parse_args()
 
@@ -168,8 +155,8 @@ def main():
     if options.record:
         others = {pointer: verdict for pointer, verdict in recorded.items() if pointer[0] not in sources}
         write_verdicts(file, others | {pointer: recorded.get(pointer, "unread") for pointer in found})
-    if options.sample:
-        show_precision(sample(found if options.record else recorded), recorded)
+    if options.count:
+        show_precision(read_verdicts(file))
     return 0 if fixes_hold else 1
 
 

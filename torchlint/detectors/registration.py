@@ -20,6 +20,7 @@ from torchlint.detectors.devices import (
     invalid_devices,
     mismatches,
     mps,
+    offers,
 )
 from torchlint.detectors.distributed import collectives, local_rank, ranks, samplers, workers, wrappers
 from torchlint.detectors.modules import assignments, dtypes, structure
@@ -37,7 +38,7 @@ def full_registry() -> Registry:
     registry = Registry()
     register_models(registry)
     for module in (
-        *(invalid_devices, mismatches, hard_coded_cuda, conversions, host_reads, availability, comparisons),
+        *(invalid_devices, mismatches, hard_coded_cuda, offers, conversions, host_reads, availability, comparisons),
         *(cpu_arguments, half_fetched_results, mps),
         *(moves, empty_weights, training, pipelines),
         *(map_location, origins, saves, loads, best_weights),

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
-from functools import cache
 from weakref import WeakKeyDictionary
 
 from torchlint.flow.arguments import Call
@@ -19,7 +18,7 @@ from torchlint.flow.values.facts import AS_TEXT, TYPE
 from torchlint.flow.values.symbols import Symbol
 from torchlint.library.core.registry import Registry
 from torchlint.library.core.world import State, World, world
-from torchlint.library.dispatch.assembly import new_library, register_models
+from torchlint.library.dispatch.assembly import models_with, new_library
 from torchlint.library.events import Called
 from torchlint.library.facts.devices import Placement
 from torchlint.library.facts.unseen_code import chooses_devices
@@ -101,7 +100,7 @@ def is_only_saved_from_the_cpu(project: Project, path: Site) -> bool:
 
 
 def _saves_from_the_cpu(project: Project, source: Source, name: str) -> bool:
-    analysis = explore(source, new_library(_noticing_only_writes()), project.resolver(source))
+    analysis = explore(source, new_library(models_with(register)), project.resolver(source))
     saves = [analysis.events_at(call, _Written) for call in saves_by_name(source)[name]]
     if all(events and all(each.is_free_of_gpus for each in events) for events in saves):
         return True
@@ -110,14 +109,6 @@ def _saves_from_the_cpu(project: Project, source: Source, name: str) -> bool:
     takes_tensors_in = file.refers_to("torch.load") or file.passes("device_map") or file.passes("device")
     has_a_model = file.calls("state_dict", "backward", "eval", "parameters")
     return has_main_guard(source) and not (takes_tensors_in or has_a_model or chooses_devices(file))
-
-
-@cache
-def _noticing_only_writes() -> Registry:
-    registry = Registry()
-    register_models(registry)
-    register(registry)
-    return registry
 
 
 def register(registry: Registry) -> None:

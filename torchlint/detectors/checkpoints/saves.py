@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cache
 from typing import Literal, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -15,7 +14,7 @@ from torchlint.library.checkpoints.files import Keys, file_name, saved_parts
 from torchlint.library.checkpoints.state_dicts import StateDict
 from torchlint.library.core.registry import Registry
 from torchlint.library.core.world import World, world
-from torchlint.library.dispatch.assembly import new_library, register_models
+from torchlint.library.dispatch.assembly import models_with, new_library
 from torchlint.library.events import Called
 from torchlint.library.facts.roles import IS_NAMESPACE
 from torchlint.library.nn.modules import Module
@@ -71,18 +70,10 @@ def saved_by_imports(m: Machine) -> list[CheckpointSaved]:
     for source in [scope.source for scope in m.importer.scopes]:
         if m.code(source).refers_to("torch.save"):
             if source not in known:
-                analysis = explore(source, new_library(_noticing_only_saves()), m.importer.resolver)
+                analysis = explore(source, new_library(models_with(register)), m.importer.resolver)
                 known[source] = analysis.events_of(CheckpointSaved)
             found += known[source]
     return found
-
-
-@cache
-def _noticing_only_saves() -> Registry:
-    registry = Registry()
-    register_models(registry)
-    register(registry)
-    return registry
 
 
 def register(registry: Registry) -> None:

@@ -1,29 +1,29 @@
-"""Code that needs a GPU, and the signs that the same code is meant to run without one or on any."""
+"""Code that needs a GPU, though it is meant to run without one or on any."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from torchlint.detectors.devices.offers import DeviceOffered
 from torchlint.flow.events import Analysis, Event, Note, Remark, Scene, Site, Trace
 from torchlint.flow.logic import NEVER, Atom, Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.values.base import Const, Value
+from torchlint.flow.values.base import Value
 from torchlint.flow.values.symbols import Symbol
 from torchlint.library.core.registry import Registry
 from torchlint.library.core.world import world
-from torchlint.library.events import Called, Combined, DeviceNamed, EntryPointEnded, Placed
+from torchlint.library.events import Called, Combined, EntryPointEnded, Placed
 from torchlint.library.facts.devices import Place, Placement
 from torchlint.library.facts.lookup import cases
 from torchlint.library.facts.roles import IS_INPUT_DEVICE, IS_MODULE
 from torchlint.library.facts.unseen_code import names_cuda
 from torchlint.library.nn.modules import Module
-from torchlint.library.tensor.devices import Device, follows_a_tensor, named_device
+from torchlint.library.tensor.devices import follows_a_tensor
 from torchlint.project.devices import falls_back_on_the_cpu, is_only_for_gpus
 from torchlint.project.index import Project
 from torchlint.source import tree
 from torchlint.source.references import Code, visible_bindings
-from torchlint.source.uses import later_reads
 
 _BOOKKEEPING = ("torch.cuda.get_rng_state",)
 
@@ -45,13 +45,6 @@ class ModelPinned(Remark):
     @property
     def is_a_model(self) -> bool:
         return self.unknown is None or IS_MODULE.holds(self.unknown)
-
-
-@dataclass(frozen=True)
-class DeviceOffered(Remark):
-    """Something is put on a device that needn't be a GPU: the CPU if there is none, or whatever a `setting` names."""
-
-    setting: Place | None
 
 
 @dataclass(frozen=True)
@@ -96,8 +89,6 @@ def _placed(m: Machine, event: Placed) -> None:
         m.emit(GpuNeeded(event.naming_cuda, None, world(m).has(m, "cuda")))
         if isinstance(event.module, Module) and _is_unguarded(m, event.naming_cuda):
             m.emit(ModelPinned(event.naming_cuda, event.module.stands_for))
-    if event.is_requested:
-        _note_offer(m, event.placement, event.site)
 
 
 def _is_unguarded(m: Machine, move: Scene) -> bool:
@@ -122,38 +113,6 @@ def _cuda_called(m: Machine, event: Called) -> None:
         Code(source, each).refers_to("torch.cuda.device_count") for each in loops
     ):  # with no GPU, that loop doesn't run
         m.emit(GpuNeeded(m.scene(call.site), name, world(m).has(m, "cuda")))
-
-
-def _note_offer(m: Machine, placement: Value, site: Site) -> None:
-    places = [(guard, each.place) for guard, each in cases(m, placement, Placement) if each.chosen]
-    if len(places) == 1 and _is_a_setting(places[0][1]):
-        m.emit(DeviceOffered(m.scene(site), places[0][1]))
-    else:
-        _note_fallback(m, places, site)
-
-
-def _is_a_setting(place: Place) -> bool:
-    return place.kind == "symbolic" and not place.is_device_of_unknown
-
-
-def _note_fallback(m: Machine, places: Sequence[tuple[Guard, Place]], site: Site) -> None:
-    """A fallback is the CPU for want of a GPU. An option that only picks the CPU, as for offloading, is none."""
-    logic, has_gpu = m.logic, world(m).has(m, "cuda")
-    cpu, cuda = (logic.any_of(*(guard for guard, place in places if place.kind == kind)) for kind in ("cpu", "cuda"))
-    settings = (logic.without(each, Atom.HARDWARE) for each in (logic.both(cpu, -has_gpu), logic.both(cuda, has_gpu)))
-    if logic.all_of(*settings) != NEVER:
-        with m.assuming(cpu):
-            m.emit(DeviceOffered(m.scene(site), None))
-
-
-def _device_made(m: Machine, event: DeviceNamed) -> None:
-    match event.call.site.parent.node:
-        case tree.Assign([tree.Name(variable)]) as kept if later_reads(event.call.site.source, kept, variable) == []:
-            return
-        case tree.ExprStmt():
-            return
-    devices = ((guard, named_device(name)) for guard, name in cases(m, event.value, Const))
-    _note_fallback(m, [(guard, each.place) for guard, each in devices if isinstance(each, Device)], event.call.site)
 
 
 def _combined(m: Machine, event: Combined) -> None:
@@ -285,7 +244,6 @@ def _ended(m: Machine, event: EntryPointEnded) -> None:
 
 def register(registry: Registry) -> None:
     registry.on(Placed, _placed)
-    registry.on(DeviceNamed, _device_made, "torch.device")
     registry.on(Called, _cuda_called, where=lambda spec: spec.needs_gpu)
     registry.on(Combined, _combined)
     registry.on(EntryPointEnded, _ended)

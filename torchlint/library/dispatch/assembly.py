@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import cache
+
 from torchlint.flow.execution.builtins import BUILTIN_MODELS
 from torchlint.flow.library import Library
 from torchlint.flow.values.external import External
@@ -56,6 +59,15 @@ def register_models(registry: Registry) -> None:
         results,
     ):
         module.register(registry)
+
+
+@cache
+def models_with(register_detector: Callable[[Registry], None]) -> Registry:
+    """For an analysis of another file that needs only one detector."""
+    registry = Registry()
+    register_models(registry)
+    register_detector(registry)
+    return registry
 
 
 def new_library(registry: Registry) -> Library:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from torchlint.library.core.specs import names_with_model, spec_of
 from torchlint.library.facts.dtypes import DTYPES
 from torchlint.source import tree
 from torchlint.source.parsing import Source, per_source
@@ -94,6 +95,11 @@ def _is_used_as_a_device(source: Source, text: tree.Constant) -> bool:
         case tree.Argument(), tree.Call(tree.Attribute(_, "to" | "device" | "startswith")):
             return True
     return isinstance(parent, tree.Compare) or getattr(parent, "keyword", None) == "device"
+
+
+def makes_weights(code: Code) -> bool:
+    layers = (name for name in names_with_model("torch", "layer") if spec_of(name).layer in ("weighted", "pair"))
+    return code.refers_to("torch.nn.Parameter", *layers)
 
 
 def uses_autocast(code: Code) -> bool:

@@ -25,7 +25,7 @@ from torchlint.library.events import Assigned, Called, Input, Read
 from torchlint.library.facts.devices import UNSEEN, Placement, empty_placement, placement_of
 from torchlint.library.facts.lookup import cases, state_of
 from torchlint.library.facts.roles import IS_PARAMETER, IS_TENSOR
-from torchlint.library.facts.unseen_code import may_move_argument
+from torchlint.library.facts.unseen_code import makes_weights, may_move_argument
 from torchlint.library.tensor.operands import meet, running_model
 from torchlint.library.tensor.tensors import Tensor, least_rank, shape_of, tensor_view
 from torchlint.library.tensor.unseen_results import method_result, model_output, placement_of_data
@@ -262,7 +262,9 @@ class Module(Instance):
         layers = [each.value for each in self.holders(m) if isinstance(each.value, Module)]
         placed = [each for each in layers if each.placement is not UNKNOWN]
         places = {frozenset(known.place for _, known in cases(m, each.placement, Placement)) for each in placed}
-        return placed[0] if len(places) == 1 and placed[0].has_weights else None
+        if len(places) != 1 or self.cls is None:
+            return None
+        return placed[0] if placed[0].has_weights or any(map(makes_weights, self.cls.code(m))) else None
 
     def _takes_its_input_as_it_comes(self, m: Machine, call: Call) -> bool:
         """Then that reaches its layers, also where the way there can't be followed."""
@@ -278,7 +280,9 @@ class Module(Instance):
             publish(m, Called(name, call, self))
         if State.UNINITIALIZED in self.cells and name not in ("__call__", "forward", "eval", "train", "to"):
             self.forget_traits(m, State.UNINITIALIZED)
-        return super().call_method(m, name, call)
+        is_run_by_name = name == "forward" and getattr(getattr(call.site.node, "func", None), "name", None) == name
+        unseen = model_output(m, call) if is_run_by_name else UNKNOWN
+        return _or_else(m, super().call_method(m, name, call), unseen)
 
     def attribute(self, m: Machine, name: str) -> Value:
         if State.UNINITIALIZED in self.cells:  # the code may be about to fill that part in

@@ -11,9 +11,9 @@ from torchlint.flow.values.classes import Class
 from torchlint.flow.values.containers import Container, Seq
 from torchlint.flow.values.dicts import Dict
 from torchlint.flow.values.functions import Function
-from torchlint.library.core.specs import names_with_model, spec_of
+from torchlint.library.core.specs import spec_of
 from torchlint.library.core.world import State
-from torchlint.library.facts.unseen_code import chooses_devices
+from torchlint.library.facts.unseen_code import chooses_devices, makes_weights
 from torchlint.library.nn.modules import Module, Unregistered
 from torchlint.library.tensor.tensors import Tensor
 from torchlint.source import tree
@@ -92,7 +92,7 @@ def _trainable(m: Machine, items: list[Value], depth: int, is_untouched: bool) -
     """With `is_untouched`, it doesn't matter that the analysis has lost track of a layer."""
     for value in (each for item in items for each in options(item)):
         if isinstance(value, Module) and value.cls and value.is_unbuilt:
-            yield from [value] if any(map(_makes_weights, value.cls.code(m))) else ()
+            yield from [value] if any(map(makes_weights, value.cls.code(m))) else ()
         elif isinstance(value, Module) and (value.is_unmodified or is_untouched):
             modules = (each.value for each in value.members(m) if isinstance(each.value, Module))
             has_weights = (each.has_weights or each.holds_a_parameter for each in modules)
@@ -115,11 +115,6 @@ def _is_handed_on(source: Source, initializer: tree.Node, name: str) -> bool:
         return True
     arguments = (each.value for each in initializer.walk() if isinstance(each, tree.Argument))
     return any(isinstance(each, tree.Attribute) and each.name == name for each in arguments)
-
-
-def _makes_weights(code: Code) -> bool:
-    layers = (name for name in names_with_model("torch", "layer") if spec_of(name).layer in ("weighted", "pair"))
-    return code.refers_to("torch.nn.Parameter", *layers)
 
 
 def constructor_methods(m: Machine, module: Module) -> set[str]:

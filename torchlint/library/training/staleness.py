@@ -50,12 +50,17 @@ def _materialized(m: Machine, event: Called) -> None:
 def _shard(m: Machine, call: Call) -> Value:
     for guard, module in cases(m, call.argument(0, "module"), Module) if "use_orig_params" not in call.keywords else ():
         replace_parameters(m, module, call.site, "sharding", guard)
-    for _, module in cases(m, call.argument(0, "module"), Module):
-        m.overwrite(module, State.SHARDED, TRUE)
     return UNKNOWN.call(m, call)
 
 
+def _shard_in_place(m: Machine, call: Call) -> Value:
+    for _, module in cases(m, call.argument(0, "module"), Module):
+        m.overwrite(module, State.SHARDED, TRUE)
+    return _shard(m, call)
+
+
 def register(registry: Registry) -> None:
-    registry.function(_shard, "torch.distributed.fsdp.fully_shard", "torch.distributed.fsdp.FullyShardedDataParallel")
+    registry.function(_shard_in_place, "torch.distributed.fsdp.fully_shard")
+    registry.function(_shard, "torch.distributed.fsdp.FullyShardedDataParallel")
     registry.on(Assigned, _assigned)
     registry.on(Called, _materialized, "to_empty")
