@@ -12,8 +12,8 @@ def saved_on_a_gpu():
     file = io.BytesIO()
     with mock.patch("torch.serialization.location_tag", return_value="cuda:0"):
         torch.save(nn.Linear(8, 1).state_dict(), file)
-    file.seek(0)
-    return file
+    downloaded = file.getvalue()
+    return io.BytesIO(downloaded)
 
 
 model = nn.Linear(8, 1)

@@ -63,13 +63,15 @@ def is_made_on_the_spot(path: Site) -> bool:
         if is_its_own or any(map(_is_an_empty_folder, _origins(path))):
             return True
     return any(
-        any(map(kind, _origins(path))) and _saves_into(source, kind) for kind in (_is_a_buffer, _is_an_empty_folder)
+        any(map(kind, _origins(path))) and _saves_into(source, scope, kind)
+        for kind in (_is_a_buffer, _is_an_empty_folder)
     )
 
 
 @per_source
-def _saves_into(source: Source, kind: Callable[[Site], bool]) -> bool:
-    saves = (source.parents[each] for each in Code.of(source).references("torch.save"))
+def _saves_into(source: Source, scope: tree.Node, kind: Callable[[Site], bool]) -> bool:
+    uses = Code(source, scope).references("torch.save")
+    saves = (source.parents[each] for each in uses if source.scope(each) is scope)
     paths = (
         Site(source, each.arguments[1].value) for each in saves if isinstance(each, tree.Call) and each.arguments[1:]
     )
