@@ -14,6 +14,7 @@ from torchlint.detectors.devices import (
     comparisons,
     conversions,
     cpu_arguments,
+    distant_operands,
     half_fetched_results,
     hard_coded_cuda,
     host_reads,
@@ -21,6 +22,7 @@ from torchlint.detectors.devices import (
     mismatches,
     mps,
     offers,
+    unmoved_models,
 )
 from torchlint.detectors.distributed import collectives, local_rank, ranks, samplers, workers, wrappers
 from torchlint.detectors.modules import assignments, dtypes, structure
@@ -39,7 +41,7 @@ def full_registry() -> Registry:
     register_models(registry)
     for module in (
         *(invalid_devices, mismatches, hard_coded_cuda, offers, conversions, host_reads, availability, comparisons),
-        *(cpu_arguments, half_fetched_results, mps),
+        *(cpu_arguments, half_fetched_results, distant_operands, unmoved_models, mps),
         *(moves, empty_weights, training, pipelines),
         *(map_location, origins, saves, loads, best_weights),
         *(steps, parameters, clearing, step_order, accumulation, scalers, schedulers),

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from torchlint.config.pins import versions_for
 from torchlint.config.settings import Settings
+from torchlint.detectors.questions import Question
 from torchlint.detectors.registration import analyze
 from torchlint.engine.suppressions import Suppressions
 from torchlint.fixes.patch import Patch
 from torchlint.fixes.safety.program import Program
-from torchlint.flow.events import Analysis, Scene, Site
+from torchlint.flow.events import Analysis, Event, Scene, Site
 from torchlint.flow.imports.resolution import Resolver
 from torchlint.library.core.specs import installed_packages
 from torchlint.project.callers import references
@@ -25,6 +26,7 @@ from torchlint.source.parsing import Source, per_source
 from torchlint.source.workspace import Workspace
 
 _MAX_CALLING_FILES = 3
+_ANSWERED = ("TL102", "TL106", "TL707")
 
 _Fault = tuple[str, Path, int, int]
 
@@ -79,18 +81,34 @@ def _with_its_callers(source: Source, workspace: Workspace, settings: Settings) 
     """A file's verdicts, and those on its own operations that a caller in another file confirms."""
     project = Project(workspace, source, settings.source_roots)
     analysis = analyze(source, resolver_for(source, workspace, settings))
-    own = list(_verdicts(analysis, project, workspace, settings))
+    context = _context(analysis, project, workspace, settings)
+    own = list(_verdicts(analysis.events, context))
     decided = {each.scene.site for each in own}
     waiting = [each.scene for each in analysis.events if each.awaits_a_caller and each.scene.site.source is source]
     waiting = [each for each in waiting if each.site not in decided and each.is_possible()]
     sites = {each.site for each in waiting}
     for caller in _calling_files(project, [each.entry for each in waiting]):
-        theirs = Project(workspace, caller, settings.source_roots)
-        for verdict in _verdicts(analyze(caller, project.resolver(caller)), theirs, workspace, settings, sites):
+        theirs = analyze(caller, project.resolver(caller))
+        events = (each for each in theirs.events if each.scene.site in sites)
+        their_project = Project(workspace, caller, settings.source_roots)
+        for verdict in _verdicts(events, _context(theirs, their_project, workspace, settings)):
             if not _is_silenced(verdict):
                 report = replace(verdict.report, fix=partial(_unproven, verdict.report))
                 own.append(replace(verdict, report=report, site=verdict.scene.site))
-    return own
+    answered = _verdicts(_answers(analysis, project, own), context)
+    return [*own, *(each for each in answered if not _is_silenced_on_the_way(each))]
+
+
+def _answers(analysis: Analysis, project: Project, found: Sequence[Verdict]) -> Iterator[Event]:
+    """Each question is asked once for a place, and not where a default rule has an explanation already."""
+    explained = {each.site.source.statement(each.site.node) for each in found if each.rule.code in _ANSWERED}
+    asked = set()
+    for question in (each for each in analysis.events if isinstance(each, Question)):
+        scene = question.scene
+        key = type(question), scene.site, scene.callers, question.subject
+        if key not in asked and scene.is_possible() and scene.site.source.statement(scene.site.node) not in explained:
+            asked.add(key)
+            yield from question.answered(project)
 
 
 def _calling_files(project: Project, entry_points: Sequence[tree.Node]) -> list[Source]:
@@ -108,6 +126,12 @@ def _is_silenced(verdict: Verdict) -> bool:
     return _suppressions(verdict.site.source).silences(verdict.rule.code, verdict.site)
 
 
+def _is_silenced_on_the_way(verdict: Verdict) -> bool:
+    """By a comment at a call in another file that the trace passes through."""
+    calls = (site for site, _ in verdict.report.trace if site.source is not verdict.site.source)
+    return any(_suppressions(each.source).silences(verdict.rule.code, each) for each in calls)
+
+
 @per_source
 def _suppressions(source: Source) -> Suppressions:
     return Suppressions(source)
@@ -119,13 +143,15 @@ def _unproven(report: Report) -> Patch | None:
     return patch and replace(patch, applicability="unsafe")
 
 
-def _verdicts(
-    analysis: Analysis, project: Project, workspace: Workspace, settings: Settings, only_at: Collection[Site] = ()
-) -> Iterator[Verdict]:
+def _context(analysis: Analysis, project: Project, workspace: Workspace, settings: Settings) -> Context:
     source = project.checked
     versions = versions_for(workspace, source.path, dict(settings.versions), source.document)
-    context = Context(analysis, versions, Program(analysis, project))
-    for event in (each for each in analysis.events if not only_at or each.scene.site in only_at):
+    return Context(analysis, versions, Program(analysis, project))
+
+
+def _verdicts(events: Iterable[Event], context: Context) -> Iterator[Verdict]:
+    source = context.project.checked
+    for event in events:
         for rule in rules_for(type(event).__name__):
             scene = event.scene
             site = next((each for each in (scene.site, *reversed(scene.callers)) if each.source is source), None)

@@ -46,6 +46,14 @@ class Site(NamedTuple):
                 return self.at(value)
         return None
 
+    @property
+    def method(self) -> str | None:
+        """The name of the method that is called here."""
+        match self.node:
+            case tree.Call(tree.Attribute(_, name)):
+                return name
+        return None
+
     def at(self, node: tree.Node) -> Site:
         return Site(self.source, node)
 

@@ -21,6 +21,7 @@ Written = tuple[Value, Site | None]  # a value, and where it is written
 
 IN_PLACE = "__setitem__"  # the name of an `Assigned` to an item, or by an in-place operation
 UNSEEN_MODEL = "unseen model"  # the name of a `Combined` whose first input is called, and may be a model
+OWN_METHOD = "own method"  # the name of a `Called` for a method that the project gives a module
 GPU_INDEX = "cuda:"  # the name of a `DeviceNamed` whose value follows that text
 
 

@@ -1,4 +1,4 @@
-"""Where the project refers to one of its functions, found from the syntax."""
+"""Where the project refers to one of its functions or classes, found from the syntax."""
 
 from __future__ import annotations
 
@@ -9,13 +9,13 @@ from torchlint.project.index import Project
 from torchlint.source import tree
 from torchlint.source.parsing import Source
 from torchlint.source.references import may_be_of_class, visible_bindings
-from torchlint.source.uses import attributes_named, names_in
+from torchlint.source.uses import attributes_named, names_in, nodes_of
 
 
 def references_in(source: Source, function: Site) -> list[Site]:
     """What may stand for the function in one file: its name, or for a method an attribute of that name."""
     node, is_own_file = function.node, source is function.source
-    assert isinstance(node, tree.FunctionDef)
+    assert isinstance(node, tree.FunctionDef | tree.ClassDef)
     owner = function.source.scope(node)
     found: list[tree.Node] = []
     if isinstance(owner, tree.ClassDef):
@@ -30,9 +30,23 @@ def references_in(source: Source, function: Site) -> list[Site]:
     return [Site(source, each) for each in found]
 
 
+def methods_named(project: Project, name: str) -> list[Site]:
+    """Of any class in the project."""
+    return project.fact(_methods_named, name)
+
+
+def _methods_named(project: Project, name: str) -> list[Site]:
+    return [
+        Site(source, each)
+        for source in project.holding(f"def {name}")
+        for each in nodes_of(source, tree.FunctionDef)
+        if each.name == name and isinstance(source.parents[each], tree.ClassDef)
+    ]
+
+
 def references(project: Project, function: Site) -> Iterator[Site]:
     """Those in its own file, and then those in the files that may import it."""
-    assert isinstance(function.node, tree.FunctionDef)
+    assert isinstance(function.node, tree.FunctionDef | tree.ClassDef)
     yield from references_in(function.source, function)
     for user in project.users(function.source, function.node.name):
         yield from references_in(user, function)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from torchlint.library.facts.devices import Placement
 from torchlint.library.facts.unseen_code import chooses_devices, keeps_data_in_place, may_move_argument, names_cuda
+from torchlint.project.callers import methods_named
 from torchlint.project.index import Project
 from torchlint.source import tree
 from torchlint.source.parsing import Source
@@ -48,22 +49,18 @@ def _has_a_fallback(source: Source) -> bool:
 
 def may_have_come_back(placement: Placement, project: Project) -> bool:
     """Whether a call that wasn't followed may be to a function of the project that brings its result to the CPU."""
-    return any(project.fact(_may_bring_back, name) for name in sorted(placement.unseen_calls))
-
-
-def _may_bring_back(project: Project, name: str) -> bool:
-    return not all(
-        keeps_data_in_place(source, each)
-        for source in project.holding(f"def {name}(")
-        for each in nodes_of(source, tree.FunctionDef)
-        if each.name == name
-    )
+    methods = (each for name in sorted(placement.unseen_calls) for each in methods_named(project, name))
+    return not all(keeps_data_in_place(*each) for each in methods)
 
 
 def models_may_fetch_their_input(project: Project) -> bool:
     """Whether a model that the checked file is given may take an input from the CPU."""
     if any(map(_scatters, project.running_with_lazily("|".join(_SCATTERING)))):
         return True
+    return forwards_may_fetch_their_input(project)
+
+
+def forwards_may_fetch_their_input(project: Project) -> bool:
     models = project.running_with(project.checked, r"def forward\b")
     return models is None or any(
         may_move_argument(source, each, 1)

@@ -139,6 +139,9 @@ class Project:
         return index
 
     def _paths_of_importers(self, path: Path) -> list[Path] | None:
+        return self.fact(Project._search_importers, path)
+
+    def _search_importers(self, path: Path) -> list[Path] | None:
         if self._files is None:
             return None
         found = {path: None}

@@ -20,7 +20,7 @@ from torchlint.library.core.registry import Registry
 from torchlint.library.core.world import State, World, world
 from torchlint.library.dispatch.assembly import models_with, new_library
 from torchlint.library.events import Called
-from torchlint.library.facts.devices import Placement
+from torchlint.library.facts.devices import is_on_the_cpu
 from torchlint.library.facts.unseen_code import chooses_devices
 from torchlint.library.tensor.arrays import is_host_data
 from torchlint.library.tensor.unseen_results import placement_of_data
@@ -82,9 +82,9 @@ def _is_free_of_gpus(m: Machine, saved: Value, depth: int) -> bool:
             parts = list(value.elements(m).items if isinstance(value, Seq) else value.entries.values())
             is_whole = not value.is_open if isinstance(value, Dict) else value.elements(m).exact or bool(parts)
             return depth > 0 and is_whole and all(_is_free_of_gpus(m, each, depth - 1) for each in parts)
-        places = [each for _, each in m.alternatives(placement_of_data(m, value))]
-        is_on_the_cpu = all(isinstance(each, Placement) and each.place.kind == "cpu" for each in places)
-        return is_on_the_cpu or (is_host_data(value) and TYPE.of(value) != "builtins.list")
+        return is_on_the_cpu(m, placement_of_data(m, value)) or (
+            is_host_data(value) and TYPE.of(value) != "builtins.list"
+        )
 
     return all(is_free(each) for _, each in m.alternatives(saved))
 

@@ -13,7 +13,7 @@ from torchlint.flow.values.base import Value
 from torchlint.library.core.registry import Registry
 from torchlint.library.core.world import world
 from torchlint.library.events import UNSEEN_MODEL, Combined
-from torchlint.library.facts.devices import Moved, Placement, off_the_cpu
+from torchlint.library.facts.devices import Moved, Placement, is_on_the_cpu, off_the_cpu
 from torchlint.library.facts.lookup import cases
 from torchlint.library.facts.roles import IS_MODULE
 from torchlint.library.facts.unseen_code import names_cuda
@@ -43,6 +43,7 @@ class DevicesMet(Event):
     is_generation: bool
     is_pretrained: bool
     unseen_model: Value | None = None  # what is called, where only the rest of the batch shows its device
+    is_never_moved: bool = False  # slices of the project show that of the model
 
     @property
     def awaits_a_caller(self) -> bool:
@@ -53,6 +54,8 @@ class DevicesMet(Event):
         """Whether the two are apart in a set-up that the code provides for."""
         scene, on_cpu, elsewhere = self.scene, self.on_cpu, self.elsewhere
         place = elsewhere.placement.place
+        if self.is_never_moved:
+            return scene.is_possible(elsewhere.guard)
         is_a_moved_model = elsewhere.is_model and isinstance(elsewhere.placement, Moved)
         if not place.is_device or (place.is_device_of_unknown and not is_a_moved_model):
             return False
@@ -172,7 +175,7 @@ def _sets_the_default_device(source: Source) -> bool:
 def _combined(m: Machine, event: Combined) -> None:
     known = [(each, *case) for each in event.inputs for case in cases(m, each.placement, Placement)]
     on_cpu = [entry for entry in known if entry[2].place.kind == "cpu" and not entry[0].may_stay_on_cpu]
-    if m.frame.caller and on_cpu and all(_is_on_the_cpu(m, each.placement) for each in event.inputs):
+    if m.frame.caller and on_cpu and all(is_on_the_cpu(m, each.placement) for each in event.inputs):
         m.emit(_MetOnTheCpu(m.scene(event.site)))
     generates, is_pretrained = event.name == "generate", event.name in ("model", "generate")
     for cpu, cpu_guard, cpu_placement in on_cpu:
@@ -186,10 +189,6 @@ def _combined(m: Machine, event: Combined) -> None:
                 callee = other.value if event.name == UNSEEN_MODEL else None
                 met = DevicesMet(m.scene(event.site), first, second, None, generates, is_pretrained, callee)
                 m.emit(_blame(m, met))
-
-
-def _is_on_the_cpu(m: Machine, placement: Value) -> bool:
-    return all(isinstance(each, Placement) and each.place.kind == "cpu" for _, each in m.alternatives(placement))
 
 
 def _away(m: Machine, placement: Placement) -> Guard:

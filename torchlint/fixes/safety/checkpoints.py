@@ -6,8 +6,8 @@ from torchlint.detectors.checkpoints.loads import CheckpointRead
 from torchlint.fixes.safety.program import Program, is_called
 from torchlint.fixes.safety.restoring import copies_its_argument
 from torchlint.fixes.safety.uses import all_uses
-from torchlint.fixes.safety.variables import is_stored_to
 from torchlint.flow.events import Site
+from torchlint.project.variables import is_stored_to
 from torchlint.source import tree
 from torchlint.source.parsing import Source
 from torchlint.source.uses import nodes_of

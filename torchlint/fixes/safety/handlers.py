@@ -9,8 +9,8 @@ from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from torchlint.fixes.safety.program import Program, enclosing_function, is_called
-from torchlint.fixes.safety.variables import is_only_run_as_a_script, is_stored_to
 from torchlint.flow.events import Site
+from torchlint.project.variables import is_only_run_as_a_script, is_stored_to
 from torchlint.source import tree
 from torchlint.source.parsing import Source
 from torchlint.source.uses import nodes_of

@@ -7,7 +7,6 @@ from itertools import islice
 from typing import NamedTuple
 
 from torchlint.detectors.registration import analyze
-from torchlint.fixes.safety.variables import is_stored_to
 from torchlint.flow.events import Site
 from torchlint.flow.imports.resolution import Resolver
 from torchlint.flow.machine import Machine
@@ -24,6 +23,7 @@ from torchlint.library.packages.pretrained import Pretrained
 from torchlint.library.tensor.conversions import is_conversion
 from torchlint.library.tensor.tensors import Tensor, as_tensors
 from torchlint.library.training.optimizers import Optimizer
+from torchlint.project.variables import is_stored_to
 from torchlint.source import tree
 from torchlint.source.parsing import Source
 

@@ -7,8 +7,8 @@ import sys
 from collections.abc import Collection, Iterator
 
 from torchlint.fixes.safety.program import Program
-from torchlint.fixes.safety.variables import is_stored_to
 from torchlint.flow.events import Site
+from torchlint.project.variables import is_stored_to
 from torchlint.source import tree
 from torchlint.source.parsing import Source
 from torchlint.source.uses import attributes_named, nodes_of

@@ -9,11 +9,11 @@ from itertools import pairwise
 from typing import Any, TypeVar
 
 from torchlint.fixes.safety.observations import Observations, Seen
-from torchlint.fixes.safety.variables import Variables, is_only_run_as_a_script, is_stored_to, root_of
 from torchlint.flow.events import Analysis, Site
 from torchlint.flow.values.external import External
 from torchlint.library.core.specs import installed_packages, spec_of, usual_spelling
 from torchlint.project.index import Project
+from torchlint.project.variables import Variables, is_only_run_as_a_script, is_stored_to, root_of, variables_of
 from torchlint.source import tree
 from torchlint.source.parsing import Source
 from torchlint.source.uses import attributes_named
@@ -41,7 +41,7 @@ class Program:
         return answer
 
     def variables(self, source: Source) -> Variables:
-        return self.once(Variables, source)
+        return variables_of(source)
 
     def observations(self, source: Source) -> Observations:
         return self.once(Observations, source, self.project.resolver(source))

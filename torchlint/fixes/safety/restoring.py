@@ -9,7 +9,6 @@ from torchlint.fixes.safety.observations import Composition, Observations, Seen
 from torchlint.fixes.safety.process import imports_only_plain_modules
 from torchlint.fixes.safety.program import Program
 from torchlint.fixes.safety.uses import all_uses
-from torchlint.fixes.safety.variables import is_stored_to
 from torchlint.flow.events import Site
 from torchlint.flow.values.base import is_none
 from torchlint.flow.values.classes import Instance
@@ -18,6 +17,7 @@ from torchlint.library.packages.pretrained import is_model_class
 from torchlint.library.training.optimizers import Optimizer
 from torchlint.library.training.scalers import Scaler
 from torchlint.library.training.schedulers import Scheduler
+from torchlint.project.variables import is_stored_to
 from torchlint.source import tree
 from torchlint.source.parsing import Source
 from torchlint.source.uses import attributes_named, is_discarded, names_in, nodes_of

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 _MAX_REENTRIES = 1
 # These keep the arguments without naming them.
-_READ_THE_FRAME = ("builtins.locals", "fastcore.store_attr", "fastai.store_attr")
+READ_THE_FRAME = ("builtins.locals", "fastcore.store_attr", "fastai.store_attr")
 _EMPTY_BASES = frozenset(["builtins.object", "abc.ABC", "typing.Generic", "typing.Protocol"])
 
 
@@ -155,7 +155,7 @@ class Class(Definite):
         initializer = self.find(m, "__init__")
         if isinstance(initializer, Function) and initializer.can_follow(m):
             BoundMethod(initializer, instance).call(m, call)
-            if initializer.code.refers_to(*_READ_THE_FRAME):
+            if initializer.code.refers_to(*READ_THE_FRAME):
                 m.escape(*call.values())
             m.library.calls.initialized(m, instance, initializer)
         elif initializer:

@@ -31,6 +31,12 @@ class Spec:
     reads_only_lists: bool = False  # a bare tensor gets its own method called instead
     needs_gpu: bool = False
 
+    # What a slice of the project reads, which runs no model.
+    stands_for_input: bool = False  # the result is a copy or a wrapper of the first argument, or iterates as that does
+    scatters_inputs: bool = False  # a wrapper that brings a model's inputs to its device
+    runs_the_model: bool = False  # a method that, like `forward`, gives its input to the layers
+    makes: Literal["model", "batches"] | None = None  # on the CPU, unless the call names a device
+
     # The tensor that it gives, with `returns = "tensor"` or a `model`. "input" is that of the first argument.
     device: Literal["input", "cpu", "cuda", "mps", "xpu"] | None = None
     dtype: (

@@ -119,6 +119,11 @@ def placement_of(m: Machine, value: Value) -> Value:
     return state_of(m, value, State.PLACEMENT)
 
 
+def is_on_the_cpu(m: Machine, placement: Value) -> bool:
+    """On every path."""
+    return all(isinstance(each, Placement) and each.place.kind == "cpu" for _, each in m.alternatives(placement))
+
+
 def with_the_caller(m: Machine, note: Note, *flags: Flag) -> Placement:
     """A caller is taken to use the GPU whenever there is one."""
     symbol = Symbol()

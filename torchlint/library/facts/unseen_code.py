@@ -54,18 +54,18 @@ def may_move_argument(source: Source, function: tree.FunctionDef, position: int)
     if len(function.parameters) <= position or function.parameters[position].kind != "positional":
         return True
     own, *callees = Code(source, function).with_its_callees()
-    if any(_may_leave(call) for each in callees for call in _moves_in(each)):
+    if any(_may_leave(call) for each in callees for call in moves_in(each)):
         return True
     derived = {function.parameters[position].name}
     for node in sorted(function.walk(), key=lambda each: each.start):
         if isinstance(node, tree.Assign | tree.For | tree.Clause) and derived & Code(source, node).variables():
             derived.update(name for name, _ in bindings(node))
     # `.to(x.device)` and `.type_as(x)` bring something to the argument.
-    moves = (each for each in _moves_in(own) if not any(derived & Code(source, a).variables() for a in each.arguments))
+    moves = (each for each in moves_in(own) if not any(derived & Code(source, a).variables() for a in each.arguments))
     return any(derived & Code(source, each.func).variables() for each in moves)
 
 
-def _moves_in(code: Code) -> list[tree.Call]:
+def moves_in(code: Code) -> list[tree.Call]:
     named = (call for name in ("cpu", "cuda", "type_as") for call in code.calls_of(name))
     return [*filter(_may_move, code.calls_of("to")), *named]
 

@@ -21,7 +21,7 @@ from torchlint.library.core.schema import Spec
 from torchlint.library.core.specs import spec_of
 from torchlint.library.core.timeline import record_escape
 from torchlint.library.core.world import State, publish, world
-from torchlint.library.events import Assigned, Called, Input, Read
+from torchlint.library.events import OWN_METHOD, Assigned, Called, Input, Read
 from torchlint.library.facts.devices import UNSEEN, Placement, empty_placement, placement_of
 from torchlint.library.facts.lookup import cases, state_of
 from torchlint.library.facts.roles import IS_PARAMETER, IS_TENSOR
@@ -278,6 +278,8 @@ class Module(Instance):
     def call_method(self, m: Machine, name: str, call: Call) -> Value:
         if name == "forward":
             publish(m, Called(name, call, self))
+        elif self.cls and call.is_written and not m.frame.caller and name != "__call__" and self.member(m, name):
+            publish(m, Called(OWN_METHOD, call, self))
         if State.UNINITIALIZED in self.cells and name not in ("__call__", "forward", "eval", "train", "to"):
             self.forget_traits(m, State.UNINITIALIZED)
         is_run_by_name = name == "forward" and getattr(getattr(call.site.node, "func", None), "name", None) == name

@@ -19,7 +19,7 @@ from torchlint.library.core.schema import Spec
 from torchlint.library.core.specs import spec_of
 from torchlint.library.core.world import State, publish, world
 from torchlint.library.events import IN_PLACE, Applied, Assigned, Called, Input, Written
-from torchlint.library.facts.devices import Placement, note_device_use, placement_of
+from torchlint.library.facts.devices import Placement, is_on_the_cpu, note_device_use, placement_of
 from torchlint.library.facts.dtypes import KnownDType, floating_only, outside_autocast, promoted
 from torchlint.library.facts.gradients import UNTRACKED, Gradient, Operation, derived, detached, is_grad_enabled
 from torchlint.library.facts.lookup import state_of
@@ -364,15 +364,11 @@ def result_of_other_operation(m: Machine, spec: Spec, first: Value, call: Call) 
         each for value in call.values() for each in (value.elements(m).items if isinstance(value, Seq) else [value])
     ]
     operands = [each for each in (given if isinstance(first, Seq) else [first, *given]) if not is_number(each)]
-    if operands and isinstance(operands[0], Tensor) and all(_is_on_the_cpu(m, each) for each in operands):
+    tensors = [each for each in operands if isinstance(each, Tensor) and is_on_the_cpu(m, each.placement)]
+    if operands and tensors == operands:
         operation = Operation(spec.short_name, call.site)
-        return holding(Tensor(m, m.narrow(operands[0].placement), operation=operation), is_tensor=True)
+        return holding(Tensor(m, m.narrow(tensors[0].placement), operation=operation), is_tensor=True)
     return output_of_unseen_model(m, first, call.site, spec.short_name) if isinstance(first, Tensor) else UNKNOWN
-
-
-def _is_on_the_cpu(m: Machine, value: Value) -> bool:
-    places = m.alternatives(value.placement) if isinstance(value, Tensor) else [(ALWAYS, UNKNOWN)]
-    return all(isinstance(each, Placement) and each.place.kind == "cpu" for _, each in places)
 
 
 def gradient_of(m: Machine, value: Value) -> Value:

@@ -25,6 +25,8 @@ def check(event: DevicesMet, context: Context) -> Iterator[Report]:
         where, label = "is wherever the caller keeps it", "raises RuntimeError once that is a GPU"
     else:
         where, label = f"is on {place}", "raises RuntimeError" + (" unless that is the CPU" if place.is_assumed else "")
+    if event.is_never_moved and event.inner:
+        label = "leaves the model on the CPU"
     releases = f" (`generate` fails with {GENERATE_LEAVES_INPUTS})" if share is Share.SOME else ""
     yield Report(
         "warning" if place.is_assumed or share is Share.SOME else "error",
@@ -35,7 +37,7 @@ def check(event: DevicesMet, context: Context) -> Iterator[Report]:
         + elsewhere.placement.trace
         + ((Note(event.inner, "they meet here"),) if event.inner else ()),
         fix=lambda: _fix(event),
-        cause=on_cpu.placement.trace[0].site if place.kind == "caller" else None,
+        cause=on_cpu.placement.trace[0].site if place.kind == "caller" or event.is_never_moved else None,
     )
 
 

@@ -11,7 +11,7 @@ from itertools import pairwise, takewhile
 from torchlint.flow.execution import builtins
 from torchlint.library.core.specs import usual_spelling
 from torchlint.source import tree
-from torchlint.source.parsing import Source
+from torchlint.source.parsing import Source, per_source
 from torchlint.source.uses import bindings, names_in, nodes_of
 
 _SCOPES = (tree.FunctionDef, tree.ClassDef, tree.Module)
@@ -63,6 +63,17 @@ class Variables:
 
     def bindings(self, node: tree.Node, name: str) -> list[tree.Node]:
         return self._bound.get((self.owner(node, name), name), [])
+
+    def bound(self, name: str) -> Sequence[tuple[tree.Node, tree.Node]]:
+        """Each binding of a variable of this name, after the scope that has the variable."""
+        return self._by_name.get(name, ())
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[tuple[tree.Node, tree.Node]]]:
+        found: dict[str, list[tuple[tree.Node, tree.Node]]] = defaultdict(list)
+        for (scope, name), nodes in self._bound.items():
+            found[name] += [(scope, each) for each in nodes]
+        return found
 
     def reads(self, scope: tree.Node, name: str) -> list[tree.Name]:
         if name not in self._reads:
@@ -149,6 +160,11 @@ class Variables:
             case tree.Alias(name, asname) as alias, _:
                 return name if asname else alias.bound
         return None
+
+
+@per_source
+def variables_of(source: Source) -> Variables:
+    return Variables(source)
 
 
 def is_stored_to(source: Source, node: tree.Node) -> bool:

@@ -1,0 +1,267 @@
+"""Where a tensor is, or which device an expression names, from all that it may be computed from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from torchlint.flow.events import Site
+from torchlint.library.core.schema import Spec
+from torchlint.library.core.specs import spec_of
+from torchlint.library.facts.devices import ACCELERATORS
+from torchlint.library.facts.unseen_code import keeps_data_in_place
+from torchlint.library.tensor.conversions import CASTS
+from torchlint.library.tensor.tensors import tensor_method
+from torchlint.project.callers import methods_named
+from torchlint.project.placement.loaders import gives_batches_on_the_cpu
+from torchlint.project.placement.models import Models, is_a_dtype, models_at, runs_a_pretrained_model
+from torchlint.project.placement.options import option_defaults
+from torchlint.project.slicing import members
+from torchlint.project.slicing.backward import Origin, Slicer, returned
+from torchlint.project.slicing.flows import ANY, Field, Flow, access_path, argument
+from torchlint.source import tree
+from torchlint.source.references import visible_bindings
+
+_MAX_FLOWS = 120
+_MAX_NESTING = 4
+_NO_TENSORS = frozenset(map(Field, ("shape", "ndim", "requires_grad", "is_cuda")))
+_GIVE_HOST_DATA = ("cpu", "numpy", "tolist", "item")
+_GIVE_NUMBERS = ("size", "dim", "numel")
+_MAKE_FROM_NOTHING = ("sized factory", "shaped factory", "ranked factory", "data factory", "legacy type", "array")
+
+
+@dataclass
+class Whereabouts:
+    """Each list has the places in the code that show it, for some way to the expression."""
+
+    on_a_device: list[Flow] = field(default_factory=list)
+    with_a_module: list[Flow] = field(default_factory=list)  # wherever the holder of a module keeps that
+    on_the_cpu: list[Flow] = field(default_factory=list)
+    made: list[Flow] = field(default_factory=list)  # those of them that make a tensor, and name no device
+    batches: list[Flow] = field(default_factory=list)  # of a loader, on the CPU
+    unknown: list[Flow] = field(default_factory=list)
+    is_a_dtype: bool = False
+    may_be_a_scalar: bool = False
+
+    def off_the_cpu(self, origins: list[Flow]) -> list[Flow]:
+        """Those of these whose callers don't also bring something from the CPU."""
+        others = [*self.on_the_cpu, *self.batches]
+        return [each for each in origins if all(each.has_other_callers_than(other) for other in others)]
+
+    def left_on_the_cpu(self, origins: list[Flow]) -> list[Flow]:
+        """Those of these whose callers bring nothing that may be elsewhere."""
+        others = [*self.on_a_device, *self.with_a_module, *self.unknown]
+        return [each for each in origins if all(each.has_other_callers_than(other) for other in others)]
+
+
+def locate(slicer: Slicer, start: Flow, is_a_device: bool = False, depth: int = _MAX_NESTING) -> Whereabouts:
+    """With `is_a_device` the expression is the argument of a move, so a string or a number may name a device."""
+    return _Search(slicer, is_a_device, depth).run(start)
+
+
+class _Search:
+    def __init__(self, slicer: Slicer, is_a_device: bool, depth: int) -> None:
+        self._slicer = slicer
+        self._is_a_device = is_a_device
+        self._depth = depth
+        self._found = Whereabouts()
+
+    def run(self, start: Flow) -> Whereabouts:
+        seen = {start}
+        for flow in (pending := [start]):
+            if len(seen) > _MAX_FLOWS or not self._depth or not self._slicer.has_steps:
+                return Whereabouts(unknown=[flow])
+            for each in (each for origin in self._slicer.origins(flow) for each in self._operands(origin)):
+                if each not in seen:
+                    seen.add(each)
+                    pending.append(each)
+        return self._found
+
+    def _operands(self, origin: Origin) -> Iterator[Flow]:
+        """Notes what an origin shows, and gives the expressions whose place it shares."""
+        (flow, library), found = origin, self._found
+        if is_a_dtype(origin):
+            found.is_a_dtype = True
+            return
+        if _NO_TENSORS.intersection(flow.part):
+            return
+        match flow.node:
+            case tree.Constant() | tree.FString() | tree.Call(tree.Attribute(tree.Constant(), "format")):
+                self._constant(flow)
+            case tree.Binary(left, _, right) | tree.AugAssign(left, _, right) | tree.Compare([left, right]):
+                yield from (flow.at(left, flow.part[-1:] and (ANY,)), flow.at(right, flow.part[-1:] and (ANY,)))
+            case tree.Unary(_, operand):
+                yield flow.at(operand, ())
+            case tree.Call() if library:
+                yield from self._library_call(flow, spec_of(library))
+            case tree.Call():
+                yield from self._other_call(flow)
+            case tree.Parameter() if _comes_with_a_module(self._slicer, flow):
+                found.with_a_module.append(flow)
+            case tree.Parameter(_, _, tree.Expr() as annotation) if self._is_a_device and not flow.part:
+                is_a_setting = flow.site.at(annotation).code.refers_to("torch.device")
+                (found.on_a_device if is_a_setting else found.unknown).append(flow)
+            case _:
+                found.unknown.append(flow)
+
+    def _origins(self, flow: Flow) -> list[Origin]:
+        return self._slicer.origins(flow)
+
+    def _constant(self, flow: Flow) -> None:
+        node = getattr(getattr(flow.node, "func", None), "value", flow.node)
+        value = next(iter(node.parts), None) if isinstance(node, tree.FString) else getattr(node, "value", None)
+        if self._is_a_device and not flow.part and value == "cpu":
+            self._found.on_the_cpu.append(flow)
+            is_a_fallback = any(each.refers_to("torch.cuda.is_available") for each in flow.site.tests)
+            self._found.on_a_device += [flow] if is_a_fallback else []
+        elif self._is_a_device and not flow.part and str(value).startswith(ACCELERATORS):
+            self._found.on_a_device.append(flow)
+
+    def _moved(self, call: Flow, target: tree.Expr) -> bool:
+        """Notes where this puts the data. False if it only gives a dtype."""
+        found = self._found
+        there = locate(self._slicer, call.at(target, ()), True, self._depth - 1)
+        is_left_open = self._slicer.stays_local and there.unknown and not there.is_a_dtype
+        if there.on_a_device or is_left_open:
+            found.on_a_device.append(call)
+        elif there.with_a_module:
+            found.with_a_module.append(call)
+        elif there.on_the_cpu or there.batches:
+            found.on_the_cpu.append(call)
+        elif there.is_a_dtype:
+            return False
+        else:
+            found.unknown.append(call)
+        return True
+
+    def _library_call(self, call: Flow, spec: Spec) -> Iterator[Flow]:
+        found, node = self._found, call.node
+        first = argument(node, spec.name == "torch.einsum", next(iter(spec.parameters), "input"))
+        first = first or next((each.value for each in getattr(node, "arguments", ()) if each.keyword), None)
+        if spec.makes == "batches" and call.part[:1] == (ANY,):
+            (found.batches if gives_batches_on_the_cpu(self._slicer, call) else found.unknown).append(call)
+        elif spec.name == "torch.device" and first:
+            yield call.at(first, ())
+        elif spec.needs_gpu or spec.device in ACCELERATORS or _is_an_accelerators(call, spec):
+            found.on_a_device.append(call)
+        elif spec.name.startswith("torch.") and (target := argument(node, None, "device")):
+            self._moved(call, target)
+        elif spec.model in _MAKE_FROM_NOTHING or spec.name == "torch.from_numpy" or spec.gives == "host data":
+            found.on_the_cpu.append(call)
+            found.made += [call] if spec.name.startswith("torch.") and spec.model != "data factory" else []
+        elif spec.name == "torch.nn.Parameter" or (spec.instance and call.part):
+            (found.with_a_module if is_in_a_module(self._slicer, call.site) else found.unknown).append(call)
+        elif first and (spec.keeps_accelerator or spec.device == "input" or spec.name == "torch.autograd.Variable"):
+            found.may_be_a_scalar |= spec.model in ("reduction", "ranking", "loss")
+            yield call.at(first, (ANY,) if spec.model == "join" else ())
+        elif spec.gives != "number" and spec.name != "builtins.len":
+            found.unknown.append(call)
+
+    def _other_call(self, call: Flow) -> Iterator[Flow]:
+        found, node = self._found, call.node
+        assert isinstance(node, tree.Call)
+        name, receiver = getattr(node.func, "name", ""), getattr(node.func, "value", node.func)
+        target = argument(node, 0 if name in ("to", "type_as") else None, "device")
+        if name in _GIVE_HOST_DATA:
+            found.on_the_cpu.append(call)
+        elif name in ACCELERATORS:
+            found.on_a_device.append(call)
+        elif name in ("to", "type_as") or name in CASTS or name in ("eval", "train", "parameters", "requires_grad_"):
+            if not (target and self._moved(call, target)):
+                yield call.at(receiver, ())
+        elif (
+            name == "type" and (given := argument(node, 0)) and any(map(is_a_dtype, self._origins(call.at(given, ()))))
+        ):
+            yield call.at(receiver, ())
+        elif name in ("parse_args", "parse_known_args") and self._is_a_device and call.part:
+            defaults = option_defaults(call)
+            found.on_a_device += [call] if defaults and _names_a_device(self._slicer, defaults) else []
+            found.unknown.append(call)
+        elif tensor_method(name).model and name not in _GIVE_NUMBERS:
+            found.may_be_a_scalar |= tensor_method(name).model in ("reduction", "ranking")
+            if not (target and self._moved(call, target)):
+                yield call.at(receiver, ())
+        elif name not in _GIVE_NUMBERS:
+            yield from self._output(call, name, receiver)
+
+    def _output(self, call: Flow, method: str, receiver: tree.Expr) -> Iterator[Flow]:
+        """What a model gives is where the model and its input are, unless its code brings that back."""
+        slicer, found, node = self._slicer, self._found, call.node
+        assert isinstance(node, tree.Call)
+        found.unknown.append(call)
+        if made := members.classes_made(slicer, call.at(node, ())):
+            is_a_layer = all(members.ancestry(slicer, each).is_a_module for each in made)
+            found.with_a_module += [call] if is_a_layer and is_in_a_module(slicer, call.site) else []
+            return
+        model = call.at(node.func, ())
+        models, is_held = models_at(slicer, model), _is_held(slicer, model.site)
+        whole_moves = [each for each in models.moves if not each.part]
+        if method and not (models.known or whole_moves or models.wrappers or is_held):
+            model = call.at(receiver, ())
+            models = models_at(slicer, model)
+            whole_moves, code = [each for each in models.moves if not each.part], _code_of(slicer, models, method)
+        elif models.known or whole_moves or models.wrappers or is_held:
+            code = [each for cls in models.classes if (each := members.method(slicer, cls, "forward"))]
+        else:
+            return
+        if code is None or any(isinstance(each.flow.node, tree.FunctionDef) for each in models.others):
+            return
+        if changing := [each for each in code if not keeps_data_in_place(*each)]:
+            is_sure = not models.others
+            yield from (
+                value for each in changing for value in returned(call, each) if is_sure and isinstance(value, Flow)
+            )
+        elif whole_moves:
+            yield model
+        elif is_held:
+            found.with_a_module.append(call)
+        elif first := argument(node, 0):
+            yield call.at(first, ())
+
+
+def _code_of(slicer: Slicer, models: Models, method: str) -> list[Site] | None:
+    """What may run for a method of something whose class isn't known: each of the project's that has this name."""
+    if models.known and not models.others:
+        is_a_librarys = not any(members.method(slicer, each, method) for each in models.classes)
+        return [] if is_a_librarys and (method == "forward" or runs_a_pretrained_model(method)) else None
+    if slicer.stays_local or any(each.library for each in models.others):
+        return None
+    return methods_named(slicer.project, method) or None
+
+
+def _is_an_accelerators(call: Flow, spec: Spec) -> bool:
+    return spec.name == "accelerate.Accelerator" and call.field_name == "device"
+
+
+def _names_a_device(slicer: Slicer, defaults: list[Flow]) -> bool:
+    found = (locate(slicer, each, True, 1) for each in defaults)
+    return any(each.on_a_device or each.on_the_cpu for each in found)
+
+
+def is_in_a_module(slicer: Slicer, site: Site) -> bool:
+    cls = next((each for each in site.source.ancestors(site.node) if isinstance(each, tree.ClassDef)), None)
+    return cls is not None and members.ancestry(slicer, site.at(cls)).is_a_module
+
+
+def _is_held(slicer: Slicer, callee: Site) -> bool:
+    """Whether it is `self` or one of its attributes, in a module's method."""
+    root, part = access_path(callee.node)
+    bound = visible_bindings(callee.source, root) if isinstance(root, tree.Name) and len(part) < 2 else ()
+    is_self = any(isinstance(each, tree.Parameter) and members.class_of_self(callee.at(each)) for each in bound)
+    return is_self and is_in_a_module(slicer, callee)
+
+
+def _comes_with_a_module(slicer: Slicer, parameter: Flow) -> bool:
+    """The input of `forward`, or a buffer."""
+    method = parameter.site.parent.node
+    assert isinstance(method, tree.FunctionDef)
+    if members.class_of_self(parameter.site):
+        is_one = parameter.field_name == "device" or _is_a_buffer(parameter.site.parent.parent, parameter.field_name)
+    else:
+        is_one = method.name == "forward" and method.parameters[1:2] == [parameter.node] and not parameter.field_name
+    return is_one and is_in_a_module(slicer, parameter.site)
+
+
+def _is_a_buffer(cls: Site, name: str | None) -> bool:
+    names = (argument(each, 0, "name") for each in cls.code.calls_of("register_buffer"))
+    return any(isinstance(each, tree.Constant) and each.value == name for each in names)

@@ -1,0 +1,55 @@
+"""Whether a `DataLoader` gives its batches on the CPU, by its dataset and its `collate_fn`."""
+
+from __future__ import annotations
+
+from torchlint.library.core.specs import spec_of
+from torchlint.library.facts.unseen_code import chooses_devices, moves_in, names_cuda
+from torchlint.project.slicing import members
+from torchlint.project.slicing.backward import Origin, Slicer
+from torchlint.project.slicing.flows import Flow, argument
+from torchlint.source import tree
+from torchlint.source.references import Code
+
+_PARAMETERS = "torch.utils.data.DataLoader"
+_DATASET_LIBRARIES = ("datasets.", "torchaudio.datasets.", "torchvision.datasets.")
+
+
+def gives_batches_on_the_cpu(slicer: Slicer, loader: Flow) -> bool:
+    """Only the CPU's tensors can be pinned, and a worker that was forked can't use CUDA."""
+    parameters = spec_of(_PARAMETERS).parameters
+    given = {name: argument(loader.node, position, name) for position, name in enumerate(parameters)}
+    makers = (given[name] for name in ("dataset", "collate_fn"))
+    verdicts = [
+        _knows_no_device(slicer, origin) for each in makers if each for origin in slicer.origins(loader.at(each, ()))
+    ]
+    needs_the_cpu = any(given[name] and getattr(given[name], "value", True) for name in ("pin_memory", "num_workers"))
+    return False not in verdicts and (needs_the_cpu or (bool(verdicts) and all(verdicts)))
+
+
+def _knows_no_device(slicer: Slicer, origin: Origin) -> bool | None:
+    """None where its code can't be seen."""
+    flow, library = origin
+    if library:
+        return library.startswith(_DATASET_LIBRARIES) or None
+    if isinstance(flow.node, tree.FunctionDef):
+        code = flow.site.code.with_its_callees()
+        return _unless_it_moves(code) if any(map(chooses_devices, code)) else True
+    if isinstance(flow.node, tree.Constant):
+        return True
+    if not (made := members.classes_made(slicer, flow)):
+        return None
+    code = [cls.code for each in made for cls in members.ancestry(slicer, each).classes]
+    if any(map(chooses_devices, code)):
+        return _unless_it_moves(code)
+    return None if chooses_devices(flow.site.at(flow.source.scope(flow.node)).code) and _holds_data(flow) else True
+
+
+def _unless_it_moves(code: list[Code]) -> bool | None:
+    """Code that only passes `device=` may be following the tensors that it gets."""
+    return False if any(moves_in(each) or names_cuda(each) for each in code) else None
+
+
+def _holds_data(dataset: Flow) -> bool:
+    """Whether it may be given tensors that were made before it."""
+    given = (each.value for each in getattr(dataset.node, "arguments", ()))
+    return any(not isinstance(each, tree.Constant | tree.FString | tree.Attribute) for each in given)
