@@ -8,7 +8,7 @@ from torchlint.detectors.advice import formulas, fresh_moves, hot_loops, inferen
 from torchlint.detectors.api import uses
 from torchlint.detectors.autograd import activations, backward, contexts, dropout, losses, modes
 from torchlint.detectors.big_models import empty_weights, moves, pipelines, training
-from torchlint.detectors.checkpoints import best_weights, loads, map_location, origins, saves
+from torchlint.detectors.checkpoints import best_weights, loads, map_location, same_run, saves
 from torchlint.detectors.devices import (
     availability,
     comparisons,
@@ -43,7 +43,7 @@ def full_registry() -> Registry:
         *(invalid_devices, mismatches, hard_coded_cuda, offers, conversions, host_reads, availability, comparisons),
         *(cpu_arguments, half_fetched_results, distant_operands, unmoved_models, mps),
         *(moves, empty_weights, training, pipelines),
-        *(map_location, origins, saves, loads, best_weights),
+        *(map_location, same_run, saves, loads, best_weights),
         *(steps, parameters, clearing, step_order, accumulation, scalers, schedulers),
         *(backward, contexts, modes, dropout, activations, losses),
         *(dtypes, assignments, structure),

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from torchlint.flow.events import Site
+from torchlint.flow.events import Scene, Site
 from torchlint.project.index import Project
 from torchlint.source import tree
 from torchlint.source.parsing import Source
@@ -28,6 +28,15 @@ def references_in(source: Source, function: Site) -> list[Site]:
         found += [each for each in names if all(type(b) is tree.Alias for b in visible_bindings(source, each))]
         found += attributes_named(source, node.name)
     return [Site(source, each) for each in found]
+
+
+def covers_every_use(project: Project, own: Scene, followed: Sequence[Scene]) -> bool:
+    """Whether the function that `own` starts in is used, and only by the calls that led to these other scenes."""
+    called = {getattr(call.node, "func", None) for each in followed for call in each.callers}
+    if not called or not isinstance(own.entry, tree.FunctionDef):
+        return False
+    uses = list(references(project, Site(project.checked, own.entry)))
+    return bool(uses) and all(each.node in called for each in uses)
 
 
 def methods_named(project: Project, name: str) -> list[Site]:

@@ -3,7 +3,13 @@
 from __future__ import annotations
 
 from torchlint.library.facts.devices import Placement
-from torchlint.library.facts.unseen_code import chooses_devices, keeps_data_in_place, may_move_argument, names_cuda
+from torchlint.library.facts.unseen_code import (
+    SET_DEFAULT_DEVICE,
+    chooses_devices,
+    keeps_data_in_place,
+    may_move_argument,
+    names_cuda,
+)
 from torchlint.project.callers import methods_named
 from torchlint.project.index import Project
 from torchlint.source import tree
@@ -20,6 +26,10 @@ def uses_an_accelerator(project: Project) -> bool:
     if chooses_devices(Code.of(project.checked, project.resolver(project.checked))):
         return True
     return any(chooses_devices(Code.of(each)) for each in project.running_with_lazily(r"cuda|\.to\(|Trainer\("))
+
+
+def may_change_the_default_device(project: Project) -> bool:
+    return any(Code.of(each).refers_to(*SET_DEFAULT_DEVICE) for each in project.holding("set_default_"))
 
 
 def is_only_for_gpus(project: Project) -> bool:

@@ -7,7 +7,7 @@ import re
 from torchlint.project.index import Project
 from torchlint.source import tree
 from torchlint.source.parsing import Source
-from torchlint.source.references import Code, visible_bindings
+from torchlint.source.references import calls_to, visible_bindings
 from torchlint.source.uses import nodes_of
 
 LOOPBACK = re.compile(r"(tcp://)?(localhost|127\.0\.0\.1)")
@@ -22,12 +22,7 @@ def runs_on_one_machine(project: Project) -> bool:
 
 
 def _group_starts(source: Source) -> list[tree.Call]:
-    return _calls_of(source, "torch.distributed.init_process_group")
-
-
-def _calls_of(source: Source, name: str) -> list[tree.Call]:
-    uses = (source.parents[each] for each in Code.of(source).references(name))
-    return [each for each in uses if isinstance(each, tree.Call)]
+    return calls_to(source, "torch.distributed.init_process_group")
 
 
 def _is_for_one_machine(source: Source) -> bool:
@@ -53,7 +48,7 @@ def _meets_on_loopback(start: tree.Call) -> bool:
 def _takes_its_rank_from_spawn(source: Source, start: tree.Call) -> bool:
     """`spawn` numbers this machine's processes from 0, so as a rank that number serves on no other."""
     rank = next((each.value for each in start.arguments if each.keyword == "rank"), None)
-    spawned = (call.arguments[0].value for call in _calls_of(source, "torch.multiprocessing.spawn") if call.arguments)
+    spawned = (call.arguments[0].value for call in calls_to(source, "torch.multiprocessing.spawn") if call.arguments)
     functions = (each for name in spawned if isinstance(name, tree.Name) for each in visible_bindings(source, name))
     indexes = [each.parameters[0] for each in functions if isinstance(each, tree.FunctionDef) and each.parameters]
     return isinstance(rank, tree.Name) and any([*visible_bindings(source, rank)] == [each] for each in indexes)

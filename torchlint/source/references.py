@@ -147,6 +147,11 @@ def imported_names(source: Source, pattern: re.Pattern[str]) -> Iterator[str]:
             yield from dotted_names(source, node)
 
 
+def calls_to(source: Source, name: str) -> list[tree.Call]:
+    uses = ((each, source.parents[each]) for each in Code.of(source).references(name))
+    return [call for each, call in uses if isinstance(call, tree.Call) and call.func is each]
+
+
 def imports_package(source: Source, package: str) -> bool:
     return any(imported_as(source, alias).partition(".")[0] == package for alias in _imports(source))
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from torchlint.detectors.checkpoints.origins import is_only_saved_from_the_cpu, written_by_this_run
+from torchlint.detectors.checkpoints.same_run import written_by_this_run
 from torchlint.flow.events import Analysis, Remark, Site
 from torchlint.flow.logic import NEVER, Guard
 from torchlint.flow.machine import Machine
@@ -12,8 +12,8 @@ from torchlint.flow.values.base import ABSENT, certainty
 from torchlint.library.core.registry import Registry
 from torchlint.library.core.world import world
 from torchlint.library.events import Called
-from torchlint.project.callers import references
-from torchlint.project.checkpoint_files import is_made_on_the_spot
+from torchlint.project.callers import covers_every_use
+from torchlint.project.checkpoints import writers
 from torchlint.project.index import Project
 from torchlint.source import tree
 
@@ -32,9 +32,7 @@ class CheckpointLoaded(Remark):
         is_its_own_entry = self.scene.entry is self.scene.site.source.scope(self.scene.site.node)
         if self.is_this_runs or (is_its_own_entry and _every_caller_wrote_it(self, loads, project)):
             return True
-        return self.path is not None and (
-            is_made_on_the_spot(self.path) or is_only_saved_from_the_cpu(project, self.path)
-        )
+        return self.path is not None and project.fact(writers.cannot_fail, self.scene.site, self.path)
 
     @property
     def has_mapped_fallback(self) -> bool:
@@ -44,11 +42,7 @@ class CheckpointLoaded(Remark):
 
 
 def _every_caller_wrote_it(load: CheckpointLoaded, loads: list[CheckpointLoaded], project: Project) -> bool:
-    function = load.scene.entry
-    harmless = {getattr(call.node, "func", None) for each in loads if each.is_this_runs for call in each.scene.callers}
-    if not harmless or not isinstance(function, tree.FunctionDef):
-        return False
-    return all(each.node in harmless for each in references(project, load.scene.site.at(function)))
+    return covers_every_use(project, load.scene, [each.scene for each in loads if each.is_this_runs])
 
 
 def _loaded(m: Machine, event: Called) -> None:

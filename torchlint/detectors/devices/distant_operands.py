@@ -30,10 +30,10 @@ from torchlint.library.facts.unseen_code import chooses_devices, names_cuda
 from torchlint.library.nn.modules import Module
 from torchlint.library.tensor.tensors import Tensor
 from torchlint.library.tensor.unseen_results import placement_of_data
-from torchlint.project.devices import forwards_may_fetch_their_input, uses_an_accelerator
+from torchlint.project.devices import forwards_may_fetch_their_input, may_change_the_default_device, uses_an_accelerator
 from torchlint.project.index import Project
-from torchlint.project.placement.data import locate
-from torchlint.project.placement.models import Models, models_at, takes_input_as_it_comes
+from torchlint.project.placement.data import is_left_to_its_holder, locate
+from torchlint.project.placement.models import Models, is_in_a_context, models_at, takes_input_as_it_comes
 from torchlint.project.slicing.backward import local_slicer_of, slicer_of
 from torchlint.project.slicing.definitions import reaching
 from torchlint.project.slicing.flows import Flow, Part, access_path, outermost_access
@@ -61,7 +61,7 @@ class _Asked(Question):
                 continue
             if origin in found.on_a_device:
                 return on_a_device(origin, "this puts it on a device")
-            if project.fact(uses_an_accelerator):
+            if is_left_to_its_holder(slicer_of(project), origin) and project.fact(uses_an_accelerator):
                 return on_a_device(origin, "whoever holds this module decides where this is")
         return None
 
@@ -75,6 +75,8 @@ class _Asked(Question):
         if must_be_a_batch and found.may_be_a_scalar:
             return
         for origin in found.left_on_the_cpu([*found.batches, *([] if must_be_a_batch else found.made)]):
+            if origin in found.made and _may_be_made_elsewhere(project, origin):
+                continue
             message = "this loader's batches are on the CPU" if origin in found.batches else "this is made on the CPU"
             yield origin, Operand(site, ALWAYS, on_the_cpu(origin, message), False)
 
@@ -86,6 +88,10 @@ class _Asked(Question):
         for origin, on_cpu in self._left_behind(project, batch, must_be_a_batch=True):
             if elsewhere := self._away(project, other, origin):
                 yield self._met(on_cpu, other, elsewhere)
+
+
+def _may_be_made_elsewhere(project: Project, made: Flow) -> bool:
+    return is_in_a_context(slicer_of(project), made.site) or project.fact(may_change_the_default_device)
 
 
 def _is_iterated(step: Flow) -> bool:

@@ -17,7 +17,7 @@ from torchlint.library.facts.devices import Moved, Placement, is_on_the_cpu, off
 from torchlint.library.facts.lookup import cases
 from torchlint.library.facts.roles import IS_MODULE
 from torchlint.library.facts.unseen_code import names_cuda
-from torchlint.project.callers import references
+from torchlint.project.callers import covers_every_use
 from torchlint.project.devices import is_only_exported, may_have_come_back, models_may_fetch_their_input
 from torchlint.project.index import Project
 from torchlint.source import tree
@@ -117,15 +117,10 @@ class DevicesMet(Event):
 
     def _all_callers_stay_on_the_cpu(self, analysis: Analysis, project: Project) -> bool:
         """Only its own file's calls can show that, and only where nobody else is meant to make one."""
-        scene, entry = self.scene, self.scene.entry
-        met = analysis.events_at(scene.site.node, _MetOnTheCpu)
+        met = analysis.events_at(self.scene.site.node, _MetOnTheCpu)
         if self.elsewhere.placement.place.is_with_the_model:  # its holder may move it, once it has been built
             met = [each for each in met if any(map(_is_in_a_constructor, each.scene.callers))]
-        if not met or not isinstance(entry, tree.FunctionDef):
-            return False
-        harmless = {getattr(call.node, "func", None) for each in met for call in each.scene.callers}
-        uses = list(references(project, Site(project.checked, entry)))
-        return bool(uses) and all(each.node in harmless for each in uses)
+        return covers_every_use(project, self.scene, [each.scene for each in met])
 
     def _may_be_the_cpu_branch(self) -> bool:
         """Whether the CPU operand is made under a test of which another branch, or the test itself, names CUDA."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from torchlint.flow.events import Site
 from torchlint.library.core.schema import Spec
@@ -12,7 +13,7 @@ from torchlint.library.facts.devices import ACCELERATORS
 from torchlint.library.facts.unseen_code import keeps_data_in_place
 from torchlint.library.tensor.conversions import CASTS
 from torchlint.library.tensor.tensors import tensor_method
-from torchlint.project.callers import methods_named
+from torchlint.project.callers import methods_named, references_in
 from torchlint.project.placement.loaders import gives_batches_on_the_cpu
 from torchlint.project.placement.models import Models, is_a_dtype, models_at, runs_a_pretrained_model
 from torchlint.project.placement.options import option_defaults
@@ -241,6 +242,33 @@ def _names_a_device(slicer: Slicer, defaults: list[Flow]) -> bool:
 def is_in_a_module(slicer: Slicer, site: Site) -> bool:
     cls = next((each for each in site.source.ancestors(site.node) if isinstance(each, tree.ClassDef)), None)
     return cls is not None and members.ancestry(slicer, site.at(cls)).is_a_module
+
+
+def is_left_to_its_holder(slicer: Slicer, origin: Flow) -> bool:
+    """Whether a slice is in a module for the module's own sake: one that enters it from outside knows its holder."""
+    for inner, outer in pairwise(origin.route()):
+        is_entered = not isinstance(outer.node, tree.Parameter) and not is_in_a_module(slicer, outer.site)
+        if is_entered and is_in_a_module(slicer, inner.site):
+            return False
+    methods = dict.fromkeys(
+        each.site.at(each.source.scope(each.node))
+        for each in origin.route()
+        if each.site.node is not each.source.module
+    )
+    return not any(_is_only_for_building(each) for each in methods) and all(
+        is_in_a_module(slicer, each) for each in origin.calls
+    )
+
+
+def _is_only_for_building(method: Site) -> bool:
+    """Whether `__init__` alone calls it, before anybody can have moved the module."""
+    cls = method.source.parents.get(method.node)
+    uses = (
+        references_in(method.source, method)
+        if isinstance(cls, tree.ClassDef) and isinstance(method.node, tree.FunctionDef)
+        else []
+    )
+    return bool(uses) and all(getattr(each.source.scope(each.node), "name", None) == "__init__" for each in uses)
 
 
 def _is_held(slicer: Slicer, callee: Site) -> bool:

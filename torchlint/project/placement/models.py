@@ -8,9 +8,10 @@ from typing import NamedTuple
 from torchlint.flow.events import Site
 from torchlint.library.core.specs import spec_of
 from torchlint.library.facts.dtypes import DTYPES
-from torchlint.library.facts.unseen_code import SET_DEFAULT_DEVICE, makes_weights, may_move_argument, moves_in
+from torchlint.library.facts.unseen_code import makes_weights, may_move_argument, moves_in
 from torchlint.library.nn.modules import returns_the_module
 from torchlint.library.tensor.conversions import CASTS, MOVES
+from torchlint.project.devices import may_change_the_default_device
 from torchlint.project.index import Project
 from torchlint.project.slicing import members
 from torchlint.project.slicing.backward import Origin, Slicer, library_method
@@ -145,7 +146,7 @@ def is_made_on_the_cpu(slicer: Slicer, model: Model) -> bool:
     parameters = spec_of(model.library).parameters if model.library else ()
     if "device" in parameters and argument(call.node, parameters.index("device")):
         return False
-    if any(_is_in_a_context(slicer, each) for each in (call.site, *call.calls)):
+    if any(is_in_a_context(slicer, each) for each in (call.site, *call.calls)):
         return False
     if model.cls is None:
         is_a_sequence = model.library == "torch.nn.Sequential"
@@ -153,7 +154,7 @@ def is_made_on_the_cpu(slicer: Slicer, model: Model) -> bool:
     return slicer.project.fact(_keeps_weights_on_the_cpu, slicer, model.cls, _MAX_NESTING)
 
 
-def _is_in_a_context(slicer: Slicer, site: Site) -> bool:
+def is_in_a_context(slicer: Slicer, site: Site) -> bool:
     """One that may change where weights are made."""
     items = (item for each in site.source.ancestors(site.node) if isinstance(each, tree.With) for item in each.items)
     managers = (site.at(getattr(each.manager, "func", each.manager)) for each in items)
@@ -216,8 +217,7 @@ def _unmoved_uses(project: Project, slicer: Slicer, made: Site, calls: tuple[Sit
         if isinstance(use, Lost) or (not use.part and _may_move(slicer, use)):
             return None
         found += [] if use.part else [use]
-    has_a_default = (Code.of(each).refers_to(*SET_DEFAULT_DEVICE) for each in project.holding("set_default_"))
-    return None if any(has_a_default) else found
+    return None if project.fact(may_change_the_default_device) else found
 
 
 def _same_model(flow: Flow) -> list[Flow]:

@@ -1,0 +1,115 @@
+"""Whether what is saved can have nothing from a GPU in it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from torchlint.flow.events import Site
+from torchlint.library.core.specs import spec_of
+from torchlint.library.facts.unseen_code import chooses_devices
+from torchlint.project.placement.data import locate
+from torchlint.project.placement.models import is_made_on_the_cpu, models_at, unmoved_uses
+from torchlint.project.slicing import members
+from torchlint.project.slicing.backward import Origin, Slicer
+from torchlint.project.slicing.flows import ANY, Flow
+from torchlint.source import tree
+from torchlint.source.references import Code, dotted_names
+
+_MAX_FLOWS = 150
+_MAX_NESTING = 4
+_CONTAINERS = ("builtins.dict", "builtins.list", "collections.OrderedDict", "collections.defaultdict")
+_HOST_TYPES = ("builtins.", "numpy.", "pandas.", "pathlib.", "argparse.")
+_GENERIC = ("typing.", "collections.")
+
+
+def is_free_of_gpus(slicer: Slicer, saved: Site) -> bool:
+    """Data leaves the CPU only where code picks a device, or where it comes in from outside."""
+    seen = {Flow(saved)}
+    for flow in (pending := [Flow(saved)]):
+        for origin in slicer.origins(flow):
+            inner = [flow.at(flow.node, (*flow.part, ANY))] if _is_a_container(origin) else _inputs(slicer, origin)
+            if inner is None or len(seen) > _MAX_FLOWS or any(len(each.part) > _MAX_NESTING for each in inner):
+                return False
+            pending += (each for each in inner if each not in seen)
+            seen.update(inner)
+    return True
+
+
+def _is_a_container(origin: Origin) -> bool:
+    is_one = isinstance(origin.flow.node, tree.Display | tree.DictDisplay | tree.Comprehension)
+    return (is_one or origin.library in _CONTAINERS) and not origin.flow.part
+
+
+def _inputs(slicer: Slicer, origin: Origin) -> list[Flow] | None:
+    """What must be free of GPUs for this to be. None if it may not be."""
+    flow, library = origin
+    match flow.node:
+        case tree.Constant() | tree.FString() | tree.FunctionDef() | tree.ClassDef() | tree.Alias() | tree.Name():
+            return []
+        case tree.Parameter(annotation=annotation):
+            return [] if annotation and _is_for_host_data(flow.site.at(annotation)) else None
+        case tree.Call(tree.Attribute(model, "state_dict"), []):
+            return [] if _stays_on_the_cpu(slicer, flow.at(model, ())) else None
+        case tree.Call() as call:
+            return _inputs_of_call(slicer, flow, call, library)
+        case tree.Display() | tree.DictDisplay() | tree.Comprehension():
+            return [flow.at(flow.node, (ANY,))]
+    return [flow.at(each, ()) for each in flow.node.children() if isinstance(each, tree.Expr)]
+
+
+def _inputs_of_call(slicer: Slicer, flow: Flow, call: tree.Call, library: str | None) -> list[Flow] | None:
+    spec = spec_of(library) if library else None
+    if flow.site.method in ("cpu", "numpy", "tolist", "item", "parse_args") or (spec and spec.gives):
+        return []
+    if library in ("builtins.len", "builtins.int", "builtins.float", "builtins.str", "builtins.bool"):
+        return []
+    if models_at(slicer, flow.at(call, ())).known:
+        return [] if _stays_on_the_cpu(slicer, flow.at(call, ())) else None
+    if library == "torch.load" or chooses_devices(flow.site.code) or flow.site.code.passes("device"):
+        found = locate(slicer, flow.at(call, ()))
+        return [] if found.on_the_cpu and not (found.on_a_device or found.with_a_module or found.unknown) else None
+    given = [flow.at(each.value, ()) for each in call.arguments]
+    if made := members.classes_made(slicer, flow.at(call, ())):
+        classes = (each for cls in made for each in members.ancestry(slicer, cls).classes)
+        return None if any(chooses_devices(each.code) for each in classes) else given
+    if library:
+        return given if spec and (spec.arguments == "unchanged" or not _may_pick_a_device(flow)) else None
+    return [*given, flow.at(call.func.value if isinstance(call.func, tree.Attribute) else call.func, ())]
+
+
+def _may_pick_a_device(call: Flow) -> bool:
+    """A library that isn't known may load a model onto a GPU by itself, in a file that works with models."""
+    file = Code.of(call.source)
+    return chooses_devices(file) or file.calls("eval", "parameters", "state_dict", "from_pretrained")
+
+
+def _stays_on_the_cpu(slicer: Slicer, model: Flow) -> bool:
+    models = models_at(slicer, model)
+    if models.moves:
+        places = [locate(slicer, each) for each in models.moves]
+        is_always_moved = all(any(step in models.moves for step in each.made.route()) for each in models.known)
+        return is_always_moved and all(each.on_the_cpu and not (each.on_a_device or each.unknown) for each in places)
+    stay = (is_made_on_the_cpu(slicer, each) and unmoved_uses(slicer, each.made) is not None for each in models.known)
+    return bool(models.known) and not models.others and all(stay)
+
+
+def _is_for_host_data(annotation: Site) -> bool:
+    return all(each.startswith((*_HOST_TYPES, *_GENERIC)) for each in _names(annotation)) and not any(
+        each.endswith((".Any", ".object")) or _is_bare(annotation, each) for each in _names(annotation)
+    )
+
+
+def _is_bare(annotation: Site, name: str) -> bool:
+    """A container that doesn't say what it holds."""
+    is_a_container = name.startswith(_GENERIC) or name.rpartition(".")[2] in ("dict", "list", "tuple", "set")
+    return is_a_container and not any(isinstance(each, tree.Subscript) for each in annotation.node.walk())
+
+
+def _names(annotation: Site) -> Iterator[str]:
+    match annotation.node:
+        case tree.Name() | tree.Attribute():
+            yield from dotted_names(*annotation) or ["?"]
+        case tree.Constant(str()):
+            yield "?"
+        case node:
+            yield from (name for each in node.children() for name in _names(annotation.at(each)))

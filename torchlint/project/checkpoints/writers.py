@@ -1,0 +1,179 @@
+"""The saves that may have written the file which a `torch.load` reads."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from torchlint.flow.events import Site
+from torchlint.project.checkpoints.contents import is_free_of_gpus
+from torchlint.project.checkpoints.paths import WILDCARD, Path, paths_at
+from torchlint.project.index import Project
+from torchlint.project.slicing.backward import Slicer, local_slicer_of, slicer_of
+from torchlint.project.slicing.flows import ANY, Flow, access_path, argument, outermost_access
+from torchlint.source import tree
+from torchlint.source.parsing import Source, per_source
+from torchlint.source.references import Code, calls_to, dotted_names
+from torchlint.source.testing import is_a_test, is_a_test_module
+from torchlint.source.uses import later_reads
+
+_DOWNLOADS = ("urllib.request", "requests.get", "torch.hub", "huggingface_hub.hf_hub_download", "shutil.copy")
+_COPIES = (*_DOWNLOADS, "os.replace", "os.rename", "os.symlink", "shutil.move", "shutil.copyfile")
+_COLLECTIVES = ("all_gather", "broadcast", "gather", "recv", "barrier")
+
+
+class Save(NamedTuple):
+    call: Site
+    saved: Site
+    path: Site
+
+
+@per_source
+def _saves_in(source: Source) -> list[Save]:
+    given = ((each, argument(each, 0, "obj"), argument(each, 1, "f")) for each in calls_to(source, "torch.save"))
+    return [
+        Save(*(Site(source, each) for each in (call, saved, path))) for call, saved, path in given if saved and path
+    ]
+
+
+def cannot_fail(project: Project, load: Site, path: Site) -> bool:
+    """Whether this very run wrote the file, or all who write it have nothing on a GPU."""
+    slicer = slicer_of(project)
+    slicer.begin_question()
+    nearby = paths_at(local_slicer_of(project), path)
+    if _is_written_here(project, load, nearby):
+        return True
+    paths = paths_at(slicer, path)
+    is_fresh = not _function(load).code.refers_to(*_DOWNLOADS)
+    open_paths = [each for each in paths if not (is_fresh and _is_made_on_the_spot(project, load, each))]
+    if paths and not open_paths:
+        return slicer.has_steps
+    writers = [_writers(project, load, each) for each in open_paths]
+    saves = dict.fromkeys(each.saved for found in writers for each in found)
+    return bool(writers) and all(writers) and all(_is_free(slicer, each) for each in saves)
+
+
+def _is_free(slicer: Slicer, saved: Site) -> bool:
+    slicer.begin_question()
+    return is_free_of_gpus(slicer, saved) and slicer.has_steps
+
+
+def _function(site: Site) -> Site:
+    return site.at(site.source.scope(site.node))
+
+
+def _is_written_here(project: Project, load: Site, paths: list[Path]) -> bool:
+    """By an earlier pass of the same function, or by another rank that is in it too."""
+    function = _function(load)
+    saves = [each for each in _saves_in(load.source) if _function(each.call) == function]
+    written = [path for each in saves for path in paths_at(local_slicer_of(project), each.path)]
+    if (
+        function.code.refers_to(*(f"torch.distributed.{each}" for each in _COLLECTIVES))
+        and function.node is not load.source.module
+    ):
+        is_passed = all(each.is_a_buffer or each.is_temporary for each in paths)
+        if saves and paths and (is_passed or {each.name for each in paths} <= {each.name for each in written} - {None}):
+            return not _may_be_missing(load)
+    if saves and paths and all(each.is_a_buffer for each in paths):
+        return any(each.is_a_buffer for each in written)
+    is_kept = all(
+        each.pieces and all(flow.field_name or _is_of_self(flow) for flow, _ in each.pieces) for each in paths
+    )
+    is_the_same = {each.identity for each in paths} <= {each.identity for each in written}
+    is_after_a_save = any(each.call.node.end <= load.node.start for each in saves)
+    return (
+        bool(paths)
+        and is_kept
+        and is_the_same
+        and is_after_a_save
+        and not _may_be_missing(load)
+        and _is_a_method(function)
+    )
+
+
+def _is_of_self(piece: Flow) -> bool:
+    return any(step.field_name for step in piece.route())
+
+
+def _is_a_method(function: Site) -> bool:
+    return isinstance(function.source.parents.get(function.node), tree.ClassDef)
+
+
+def _may_be_missing(load: Site) -> bool:
+    """Code that asks whether the file is there expects one from an earlier run."""
+    return any(
+        each.refers_to("os.path.exists", "os.path.isfile") or each.calls("exists", "is_file") for each in load.tests
+    )
+
+
+def _is_made_on_the_spot(project: Project, load: Site, path: Path) -> bool:
+    if path.is_temporary:
+        return True
+    if not is_a_test_module(load.source):
+        return False
+    own = (each for save in _saves_in(load.source) for each in paths_at(local_slicer_of(project), save.path))
+    return (path.name is not None and any(each.name == path.name for each in own)) or _was_given_out(load, path)
+
+
+def _was_given_out(load: Site, path: Path) -> bool:
+    """Whether a test has earlier handed the file's folder to other code, which is there to fill it."""
+    source, test = _function(load)
+    steps = (step.site for flow, _ in path.pieces for step in flow.route())
+    folders = {each.text for each in steps if isinstance(each.node, tree.Attribute)}
+    earlier = (each for each in test.walk() if each.end <= load.node.start and is_a_test(source, test))
+    calls = (each for each in earlier if isinstance(each, tree.Call) and not dotted_names(source, each.func))
+    return any(source.text(given.value) in folders for call in calls for given in call.arguments)
+
+
+def _writers(project: Project, load: Site, path: Path) -> list[Save]:
+    """Those with the same path or the same name. Failing that, those beside it that write what it reads."""
+    slicer, name = slicer_of(project), path.name
+    word = max(name.split(WILDCARD), key=len) if name else None
+    files = [each for each in project.holding(word) if word in each.document.text] if word else []
+    if any(_is_copied_to(project, each, name) for each in files):
+        return []
+    sources = dict.fromkeys([load.source, *files, *(flow.source for flow, _ in path.pieces)])
+    found = []
+    for save in (each for source in sources for each in _saves_in(source)):
+        slicer.begin_question()
+        theirs = paths_at(slicer, save.path)
+        if any(each.identity == path.identity or (name and each.name == name) for each in theirs):
+            found.append(save)
+    return found or ([] if name else list(_counterparts(project, load, path)))
+
+
+def _is_copied_to(project: Project, source: Source, name: str | None) -> bool:
+    """Whether a file gets this name by a copy, a rename or a download, and not by `torch.save`."""
+    calls = (source.statement(use) for each in _COPIES for use in Code.of(source).references(each))
+    given = (Site(source, each.value) for call in calls for each in call.walk() if isinstance(each, tree.Argument))
+    return any(path.name == name for each in given for path in paths_at(local_slicer_of(project), each))
+
+
+def _counterparts(project: Project, load: Site, path: Path) -> Iterator[Save]:
+    """The saves in its file that write each key that it reads, or that fill a buffer where it reads one."""
+    keys, slicer = _keys_read(load), local_slicer_of(project)
+    for save in _saves_in(load.source):
+        if path.is_a_buffer:
+            yield from [save] if any(each.is_a_buffer for each in paths_at(slicer, save.path)) else ()
+        elif keys and keys <= _keys_written(slicer, save.saved):
+            yield save
+
+
+def _keys_read(load: Site) -> set[object]:
+    match load.parent.node:
+        case tree.Assign([tree.Name(name)]) as assignment:
+            reads = later_reads(load.source, assignment, name) or []
+            parts = (access_path(outermost_access(load.source, each))[1] for each in reads)
+            return {each[0] for each in parts if each and isinstance(each[0], str)}
+    return set()
+
+
+def _keys_written(slicer: Slicer, saved: Site) -> set[object]:
+    found: set[object] = set()
+    for flow, library in slicer.origins(Flow(saved)):
+        match flow.node:
+            case tree.DictDisplay(keys):
+                found.update(getattr(each, "value", ANY) for each in keys if isinstance(each, tree.Constant))
+            case tree.Call(_, arguments) if library == "builtins.dict":
+                found.update(each.keyword for each in arguments)
+    return found
