@@ -7,14 +7,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from torchlint.flow.events import Event, Note, Remark, Scene, Site, Trace
+from torchlint.flow.events import Analysis, Event, Remark, Scene, Site
 from torchlint.flow.machine import Machine
 from torchlint.flow.values.symbols import Symbol
 from torchlint.library.core.specs import spec_of
 from torchlint.library.core.world import world
 from torchlint.library.events import OWN_METHOD, Called
-from torchlint.library.facts.devices import CPU, Place, Placement
-from torchlint.library.facts.roles import IS_DEVICE, IS_MODULE
+from torchlint.library.facts.roles import IS_MODULE
 from torchlint.library.nn.layers import Layer
 from torchlint.library.nn.modules import Module
 from torchlint.project.index import Project
@@ -22,8 +21,6 @@ from torchlint.project.placement.models import runs_a_pretrained_model
 from torchlint.project.slicing.backward import local_slicer_of, slicer_of
 from torchlint.project.slicing.flows import Flow
 from torchlint.source import tree
-
-_MAX_CROSSINGS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +31,10 @@ class Question(Remark, ABC):
     def subject(self) -> Site | None:
         """What tells it from another of its kind at the same place."""
         return None
+
+    def is_settled(self, analysis: Analysis) -> bool:
+        """Whether the rest of the flow has judged the matter, with the conditions that a slice lacks."""
+        return False
 
     @abstractmethod
     def answer(self, project: Project) -> Iterator[Event]:
@@ -87,19 +88,3 @@ def is_in_a_model(m: Machine) -> bool:
 def is_in_the_checked_file(m: Machine, site: Site) -> bool:
     frames = (*m.callers, m.frame)
     return site.source is m.source and not m.in_dead_code and all(each.scope.source is m.source for each in frames)
-
-
-def trace_from(origin: Flow, message: str) -> Trace:
-    """The origin, and each call that hands the value into another function on its way."""
-    crossings = [call for _, call in origin.crossings()]
-    return Note(origin.site, message), *(Note(each, "it is passed here") for each in crossings[-_MAX_CROSSINGS:])
-
-
-def on_a_device(origin: Flow, message: str) -> Placement:
-    device = Symbol()
-    IS_DEVICE.learn(device)
-    return Placement(Place("symbolic", None, device), trace_from(origin, message))
-
-
-def on_the_cpu(origin: Flow, message: str) -> Placement:
-    return Placement(CPU, trace_from(origin, message))

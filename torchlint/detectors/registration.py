@@ -22,6 +22,7 @@ from torchlint.detectors.devices import (
     mismatches,
     mps,
     offers,
+    stray_tensors,
     unmoved_models,
 )
 from torchlint.detectors.distributed import collectives, local_rank, ranks, samplers, workers, wrappers
@@ -41,7 +42,7 @@ def full_registry() -> Registry:
     register_models(registry)
     for module in (
         *(invalid_devices, mismatches, hard_coded_cuda, offers, conversions, host_reads, availability, comparisons),
-        *(cpu_arguments, half_fetched_results, distant_operands, unmoved_models, mps),
+        *(cpu_arguments, half_fetched_results, distant_operands, unmoved_models, stray_tensors, mps),
         *(moves, empty_weights, training, pipelines),
         *(map_location, same_run, saves, loads, best_weights),
         *(steps, parameters, clearing, step_order, accumulation, scalers, schedulers),

@@ -108,7 +108,7 @@ def _answers(analysis: Analysis, project: Project, found: Sequence[Verdict]) -> 
         key = type(question), scene.site, scene.callers, question.subject
         if key not in asked and scene.is_possible() and scene.site.source.statement(scene.site.node) not in explained:
             asked.add(key)
-            yield from question.answered(project)
+            yield from () if question.is_settled(analysis) else question.answered(project)
 
 
 def _calling_files(project: Project, entry_points: Sequence[tree.Node]) -> list[Source]:

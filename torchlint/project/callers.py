@@ -30,6 +30,14 @@ def references_in(source: Source, function: Site) -> list[Site]:
     return [Site(source, each) for each in found]
 
 
+def nearest_references(project: Project, function: Site) -> tuple[list[Site], bool]:
+    """As many of those as are quick to find, and whether that is all of them."""
+    assert isinstance(function.node, tree.FunctionDef | tree.ClassDef)
+    is_local = isinstance(function.source.scope(function.node), tree.FunctionDef)
+    users, is_all = ([], True) if is_local else project.few_users(function.source, function.node.name)
+    return [each for source in (function.source, *users) for each in references_in(source, function)], is_all
+
+
 def covers_every_use(project: Project, own: Scene, followed: Sequence[Scene]) -> bool:
     """Whether the function that `own` starts in is used, and only by the calls that led to these other scenes."""
     called = {getattr(call.node, "func", None) for each in followed for call in each.callers}

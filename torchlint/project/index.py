@@ -7,7 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, cached_property
-from itertools import islice
+from itertools import accumulate, islice
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 from weakref import WeakKeyDictionary
@@ -24,6 +24,8 @@ T = TypeVar("T")
 _MAX_FILES = 5_000
 _MAX_FOLDERS = 2_000
 _MAX_PARSED = 40
+_MAX_SIZE_OF_USERS = 250_000  # bytes
+_MAX_SIZE_OF_A_USER = 80_000  # the rest of a larger one is most likely a notebook's output
 _MAX_LEVELS_WITHOUT_CODE = 3  # below that is data
 
 _IMPORT = re.compile(rb"import(_module)?\b((?:\\\r?\n|[^\n(])*(?:\([^)]*)?)")
@@ -84,6 +86,17 @@ class Project:
         for path in islice((each for each in paths if self._scanned(each, _finder((name,)))), _MAX_PARSED):
             if user := self.checked if path == self.checked.path else self._workspace.source(path, partial=True):
                 yield user
+
+    def few_users(self, source: Source, name: str) -> tuple[list[Source], bool]:
+        """As many of those as are quick to parse, and whether that is all of them."""
+        importers = [] if source.document.is_notebook else self._paths_of_importers(source.path)
+        paths = [each for each in importers or () if self._scanned(each, _finder((name,)))]
+        sizes = accumulate(min(len(self._bytes(each)), _MAX_SIZE_OF_A_USER) for each in paths)
+        count = sum(each <= _MAX_SIZE_OF_USERS for each in sizes)
+        users = [
+            self.checked if each == self.checked.path else self._workspace.source(each, True) for each in paths[:count]
+        ]
+        return [each for each in users if each], importers is not None and count == len(paths) and all(users)
 
     def may_have(self, words: tuple[str, ...], test: Callable[[Source], bool]) -> bool:
         """Whether a file may pass a test that needs one of these words. Parsing is dear, so the smallest goes first."""

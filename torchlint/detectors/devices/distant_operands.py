@@ -5,16 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from torchlint.detectors.devices.distant_places import off_the_cpu, on_a_device, on_the_cpu
 from torchlint.detectors.devices.host_reads import ReadOnHost
 from torchlint.detectors.devices.mismatches import DevicesMet, Operand
-from torchlint.detectors.questions import (
-    Question,
-    is_in_a_model,
-    is_in_the_checked_file,
-    on_a_device,
-    on_the_cpu,
-    run_of,
-)
+from torchlint.detectors.questions import Question, is_in_a_model, is_in_the_checked_file, run_of
 from torchlint.flow.events import Event, Site
 from torchlint.flow.logic import ALWAYS, Guard
 from torchlint.flow.machine import Machine
@@ -26,20 +20,17 @@ from torchlint.library.events import Called, Combined, Input
 from torchlint.library.facts.devices import Placement, is_on_the_cpu
 from torchlint.library.facts.lookup import cases
 from torchlint.library.facts.roles import IS_MODULE
-from torchlint.library.facts.unseen_code import chooses_devices, names_cuda
+from torchlint.library.facts.unseen_code import chooses_devices
 from torchlint.library.nn.modules import Module
 from torchlint.library.tensor.tensors import Tensor
 from torchlint.library.tensor.unseen_results import placement_of_data
-from torchlint.project.devices import forwards_may_fetch_their_input, may_change_the_default_device, uses_an_accelerator
+from torchlint.project.devices import forwards_may_fetch_their_input, may_change_the_default_device
 from torchlint.project.index import Project
-from torchlint.project.placement.data import is_left_to_its_holder, locate
+from torchlint.project.placement.data import locate
 from torchlint.project.placement.models import Models, is_in_a_context, models_at, takes_input_as_it_comes
 from torchlint.project.slicing.backward import local_slicer_of, slicer_of
-from torchlint.project.slicing.definitions import reaching
-from torchlint.project.slicing.flows import Flow, Part, access_path, outermost_access
+from torchlint.project.slicing.flows import Flow
 from torchlint.source import tree
-from torchlint.source.parsing import Source
-from torchlint.source.references import Code
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,23 +38,7 @@ class _Asked(Question):
     has_gpu: Guard
 
     def _away(self, project: Project, site: Site, beside: Flow | None = None) -> Placement | None:
-        """`beside` is the origin of the other operand, which must have the same callers."""
-        tests = self.scene.site.tests
-        if any(each.accesses("is_cuda", "device") or names_cuda(each) for each in tests):
-            return None
-        if any(_inputs_of(*each[:2]) & _inputs_of(*site) for each in tests if not _asks_for_a_type(each)):
-            return None  # the branch may be for data that has come from the CPU
-        found = locate(slicer_of(project), self.flow(site))
-        if (found.on_the_cpu or found.batches) and not all(map(_asks_for_a_type, tests)):
-            return None  # the branch may be for the callers that stay on the CPU
-        for origin in found.off_the_cpu([*found.on_a_device, *found.with_a_module]):
-            if beside and origin.has_other_callers_than(beside):
-                continue
-            if origin in found.on_a_device:
-                return on_a_device(origin, "this puts it on a device")
-            if is_left_to_its_holder(slicer_of(project), origin) and project.fact(uses_an_accelerator):
-                return on_a_device(origin, "whoever holds this module decides where this is")
-        return None
+        return off_the_cpu(project, self.scene.site, self.flow(site), beside)
 
     def _left_behind(self, project: Project, site: Site, must_be_a_batch: bool) -> Iterator[tuple[Flow, Operand]]:
         """Only a loop's element, or what is made nearby, is worth a search of the project."""
@@ -101,24 +76,6 @@ def _is_iterated(step: Flow) -> bool:
         case tree.Argument() as given:
             return step.site.at(given).parent.code.refers_to("builtins.next")
     return False
-
-
-def _inputs_of(source: Source, expression: tree.Node) -> set[tuple[tree.Node, Part]]:
-    """The parameters, and their parts, that it is computed from within its function."""
-    found: set[tuple[tree.Node, Part]] = set()
-    for node in (pending := [expression]):
-        for name in (each for each in node.walk() if isinstance(each, tree.Name)):
-            part = access_path(outermost_access(source, name))[1]
-            for value in (each.value for each in reaching(source, name, ())):
-                if isinstance(value, tree.Parameter):
-                    found.add((value, part))
-                elif isinstance(value, tree.Expr) and value not in pending:
-                    pending.append(value)
-    return found
-
-
-def _asks_for_a_type(test: Code) -> bool:
-    return isinstance(test.node, tree.Call) and test.refers_to("builtins.isinstance", "torch.is_tensor")
 
 
 @dataclass(frozen=True, eq=False)
@@ -208,10 +165,16 @@ def _combined(m: Machine, event: Combined) -> None:
     for first, other in (event.inputs, event.inputs[::-1]):
         is_a_tensor = (isinstance(other.value, Tensor) or other.value is UNKNOWN) and not _is_building(m)
         made = _made_on_the_cpu(m, first) if is_a_tensor and _is_open(m, other.placement) else None
-        may_be_a_batch = m.passes and not is_in_a_model(m) and _is_open(m, first.placement)
+        may_be_a_batch = (
+            m.passes and _judges_an_output(event.name) and not is_in_a_model(m) and _is_open(m, first.placement)
+        )
         is_worth_asking = made or (may_be_a_batch and chooses_devices(m.code(m.source)))
         if is_worth_asking and first.site and other.site and is_in_the_checked_file(m, event.site):
             m.emit(_Met(m.scene(event.site), world(m).has(m, "cuda"), first.site, other.site, made))
+
+
+def _judges_an_output(operation: str) -> bool:
+    return operation in ("==", "!=", "eq", "loss") or spec_of(f"torch.nn.functional.{operation}").model == "loss"
 
 
 def _is_building(m: Machine) -> bool:

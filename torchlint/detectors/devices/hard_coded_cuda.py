@@ -23,7 +23,7 @@ from torchlint.library.tensor.devices import follows_a_tensor
 from torchlint.project.devices import falls_back_on_the_cpu, is_only_for_gpus
 from torchlint.project.index import Project
 from torchlint.source import tree
-from torchlint.source.references import Code, visible_bindings
+from torchlint.source.references import Code
 
 _BOOKKEEPING = ("torch.cuda.get_rng_state",)
 
@@ -62,8 +62,6 @@ class CudaHardCoded(Event):
             return not self.setting.is_device or not project.fact(falls_back_on_the_cpu)
         if self.other is None or self.other.symbol is None:
             return False
-        if _fetches_a_batch(self.scene.site):
-            return True
         pinned = (each for each in analysis.events_of(ModelPinned) if each.scene.site != self.scene.site)
         is_pinned = not IS_INPUT_DEVICE.holds(self.other.symbol) or any(each.is_a_model for each in pinned)
         return is_pinned or project.fact(is_only_for_gpus)
@@ -74,14 +72,6 @@ class CudaCalledUnguarded(Event):
     api: str
     offer: Note
     is_a_setting: bool
-
-
-def _fetches_a_batch(move: Site) -> bool:
-    """As in `batch["image"].cuda()`: the function takes its input from the CPU, and is meant for a GPU."""
-    match move.receiver and move.receiver.node:
-        case tree.Subscript(tree.Name() as batch, tree.Constant(str())):
-            return any(isinstance(each, tree.Parameter) for each in visible_bindings(move.source, batch))
-    return False
 
 
 def _placed(m: Machine, event: Placed) -> None:

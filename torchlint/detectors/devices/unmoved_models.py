@@ -5,16 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from torchlint.detectors.devices.distant_places import on_a_device, on_the_cpu
 from torchlint.detectors.devices.mismatches import DevicesMet, Operand
 from torchlint.detectors.distributed.wrappers import WrappedOnTheCpu
-from torchlint.detectors.questions import (
-    Question,
-    is_in_a_model,
-    is_in_the_checked_file,
-    on_a_device,
-    on_the_cpu,
-    run_of,
-)
+from torchlint.detectors.questions import Question, is_in_a_model, is_in_the_checked_file, run_of
 from torchlint.flow.events import Event, Site
 from torchlint.flow.logic import ALWAYS, Guard
 from torchlint.flow.machine import Machine

@@ -9,7 +9,7 @@ from itertools import islice
 from torchlint.flow.events import Event, Note, Site, Trace
 from torchlint.flow.values.base import UNKNOWN, Obj, Value
 from torchlint.flow.values.classes import Instance
-from torchlint.flow.values.facts import MADE_BY
+from torchlint.flow.values.facts import IS_ELEMENT, MADE_BY
 from torchlint.flow.values.symbols import Symbol
 from torchlint.library.core.registry import Registry
 from torchlint.library.core.timeline import Act, Action, Timeline, identity
@@ -17,12 +17,14 @@ from torchlint.library.core.world import world
 from torchlint.library.events import review
 from torchlint.library.nn.modules import Module
 from torchlint.library.training.optimizers import Optimizer, optimizer_steps, stepped
-from torchlint.project.callers import references
+from torchlint.project.callers import references, references_in
 from torchlint.project.index import Project
+from torchlint.project.slicing.backward import slicer_of
+from torchlint.project.slicing.flows import Flow
 from torchlint.source import tree
 from torchlint.source.parsing import Source, per_source
 from torchlint.source.references import Code
-from torchlint.source.uses import attributes_named, names_in, nodes_of
+from torchlint.source.uses import attributes_named, names_in
 
 _MAX_CALLERS = 12
 _CLOCKS = ("time", "timeit", "torch.profiler")
@@ -45,40 +47,53 @@ class GradientsNeverCleared(Event):
         if not (self.is_in_a_loop or callers):
             return False
         around = [*running, *callers, *(each for caller in callers for each in _callers(project, caller))]
-        called = {name for code in around for each in code.with_its_callees() for name in _names_used(each.node)}
+        reached = [each for code in around for each in code.with_its_callees()]
         files = project.running_with(self.scene.site.source, _MAY_CLEAR)
         clearing = (each for file in files or () for each in _clearing_code(file))
-        return files is not None and not any(_takes_part(each, around, called) for each in clearing)
+        return files is not None and not any(_takes_part(project, each, around, reached) for each in clearing)
 
 
 def _callers(project: Project, function: Code) -> list[Code]:
     if not isinstance(function.node, tree.FunctionDef):
         return []
-    uses = islice(references(project, Site(function.source, function.node)), _MAX_CALLERS)
-    callers = dict.fromkeys(Code(each.source, each.source.scope(each.node)) for each in uses)
-    # One that takes a step of its own, in another file, most likely calls another class's method of that name.
-    is_a_method = isinstance(function.source.scope(function.node), tree.ClassDef)
-    return [
-        each
-        for each in callers
-        if not (is_a_method and each.source is not function.source and each.calls("backward") and each.calls("step"))
-    ]
+    site = Site(function.source, function.node)
+    uses = islice((each for each in references(project, site) if _may_mean(project, each, site)), _MAX_CALLERS)
+    return list(dict.fromkeys(Code(each.source, each.source.scope(each.node)) for each in uses))
 
 
-def _names_used(node: tree.Node) -> set[str]:
-    """A string counts too, since trainers call their hooks by name."""
-    found = (getattr(each, field, None) for each in node.walk() for field in ("id", "name", "value"))
-    return {each for each in found if isinstance(each, str)}
+def _may_mean(project: Project, use: Site, function: Site) -> bool:
+    """Whether a name or an attribute that is spelled like a function isn't known to be something else."""
+    slicer = slicer_of(project)
+    slicer.begin_question()
+    origins = slicer.origins(Flow(use))
+    is_known = [library is not None or isinstance(flow.node, tree.FunctionDef) for flow, library in origins]
+    return not origins or not all(is_known) or any(flow.site == function for flow, _ in origins)
 
 
-def _takes_part(clearing: Code, around: list[Code], called: set[str]) -> bool:
+def _takes_part(project: Project, clearing: Code, around: list[Code], reached: list[Code]) -> bool:
     """Code with a backward pass of its own is another training step, unless it is running, or is an optimizer's."""
     name = getattr(clearing.node, "name", None)
-    is_around = any(each.node is clearing.node for each in around)
-    if clearing.calls("backward") and name != "step":
-        return is_around
-    helped = (each.name for each in nodes_of(clearing.source, tree.FunctionDef) if name in _names_used(each))
-    return is_around or name in called or name == "__call__" or any(each in called for each in helped)
+    if any(each.node is clearing.node for each in around):
+        return True
+    if name is None or (clearing.calls("backward") and name != "step"):
+        return False
+    source = clearing.source
+    helped = (each.source.scope(each.node) for each in references_in(source, Site(source, clearing.node)))
+    ways_in = [Site(source, each) for each in (clearing.node, *helped) if isinstance(each, tree.FunctionDef)]
+    return name == "__call__" or any(_may_lead_to(project, code, each) for each in ways_in for code in reached)
+
+
+def _may_lead_to(project: Project, code: Code, function: Site) -> bool:
+    """A string that is given to a call counts too, since trainers call their hooks by name."""
+    name = getattr(function.node, "name", None)
+    for node in code.node.walk():
+        match node:
+            case tree.Argument(tree.Constant(str(text))) if text == name:
+                return True
+            case tree.Name(word) | tree.Attribute(_, word) if word == name:
+                if _may_mean(project, Site(code.source, node), function):
+                    return True
+    return code.node is function.node
 
 
 @per_source
@@ -136,8 +151,9 @@ def _nowhere(timeline: Timeline) -> Iterator[Event]:
         if backward is None or not isinstance(optimizer, Obj) or _is_only_timed(backward):
             continue
         loops = {each.loop for each in step.passes} & {each.loop for each in backward.passes}
-        is_in_a_loop = any(not each.is_unrolled and optimizer.age < each.first_serial for each in loops)
-        is_the_callers = optimizer.age < world(timeline.m).first_serial
+        age = 0 if IS_ELEMENT.holds(optimizer) else optimizer.age  # one of several is as old as their list
+        is_in_a_loop = any(not each.is_unrolled and age < each.first_serial for each in loops)
+        is_the_callers = age < world(timeline.m).first_serial
         if is_in_a_loop or is_the_callers:
             trace = _trace(optimizer, backward)
             yield GradientsNeverCleared(step.scene, trace, _optimizer_expression(step), False, is_in_a_loop)

@@ -95,6 +95,7 @@ class Seq(Container):
             m.escape(*items[MAX_SAMPLES:])
             items = [*items[: MAX_SAMPLES - 1], UNKNOWN]
         m.overwrite(self, _CONTENTS, _Contents(items, exact))
+        self.is_comprehended = False
 
     def extend(self, m: Machine, more: Elements) -> None:
         items, exact = self.elements(m)

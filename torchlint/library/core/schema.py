@@ -54,7 +54,7 @@ class Spec:
     # A class.
     # What stands for an instance of a project's subclass. A call of the class itself takes `returns` or a `model`.
     instance: Literal["module", "layer", "container", "pretrained model", "lightning module", "trainer"] | None = None
-    attributes: Words = ()  # the public ones that it adds to those of `nn.Module`, where all are known
+    attributes: Words = ()  # the public ones that it adds to those of `nn.Module`, or a tensor's properties
     layer: Literal["weighted", "pair", "plain", "loss"] | None = None  # "pair" has weights, and returns two things
     function: str | None = None  # of `torch.nn.functional`, which the layer computes
     has_weight: bool = False  # a parameter of that name

@@ -12,15 +12,13 @@ from torchlint.flow.machine import Machine
 from torchlint.flow.values.base import ABSENT, Const, Value
 from torchlint.flow.values.facts import TYPE, Flag
 from torchlint.flow.values.symbols import Symbol
+from torchlint.library.core.specs import spec_of
 from torchlint.library.core.world import State, world
 from torchlint.library.facts.lookup import cases, state_of
 from torchlint.library.facts.roles import IS_DEVICE, IS_DEVICE_OF_UNKNOWN, IS_MODULE_DEVICE, MAY_BE_GPU
 from torchlint.source import tree
 
 ACCELERATORS = ("cuda", "mps", "xpu")
-_OF_A_TENSOR = frozenset(
-    ["device", "dtype", "shape", "ndim", "data", "grad", "requires_grad", "is_cuda", "T", "weight"]
-)
 
 
 class Place(NamedTuple):
@@ -53,9 +51,8 @@ class Place(NamedTuple):
     def is_device_of_unknown(self) -> bool:
         """Whether it is just the `.device` of what may be a tensor, which may never have left the CPU."""
         holder = self.symbol and self.symbol.parent
-        settings = (
-            name for name in (holder.cells if holder else ()) if isinstance(name, str) and name not in _OF_A_TENSOR
-        )
+        own = (*spec_of("torch.Tensor").attributes, "weight")  # or a layer
+        settings = (name for name in (holder.cells if holder else ()) if isinstance(name, str) and name not in own)
         return IS_DEVICE_OF_UNKNOWN.holds(self.symbol) and not any(settings)
 
     @property

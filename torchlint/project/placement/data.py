@@ -11,7 +11,7 @@ from torchlint.library.core.schema import Spec
 from torchlint.library.core.specs import spec_of
 from torchlint.library.facts.devices import ACCELERATORS
 from torchlint.library.facts.unseen_code import keeps_data_in_place
-from torchlint.library.tensor.conversions import CASTS
+from torchlint.library.tensor.conversions import CASTS, MOVES
 from torchlint.library.tensor.tensors import tensor_method
 from torchlint.project.callers import methods_named, references_in
 from torchlint.project.placement.loaders import gives_batches_on_the_cpu
@@ -19,7 +19,7 @@ from torchlint.project.placement.models import Models, is_a_dtype, models_at, ru
 from torchlint.project.placement.options import option_defaults
 from torchlint.project.slicing import members
 from torchlint.project.slicing.backward import Origin, Slicer, returned
-from torchlint.project.slicing.flows import ANY, Field, Flow, access_path, argument
+from torchlint.project.slicing.flows import ANY, Field, Flow, Part, access_path, argument
 from torchlint.source import tree
 from torchlint.source.references import visible_bindings
 
@@ -41,6 +41,7 @@ class Whereabouts:
     made: list[Flow] = field(default_factory=list)  # those of them that make a tensor, and name no device
     batches: list[Flow] = field(default_factory=list)  # of a loader, on the CPU
     unknown: list[Flow] = field(default_factory=list)
+    may_have_moved: bool = False  # to a device that can't be told
     is_a_dtype: bool = False
     may_be_a_scalar: bool = False
 
@@ -85,6 +86,9 @@ class _Search:
             found.is_a_dtype = True
             return
         if _NO_TENSORS.intersection(flow.part):
+            return
+        if flow.site.method in MOVES and not _is_of_a_tensor(flow.part):  # a setting of what was moved
+            found.unknown.append(flow)
             return
         match flow.node:
             case tree.Constant() | tree.FString() | tree.Call(tree.Attribute(tree.Constant(), "format")):
@@ -133,6 +137,7 @@ class _Search:
             return False
         else:
             found.unknown.append(call)
+            found.may_have_moved = True
         return True
 
     def _library_call(self, call: Flow, spec: Spec) -> Iterator[Flow]:
@@ -150,7 +155,7 @@ class _Search:
         elif spec.model in _MAKE_FROM_NOTHING or spec.name == "torch.from_numpy" or spec.gives == "host data":
             found.on_the_cpu.append(call)
             found.made += [call] if spec.name.startswith("torch.") and spec.model != "data factory" else []
-        elif spec.name == "torch.nn.Parameter" or (spec.instance and call.part):
+        elif spec.name == "torch.nn.Parameter" or (spec.instance and call.part and _is_of_a_tensor(call.part)):
             (found.with_a_module if is_in_a_module(self._slicer, call.site) else found.unknown).append(call)
         elif first and (spec.keeps_accelerator or spec.device == "input" or spec.name == "torch.autograd.Variable"):
             found.may_be_a_scalar |= spec.model in ("reduction", "ranking", "loss")
@@ -230,6 +235,12 @@ def _code_of(slicer: Slicer, models: Models, method: str) -> list[Site] | None:
     return methods_named(slicer.project, method) or None
 
 
+def _is_of_a_tensor(part: Part) -> bool:
+    """Whether it leads to a tensor's own property, or to a layer's weights."""
+    fields = [each.name for each in part if isinstance(each, Field)]
+    return not fields or fields[-1] in (*spec_of("torch.Tensor").attributes, "weight", "bias")
+
+
 def _is_an_accelerators(call: Flow, spec: Spec) -> bool:
     return spec.name == "accelerate.Accelerator" and call.field_name == "device"
 
@@ -286,7 +297,9 @@ def _comes_with_a_module(slicer: Slicer, parameter: Flow) -> bool:
     if members.class_of_self(parameter.site):
         is_one = parameter.field_name == "device" or _is_a_buffer(parameter.site.parent.parent, parameter.field_name)
     else:
-        is_one = method.name == "forward" and method.parameters[1:2] == [parameter.node] and not parameter.field_name
+        is_one = (
+            method.name == "forward" and method.parameters[1:2] == [parameter.node] and _is_of_a_tensor(parameter.part)
+        )
     return is_one and is_in_a_module(slicer, parameter.site)
 
 

@@ -53,7 +53,7 @@ def models_at(slicer: Slicer, start: Flow) -> Models:
             inner, is_a_step = _unwrapped(origin), False
             if inner and origin.library:
                 found.wrappers.append(origin.flow)
-            elif inner and _is_a_move(slicer, origin.flow):
+            elif inner and is_a_move(slicer, origin.flow):
                 found.moves += [origin.flow] if is_direct else []
             elif inner:
                 is_a_step = True
@@ -82,7 +82,7 @@ def gives_itself(method: str) -> bool:
     return method in MOVES or method in CASTS or returns_the_module(method)
 
 
-def _is_a_move(slicer: Slicer, call: Flow) -> bool:
+def is_a_move(slicer: Slicer, call: Flow) -> bool:
     match call.node:
         case tree.Call(tree.Attribute(_, "to"), arguments):
             target = argument(call.node, 0, "device")
@@ -147,6 +147,8 @@ def is_made_on_the_cpu(slicer: Slicer, model: Model) -> bool:
     if "device" in parameters and argument(call.node, parameters.index("device")):
         return False
     if any(is_in_a_context(slicer, each) for each in (call.site, *call.calls)):
+        return False
+    if model.cls is None and call.site.code.passes("device"):
         return False
     if model.cls is None:
         is_a_sequence = model.library == "torch.nn.Sequential"
@@ -239,7 +241,7 @@ def _may_move(slicer: Slicer, use: Flow) -> bool:
             case tree.Attribute() | tree.Subscript():
                 continue
             case tree.Call(tree.Attribute(_, name)) if each.func.start == node.start:
-                if _is_a_move(slicer, use.at(each)) or (name == "load_state_dict" and argument(each, 2, "assign")):
+                if is_a_move(slicer, use.at(each)) or (name == "load_state_dict" and argument(each, 2, "assign")):
                     return True
                 if name == "apply" and any(map(moves_in, _functions_given(slicer, use.at(each)))):
                     return True

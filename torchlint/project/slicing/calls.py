@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeGuard
 from torchlint.flow.events import Site
 from torchlint.library.core.specs import is_named, spec_of
 from torchlint.library.tensor.conversions import is_conversion
-from torchlint.project.callers import references
+from torchlint.project.callers import nearest_references
 from torchlint.project.slicing import members
 from torchlint.project.slicing.flows import ANY, Flow, argument
 from torchlint.source import tree
@@ -57,6 +57,9 @@ def functions_called(slicer: Slicer, call: Flow) -> list[Site | None]:
             found.append(None)
         elif cls:
             found.append(members.method(slicer, cls, "__init__"))
+        elif made := members.classes_made(slicer, flow):
+            called = members.method(slicer, made[0], "__call__") or members.method(slicer, made[0], "forward")
+            found.append(called if len(made) == 1 else None)
         else:
             found.append(flow.site if isinstance(flow.node, tree.FunctionDef) else None)
     return found
@@ -72,12 +75,12 @@ def _call_sites(project: Project, slicer: Slicer, function: Site) -> list[Site]:
         classes = [function.parent, *members.subclasses(slicer, function.parent)]
         inherited = (each.at(node) for each in classes for node in each.node.walk() if _is_an_initializer(node))
         by_cls = (each.at(node.func) for each in classes for node in each.node.walk() if _is_called_by_name(node))
-        named = (use for each in classes for use in references(project, each))
+        named = (use for each in classes for use in nearest_references(project, each)[0])
         mentions = [*named, *inherited, *(each for each in by_cls if _is_a_parameter(each))]
     elif function.node.name.startswith("__") or function.node.name == "forward":
         return []
     else:
-        mentions = list(references(project, function))
+        mentions = nearest_references(project, function)[0]
     candidates = [each.parent for each in mentions if getattr(each.parent.node, "func", None) is each.node]
     reaching = (each for each in candidates[:_MAX_CANDIDATES] if function in functions_called(slicer, Flow(each)))
     return list(reaching)[:_MAX_CALLS]
@@ -145,4 +148,4 @@ def _enters(slicer: Slicer, flow: Flow, function: Site) -> bool:
     if not isinstance(last.node, tree.Call):
         return False
     called = functions_called(slicer, Flow(last, (), flow.calls[:-1]))
-    return function in called or (getattr(function.node, "name", None) in ("forward", "__call__") and None in called)
+    return function in called or (None in called and getattr(function.node, "name", None) == "forward")

@@ -60,6 +60,9 @@ def through_library(call: Flow, name: str | None) -> list[Flow] | None:
     spec = spec_of(name)
     if spec.scatters_inputs and not part:  # it is run in another way than what it wraps
         return None
+    if spec.instance == "container" and part and not call.field_name:
+        are_listed = spec.short_name == "Sequential"
+        return [call.at(each.value, part[are_listed and not each.star :]) for each in node.arguments]
     if first and (spec.stands_for_input or spec.returns == "input" or spec.model == "adapted model"):
         return [call.at(first, part[spec.scatters_inputs and call.field_name == "module" :])]
     return None

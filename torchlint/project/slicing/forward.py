@@ -8,13 +8,12 @@ from typing import NamedTuple
 from torchlint.flow.events import Site
 from torchlint.flow.values.classes import READ_THE_FRAME
 from torchlint.library.core.specs import spec_of
-from torchlint.project.callers import references
+from torchlint.project.callers import nearest_references
 from torchlint.project.slicing import calls, members
 from torchlint.project.slicing.backward import MAX_STEPS, Slicer, library_method
 from torchlint.project.slicing.flows import ANY, Field, Flow, Part, access_path, key_of, may_match
 from torchlint.project.variables import is_stored_to, variables_of
 from torchlint.source import tree
-from torchlint.source.parsing import Source
 from torchlint.source.references import dotted_names
 from torchlint.source.uses import attributes_named, names_in
 
@@ -123,7 +122,9 @@ def _variable(slicer: Slicer, flow: Flow, variable: tree.Name, part: Part) -> _S
         yield Lost(flow)
     else:
         yield from (flow.at(each, part) for each in variables.reads(owner, variable.id))
-    for user in slicer.project.users(source, variable.id) if owner is source.module else ():
+    users, is_all = slicer.project.few_users(source, variable.id) if owner is source.module else ([], True)
+    yield from () if is_all else [Lost(flow)]
+    for user in users:
         mentions = (*names_in(user, user.module, variable.id), *attributes_named(user, variable.id))
         yield from (flow.to(Site(user, each), part) for each in mentions if dotted_names(user, each))
 
@@ -134,8 +135,9 @@ def _kept(slicer: Slicer, flow: Flow, cls: Site, name: str, part: Part) -> _Step
     if any(members.ancestry(slicer, each).libraries for each in family):
         yield Lost(flow)
         return
-    sources: dict[Source, None] = dict.fromkeys(each.source for each in family)
-    for source in (*sources, *(each for each in slicer.project.users(cls.source, name) if each not in sources)):
+    users, is_all = slicer.project.few_users(cls.source, f".{name}")
+    yield from () if is_all else [Lost(flow)]
+    for source in dict.fromkeys([*(each.source for each in family), *users]):
         for read in (Site(source, each) for each in attributes_named(source, name) if not is_stored_to(source, each)):
             if _may_be_on(slicer, read, family):
                 yield flow.to(read, part)
@@ -160,8 +162,8 @@ def _returned(slicer: Slicer, flow: Flow) -> _Steps:
     if not calls.runs_as_written(slicer, function) or isinstance(function.parent.node, tree.Lambda):
         yield Lost(flow)
         return
-    mentions = list(references(slicer.project, function))
-    if not mentions:
+    mentions, is_all = nearest_references(slicer.project, function)
+    if not mentions or not is_all:
         yield Lost(flow)
     for mention in mentions:
         if getattr(mention.parent.node, "func", None) is not mention.node:

@@ -57,7 +57,7 @@ def _subclasses(project: Project, slicer: Slicer, cls: Site) -> list[Site]:
     for base in found:
         assert isinstance(base.node, tree.ClassDef)
         name = base.node.name
-        for source in (base.source, *project.users(base.source, name)) if len(found) <= _MAX_SUBCLASSES else ():
+        for source in (base.source, *project.few_users(base.source, name)[0]) if len(found) <= _MAX_SUBCLASSES else ():
             classes = (Site(source, each) for each in nodes_of(source, tree.ClassDef))
             named = (each for each in classes if name in each.text.partition(":")[0])
             found += [each for each in named if each not in found and base in ancestry(slicer, each).classes]

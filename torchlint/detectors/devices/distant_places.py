@@ -1,0 +1,81 @@
+"""The places that slices show, as the placements that the device rules read."""
+
+from __future__ import annotations
+
+from torchlint.flow.events import Note, Site, Trace
+from torchlint.flow.values.symbols import Symbol
+from torchlint.library.facts.devices import CPU, Place, Placement
+from torchlint.library.facts.roles import IS_DEVICE
+from torchlint.library.facts.unseen_code import names_cuda
+from torchlint.project.devices import is_only_exported, uses_an_accelerator
+from torchlint.project.index import Project
+from torchlint.project.placement.data import is_left_to_its_holder, locate
+from torchlint.project.slicing.backward import slicer_of
+from torchlint.project.slicing.definitions import reaching
+from torchlint.project.slicing.flows import Flow, Part, access_path, outermost_access
+from torchlint.source import tree
+from torchlint.source.parsing import Source
+from torchlint.source.references import Code
+
+_MAX_CROSSINGS = 3
+
+
+def on_a_device(origin: Flow, message: str) -> Placement:
+    device = Symbol()
+    IS_DEVICE.learn(device)
+    return Placement(Place("symbolic", None, device), _trace(origin, message))
+
+
+def on_the_cpu(origin: Flow, message: str) -> Placement:
+    return Placement(CPU, _trace(origin, message))
+
+
+def _trace(origin: Flow, message: str) -> Trace:
+    calls = [call for _, call in origin.crossings()][-_MAX_CROSSINGS:]
+    return Note(origin.site, message), *(Note(each, "it is passed on here") for each in calls)
+
+
+def off_the_cpu(project: Project, operation: Site, operand: Flow, beside: Flow | None = None) -> Placement | None:
+    """Where an operand is, if some caller has it on a device. That must be a caller of the origin `beside` too."""
+    slicer = slicer_of(project)
+    tests = [each for each in operation.tests if not _asks_for_a_type(each)]
+    if any(each.accesses("is_cuda", "device") or names_cuda(each) for each in operation.tests):
+        return None
+    found = locate(slicer, operand)
+    may_pick_the_cpu = (
+        found.on_the_cpu
+        or found.batches
+        or _inputs_of(*operand.site) & {each for test in tests for each in _inputs_of(test.source, test.node)}
+    )
+    if tests and may_pick_the_cpu:  # the branch may be just the one for data on the CPU
+        return None
+    for origin in found.off_the_cpu([*found.on_a_device, *found.with_a_module]):
+        if beside and origin.has_other_callers_than(beside):
+            continue
+        if origin in found.on_a_device:
+            return on_a_device(origin, "this puts it on a device")
+        if is_left_to_its_holder(slicer, origin) and project.fact(_may_move_its_modules):
+            return on_a_device(origin, "whoever holds this module decides where this is")
+    return None
+
+
+def _may_move_its_modules(project: Project) -> bool:
+    return uses_an_accelerator(project) and not is_only_exported(project)
+
+
+def _inputs_of(source: Source, expression: tree.Node) -> set[tuple[tree.Node, Part]]:
+    """The parameters, and their parts, that it is computed from within its function."""
+    found: set[tuple[tree.Node, Part]] = set()
+    for node in (pending := [expression]):
+        for name in (each for each in node.walk() if isinstance(each, tree.Name)):
+            part = access_path(outermost_access(source, name))[1]
+            for value in (each.value for each in reaching(source, name, ())):
+                if isinstance(value, tree.Parameter):
+                    found.add((value, part))
+                elif isinstance(value, tree.Expr) and value not in pending:
+                    pending.append(value)
+    return found
+
+
+def _asks_for_a_type(test: Code) -> bool:
+    return isinstance(test.node, tree.Call) and test.refers_to("builtins.isinstance", "torch.is_tensor")
