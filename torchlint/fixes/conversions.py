@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from torchlint.fixes.patch import Splice, is_repeatable, only_if, remove_statement, replace_method
 from torchlint.flow.events import Site
-from torchlint.library.nn.modules import returns_the_module
-from torchlint.library.tensor.conversions import is_conversion
+from torchlint.library.nn.modules import gives_itself
 from torchlint.source import tree
 
 
@@ -13,7 +12,7 @@ def subject(site: Site, otherwise: str = "the model") -> str:
     """What a message calls the receiver of a method, looking through calls that return theirs."""
     model = site.receiver
     while model and isinstance(model.node, tree.Call) and isinstance(method := model.node.func, tree.Attribute):
-        model = model.receiver if is_conversion(method.name) or returns_the_module(method.name) else None
+        model = model.receiver if gives_itself(method.name) else None
     is_short = model and is_repeatable(model.node) and len(model.text) <= 40 and model.text.isprintable()
     return f"`{model.text}`" if model and is_short else otherwise
 

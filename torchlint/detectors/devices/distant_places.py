@@ -9,7 +9,8 @@ from torchlint.library.facts.roles import IS_DEVICE
 from torchlint.library.facts.unseen_code import names_cuda
 from torchlint.project.devices import is_only_exported, uses_an_accelerator
 from torchlint.project.index import Project
-from torchlint.project.placement.data import is_left_to_its_holder, locate
+from torchlint.project.placement.data import locate
+from torchlint.project.placement.holders import is_left_to_its_holder
 from torchlint.project.slicing.backward import slicer_of
 from torchlint.project.slicing.definitions import reaching
 from torchlint.project.slicing.flows import Flow, Part, access_path, outermost_access

@@ -24,7 +24,7 @@ from torchlint.project.index import Project
 from torchlint.project.placement.data import locate
 from torchlint.project.placement.models import is_a_move
 from torchlint.project.slicing.backward import Slicer, slicer_of
-from torchlint.project.slicing.flows import Flow, argument
+from torchlint.project.slicing.flows import ANY, Flow, argument
 from torchlint.project.slicing.forward import uses
 from torchlint.source import tree
 from torchlint.source.references import dotted_names
@@ -79,6 +79,8 @@ def _derived(slicer: Slicer, flow: Flow) -> list[Flow]:
     match parent, outer:
         case tree.Attribute(_, name), tree.Call(func) as call if func is parent:
             is_a_cast = name in CASTS or (name == "to" and not is_a_move(slicer, flow.at(call)))
+            if tensor_method(name).model == "split":
+                return [flow.at(call, (ANY,))]
             return [flow.at(call)] if is_a_cast or tensor_method(name).model in _KEEP_AN_AXIS else []
         case tree.Argument(), tree.Call() as call if argument(call, 0) is flow.node:
             return [flow.at(call)] if _model_of(slicer, flow.at(call)) in _KEEP_AN_AXIS else []

@@ -28,7 +28,7 @@ from torchlint.library.facts.roles import (
     IS_TENSOR,
 )
 from torchlint.library.nn.modes import switch
-from torchlint.library.nn.modules import Module, as_module, owner_of, returns_the_module
+from torchlint.library.nn.modules import Module, as_module, gives_itself, owner_of
 from torchlint.library.nn.moves import convert
 from torchlint.library.packages.pretrained import mapped_by_strategy
 from torchlint.library.tensor.arrays import drawn, host_data
@@ -74,7 +74,7 @@ class _ConvertedUnknown(Symbol):
         return tensor_view(m, self).operate(m, operator, other, site, reflected)
 
     def call_method(self, m: Machine, name: str, call: Call) -> Value:
-        is_shared = name in MOVES or name in CASTS or returns_the_module(name) or IS_MODULE.holds(self)
+        is_shared = gives_itself(name) or IS_MODULE.holds(self)
         result = UNKNOWN if is_shared else tensor_view(m, self).call_method(m, name, call)
         if result is not UNKNOWN and tensor_method(name).is_distinctive:
             IS_TENSOR.learn(self)

@@ -26,6 +26,7 @@ from torchlint.library.facts.devices import UNSEEN, Placement, empty_placement, 
 from torchlint.library.facts.lookup import cases, state_of
 from torchlint.library.facts.roles import IS_PARAMETER, IS_TENSOR
 from torchlint.library.facts.unseen_code import makes_weights, may_move_argument
+from torchlint.library.tensor.conversions import is_conversion
 from torchlint.library.tensor.operands import meet, running_model
 from torchlint.library.tensor.tensors import Tensor, least_rank, shape_of, tensor_view
 from torchlint.library.tensor.unseen_results import method_result, model_output, placement_of_data
@@ -356,9 +357,8 @@ def module_method(name: str) -> Spec:
     return next((each for each in specs if each.returns or each.arguments == "unchanged"), specs[0])
 
 
-def returns_the_module(method: str) -> bool:
-    """Of the methods that move and cast nothing."""
-    return method in _SWITCHES or module_method(method).returns == "input"
+def gives_itself(method: str) -> bool:
+    return is_conversion(method) or method in _SWITCHES or module_method(method).returns == "input"
 
 
 def _or_else(m: Machine, result: Value, unseen: Value) -> Value:

@@ -4,24 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import pairwise
 
-from torchlint.flow.events import Site
 from torchlint.library.core.schema import Spec
 from torchlint.library.core.specs import spec_of
 from torchlint.library.facts.devices import ACCELERATORS
-from torchlint.library.facts.unseen_code import keeps_data_in_place
 from torchlint.library.tensor.conversions import CASTS, MOVES
 from torchlint.library.tensor.tensors import tensor_method
-from torchlint.project.callers import methods_named, references_in
+from torchlint.project.placement.holders import comes_with_a_module, is_held, is_in_a_module, is_of_a_tensor
 from torchlint.project.placement.loaders import gives_batches_on_the_cpu
-from torchlint.project.placement.models import Models, is_a_dtype, models_at, runs_a_pretrained_model
+from torchlint.project.placement.models import is_a_dtype
 from torchlint.project.placement.options import option_defaults
+from torchlint.project.placement.runs import gives_data_in_place, model_run
 from torchlint.project.slicing import members
 from torchlint.project.slicing.backward import Origin, Slicer, returned
-from torchlint.project.slicing.flows import ANY, Field, Flow, Part, access_path, argument
+from torchlint.project.slicing.calls import functions_called, is_a_method_of_torch
+from torchlint.project.slicing.flows import ANY, Field, Flow, argument
 from torchlint.source import tree
-from torchlint.source.references import visible_bindings
 
 _MAX_FLOWS = 120
 _MAX_NESTING = 4
@@ -73,7 +71,9 @@ class _Search:
         for flow in (pending := [start]):
             if len(seen) > _MAX_FLOWS or not self._depth or not self._slicer.has_steps:
                 return Whereabouts(unknown=[flow])
-            for each in (each for origin in self._slicer.origins(flow) for each in self._operands(origin)):
+            for each in (
+                each for origin in self._slicer.origins(flow, self._is_summarized) for each in self._operands(origin)
+            ):
                 if each not in seen:
                     seen.add(each)
                     pending.append(each)
@@ -87,7 +87,7 @@ class _Search:
             return
         if _NO_TENSORS.intersection(flow.part):
             return
-        if flow.site.method in MOVES and not _is_of_a_tensor(flow.part):  # a setting of what was moved
+        if flow.site.method in MOVES and not is_of_a_tensor(flow.part):  # a setting of what was moved
             found.unknown.append(flow)
             return
         match flow.node:
@@ -101,16 +101,13 @@ class _Search:
                 yield from self._library_call(flow, spec_of(library))
             case tree.Call():
                 yield from self._other_call(flow)
-            case tree.Parameter() if _comes_with_a_module(self._slicer, flow):
-                found.with_a_module.append(flow)
+            case tree.Parameter() if comes_with_a_module(self._slicer, flow):
+                yield from self._held(flow)
             case tree.Parameter(_, _, tree.Expr() as annotation) if self._is_a_device and not flow.part:
                 is_a_setting = flow.site.at(annotation).code.refers_to("torch.device")
                 (found.on_a_device if is_a_setting else found.unknown).append(flow)
             case _:
                 found.unknown.append(flow)
-
-    def _origins(self, flow: Flow) -> list[Origin]:
-        return self._slicer.origins(flow)
 
     def _constant(self, flow: Flow) -> None:
         node = getattr(getattr(flow.node, "func", None), "value", flow.node)
@@ -155,8 +152,8 @@ class _Search:
         elif spec.model in _MAKE_FROM_NOTHING or spec.name == "torch.from_numpy" or spec.gives == "host data":
             found.on_the_cpu.append(call)
             found.made += [call] if spec.name.startswith("torch.") and spec.model != "data factory" else []
-        elif spec.name == "torch.nn.Parameter" or (spec.instance and call.part and _is_of_a_tensor(call.part)):
-            (found.with_a_module if is_in_a_module(self._slicer, call.site) else found.unknown).append(call)
+        elif spec.name == "torch.nn.Parameter" or (spec.instance and call.part and is_of_a_tensor(call.part)):
+            yield from self._held(call)
         elif first and (spec.keeps_accelerator or spec.device == "input" or spec.name == "torch.autograd.Variable"):
             found.may_be_a_scalar |= spec.model in ("reduction", "ranking", "loss")
             yield call.at(first, (ANY,) if spec.model == "join" else ())
@@ -176,7 +173,9 @@ class _Search:
             if not (target and self._moved(call, target)):
                 yield call.at(receiver, ())
         elif (
-            name == "type" and (given := argument(node, 0)) and any(map(is_a_dtype, self._origins(call.at(given, ()))))
+            name == "type"
+            and (given := argument(node, 0))
+            and any(map(is_a_dtype, self._slicer.origins(call.at(given, ()))))
         ):
             yield call.at(receiver, ())
         elif name in ("parse_args", "parse_known_args") and self._is_a_device and call.part:
@@ -188,57 +187,50 @@ class _Search:
             if not (target and self._moved(call, target)):
                 yield call.at(receiver, ())
         elif name not in _GIVE_NUMBERS:
-            yield from self._output(call, name, receiver)
+            yield from self._output(call)
 
-    def _output(self, call: Flow, method: str, receiver: tree.Expr) -> Iterator[Flow]:
+    def _output(self, call: Flow) -> Iterator[Flow]:
         """What a model gives is where the model and its input are, unless its code brings that back."""
-        slicer, found, node = self._slicer, self._found, call.node
+        slicer, node = self._slicer, call.node
         assert isinstance(node, tree.Call)
-        found.unknown.append(call)
+        self._found.unknown.append(call)
         if made := members.classes_made(slicer, call.at(node, ())):
-            is_a_layer = all(members.ancestry(slicer, each).is_a_module for each in made)
-            found.with_a_module += [call] if is_a_layer and is_in_a_module(slicer, call.site) else []
+            if all(members.ancestry(slicer, each).is_a_module for each in made) and is_of_a_tensor(call.part):
+                yield from self._held(call)
             return
-        model = call.at(node.func, ())
-        models, is_held = models_at(slicer, model), _is_held(slicer, model.site)
-        whole_moves = [each for each in models.moves if not each.part]
-        if method and not (models.known or whole_moves or models.wrappers or is_held):
-            model = call.at(receiver, ())
-            models = models_at(slicer, model)
-            whole_moves, code = [each for each in models.moves if not each.part], _code_of(slicer, models, method)
-        elif models.known or whole_moves or models.wrappers or is_held:
-            code = [each for cls in models.classes if (each := members.method(slicer, cls, "forward"))]
+        run = model_run(slicer, call)
+        if run is None:
+            return
+        if changing := [each for each in run.code if not gives_data_in_place(each)]:
+            results = (value for each in changing for value in returned(call, each) if not run.models.others)
+            yield from (each for each in results if isinstance(each, Flow))
+        elif any(not each.part for each in run.models.moves):
+            yield run.model
+        elif is_held(slicer, run.model.site):
+            yield from self._held(call)
+        elif node.arguments:
+            yield call.at(node.arguments[0].value, (ANY,) if node.arguments[0].star else ())
+
+    def _held(self, part: Flow) -> Iterator[Flow]:
+        """A part of the module whose method this is in. If the slice has come in from outside, it goes on there."""
+        slicer = self._slicer
+        outside = [index for index, each in enumerate(part.calls) if not is_in_a_module(slicer, each)]
+        if not is_in_a_module(slicer, part.site):
+            self._found.unknown.append(part)
+        elif not outside:
+            self._found.with_a_module.append(part)
         else:
-            return
-        if code is None or any(isinstance(each.flow.node, tree.FunctionDef) for each in models.others):
-            return
-        if changing := [each for each in code if not keeps_data_in_place(*each)]:
-            is_sure = not models.others
-            yield from (
-                value for each in changing for value in returned(call, each) if is_sure and isinstance(value, Flow)
-            )
-        elif whole_moves:
-            yield model
-        elif is_held:
-            found.with_a_module.append(call)
-        elif first := argument(node, 0):
-            yield call.at(first, ())
+            call = part.to(part.calls[outside[-1]], (), part.calls[: outside[-1]])
+            run = model_run(slicer, call)
+            self._found.unknown.append(part)
+            yield from [run.model] if run and any(not each.part for each in run.models.moves) else ()
 
-
-def _code_of(slicer: Slicer, models: Models, method: str) -> list[Site] | None:
-    """What may run for a method of something whose class isn't known: each of the project's that has this name."""
-    if models.known and not models.others:
-        is_a_librarys = not any(members.method(slicer, each, method) for each in models.classes)
-        return [] if is_a_librarys and (method == "forward" or runs_a_pretrained_model(method)) else None
-    if slicer.stays_local or any(each.library for each in models.others):
-        return None
-    return methods_named(slicer.project, method) or None
-
-
-def _is_of_a_tensor(part: Part) -> bool:
-    """Whether it leads to a tensor's own property, or to a layer's weights."""
-    fields = [each.name for each in part if isinstance(each, Field)]
-    return not fields or fields[-1] in (*spec_of("torch.Tensor").attributes, "weight", "bias")
+    def _is_summarized(self, call: Flow) -> bool:
+        """A module's method that leaves data in place needn't be read."""
+        if not call.site.method or is_a_method_of_torch(self._slicer, call):
+            return False
+        functions = functions_called(self._slicer, call)
+        return all(each and is_in_a_module(self._slicer, each) and gives_data_in_place(each) for each in functions)
 
 
 def _is_an_accelerators(call: Flow, spec: Spec) -> bool:
@@ -248,61 +240,3 @@ def _is_an_accelerators(call: Flow, spec: Spec) -> bool:
 def _names_a_device(slicer: Slicer, defaults: list[Flow]) -> bool:
     found = (locate(slicer, each, True, 1) for each in defaults)
     return any(each.on_a_device or each.on_the_cpu for each in found)
-
-
-def is_in_a_module(slicer: Slicer, site: Site) -> bool:
-    cls = next((each for each in site.source.ancestors(site.node) if isinstance(each, tree.ClassDef)), None)
-    return cls is not None and members.ancestry(slicer, site.at(cls)).is_a_module
-
-
-def is_left_to_its_holder(slicer: Slicer, origin: Flow) -> bool:
-    """Whether a slice is in a module for the module's own sake: one that enters it from outside knows its holder."""
-    for inner, outer in pairwise(origin.route()):
-        is_entered = not isinstance(outer.node, tree.Parameter) and not is_in_a_module(slicer, outer.site)
-        if is_entered and is_in_a_module(slicer, inner.site):
-            return False
-    methods = dict.fromkeys(
-        each.site.at(each.source.scope(each.node))
-        for each in origin.route()
-        if each.site.node is not each.source.module
-    )
-    return not any(_is_only_for_building(each) for each in methods) and all(
-        is_in_a_module(slicer, each) for each in origin.calls
-    )
-
-
-def _is_only_for_building(method: Site) -> bool:
-    """Whether `__init__` alone calls it, before anybody can have moved the module."""
-    cls = method.source.parents.get(method.node)
-    uses = (
-        references_in(method.source, method)
-        if isinstance(cls, tree.ClassDef) and isinstance(method.node, tree.FunctionDef)
-        else []
-    )
-    return bool(uses) and all(getattr(each.source.scope(each.node), "name", None) == "__init__" for each in uses)
-
-
-def _is_held(slicer: Slicer, callee: Site) -> bool:
-    """Whether it is `self` or one of its attributes, in a module's method."""
-    root, part = access_path(callee.node)
-    bound = visible_bindings(callee.source, root) if isinstance(root, tree.Name) and len(part) < 2 else ()
-    is_self = any(isinstance(each, tree.Parameter) and members.class_of_self(callee.at(each)) for each in bound)
-    return is_self and is_in_a_module(slicer, callee)
-
-
-def _comes_with_a_module(slicer: Slicer, parameter: Flow) -> bool:
-    """The input of `forward`, or a buffer."""
-    method = parameter.site.parent.node
-    assert isinstance(method, tree.FunctionDef)
-    if members.class_of_self(parameter.site):
-        is_one = parameter.field_name == "device" or _is_a_buffer(parameter.site.parent.parent, parameter.field_name)
-    else:
-        is_one = (
-            method.name == "forward" and method.parameters[1:2] == [parameter.node] and _is_of_a_tensor(parameter.part)
-        )
-    return is_one and is_in_a_module(slicer, parameter.site)
-
-
-def _is_a_buffer(cls: Site, name: str | None) -> bool:
-    names = (argument(each, 0, "name") for each in cls.code.calls_of("register_buffer"))
-    return any(isinstance(each, tree.Constant) and each.value == name for each in names)

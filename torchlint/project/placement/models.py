@@ -9,8 +9,8 @@ from torchlint.flow.events import Site
 from torchlint.library.core.specs import spec_of
 from torchlint.library.facts.dtypes import DTYPES
 from torchlint.library.facts.unseen_code import makes_weights, may_move_argument, moves_in
-from torchlint.library.nn.modules import returns_the_module
-from torchlint.library.tensor.conversions import CASTS, MOVES
+from torchlint.library.nn.modules import gives_itself
+from torchlint.library.tensor.conversions import MOVES
 from torchlint.project.devices import may_change_the_default_device
 from torchlint.project.index import Project
 from torchlint.project.slicing import members
@@ -76,10 +76,6 @@ def _unwrapped(origin: Origin) -> Flow | None:
         case tree.Call(tree.Attribute(receiver, name)) if not library and gives_itself(name):
             return flow.at(receiver)
     return None
-
-
-def gives_itself(method: str) -> bool:
-    return method in MOVES or method in CASTS or returns_the_module(method)
 
 
 def is_a_move(slicer: Slicer, call: Flow) -> bool:

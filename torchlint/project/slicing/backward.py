@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from torchlint.flow.events import Site
 from torchlint.flow.execution import builtins
 from torchlint.library.core.specs import spec_of, usual_spelling
+from torchlint.library.nn.modules import gives_itself
 from torchlint.project.index import Project
 from torchlint.project.slicing import calls, members
 from torchlint.project.slicing.containers import items_of, through_library
@@ -53,14 +54,16 @@ class Slicer:
     def begin_question(self) -> None:
         self._limit = min(self._steps + _MAX_STEPS_FOR_A_QUESTION, _MAX_STEPS_FOR_A_FILE)
 
-    def origins(self, start: Flow) -> list[Origin]:
+    def origins(self, start: Flow, stops_at: Callable[[Flow], bool] | None = None) -> list[Origin]:
+        """It doesn't look into the calls that it `stops_at`."""
         found: list[Origin] = []
         seen = {start}
         for flow in (pending := [start]):
             self._steps += 1
             has_steps = len(seen) < MAX_STEPS and self.has_steps
             is_small = len(flow.part) <= _MAX_PART and len(flow.calls) <= _MAX_CALLS
-            for each in self._sources(flow) if has_steps and is_small else [Origin(flow)]:
+            is_wanted = not (stops_at and isinstance(flow.node, tree.Call) and stops_at(flow))
+            for each in self._sources(flow) if has_steps and is_small and is_wanted else [Origin(flow)]:
                 if isinstance(each, Origin):
                     found.append(each)
                 elif each not in seen:
@@ -77,9 +80,18 @@ class Slicer:
             if call.site in self._open or len(self._open) > _MAX_NESTING:
                 return [Origin(called)]
             self._open.append(call.site)
-            self._callees[key] = self.origins(called) or [Origin(called)]
+            self._callees[key] = self._through_moves(called, _MAX_NESTING) or [Origin(called)]
             self._open.pop()
         return self._callees[key]
+
+    def _through_moves(self, called: Flow, depth: int) -> list[Origin]:
+        """`model.to(device)` has the methods of `model`."""
+        found = []
+        for origin in self.origins(called):
+            flow, receiver = origin.flow, origin.flow.site.receiver
+            is_the_same = depth and flow.field_name and gives_itself(flow.site.method or "") and not origin.library
+            found += self._through_moves(flow.at(receiver.node), depth - 1) if is_the_same and receiver else [origin]
+        return list(dict.fromkeys(found))
 
     def _sources(self, flow: Flow) -> Iterator[Flow | Origin]:
         match flow.node:

@@ -47,7 +47,7 @@ def through_library(call: Flow, name: str | None) -> list[Flow] | None:
             return [call.at(first, (ANY, *rest))]
         case "builtins.zip", (_, int(index), *rest) if zipped := argument(node, index):
             return [call.at(zipped, (ANY, *rest))]
-        case "builtins.next", _ if first:
+        case "builtins.next" | "builtins.sum", _ if first:
             return [call.at(first, (ANY, *part))]
         case "builtins.getattr", _ if first and isinstance(written := argument(node, 1), tree.Constant):
             return [call.at(first, (Field(str(written.value)), *part))]
