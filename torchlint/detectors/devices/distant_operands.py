@@ -174,7 +174,7 @@ def _combined(m: Machine, event: Combined) -> None:
 
 
 def _judges_an_output(operation: str) -> bool:
-    return operation in ("==", "!=", "eq", "loss") or spec_of(f"torch.nn.functional.{operation}").model == "loss"
+    return operation in ("==", "!=", "eq", "loss", "unaveraged loss")
 
 
 def _is_building(m: Machine) -> bool:

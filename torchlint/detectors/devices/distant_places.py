@@ -5,7 +5,7 @@ from __future__ import annotations
 from torchlint.flow.events import Note, Site, Trace
 from torchlint.flow.values.symbols import Symbol
 from torchlint.library.facts.devices import CPU, Place, Placement
-from torchlint.library.facts.roles import IS_DEVICE
+from torchlint.library.facts.roles import IS_DEVICE, IS_MODULE_DEVICE
 from torchlint.library.facts.unseen_code import names_cuda
 from torchlint.project.devices import is_only_exported, uses_an_accelerator
 from torchlint.project.index import Project
@@ -21,9 +21,10 @@ from torchlint.source.references import Code
 _MAX_CROSSINGS = 3
 
 
-def on_a_device(origin: Flow, message: str) -> Placement:
+def on_a_device(origin: Flow, message: str, is_the_modules: bool = False) -> Placement:
     device = Symbol()
     IS_DEVICE.learn(device)
+    IS_MODULE_DEVICE.learn(device, is_the_modules)
     return Placement(Place("symbolic", None, device), _trace(origin, message))
 
 
@@ -56,7 +57,7 @@ def off_the_cpu(project: Project, operation: Site, operand: Flow, beside: Flow |
         if origin in found.on_a_device:
             return on_a_device(origin, "this puts it on a device")
         if is_left_to_its_holder(slicer, origin) and project.fact(_may_move_its_modules):
-            return on_a_device(origin, "whoever holds this module decides where this is")
+            return on_a_device(origin, "whoever holds this module decides where this is", is_the_modules=True)
     return None
 
 

@@ -140,7 +140,7 @@ def _failure(slicer: Slicer, call: Flow, model: Flow) -> _Failure | None:
         return None
     models = models_at(slicer, Flow(model.site, (), model.calls))
     made = [each for each in models.known if is_made_on_the_cpu(slicer, each)]
-    if not made or models.moves or any(unmoved_uses(slicer, each.made) is None for each in models.known):
+    if not made or models.moves or any(unmoved_uses(slicer, each.made, call.site) is None for each in models.known):
         return None
     if is_wrapped:
         return _Failure(call.site, made[0], None, call)

@@ -17,6 +17,7 @@ from torchlint.project.slicing import members
 from torchlint.project.slicing.backward import Origin, Slicer, library_method
 from torchlint.project.slicing.flows import Field, Flow, access_path, argument
 from torchlint.project.slicing.forward import Lost, uses
+from torchlint.project.variables import variables_of
 from torchlint.source import tree
 from torchlint.source.references import Code
 from torchlint.source.uses import is_discarded
@@ -204,14 +205,26 @@ def _is_self(method: Site, node: tree.Node) -> bool:
     return isinstance(node, tree.Name) and any(each.name == node.id for each in first)
 
 
-def unmoved_uses(slicer: Slicer, made: Flow) -> list[Flow] | None:
-    """Every expression that is this model. None if anything may move it, or a part of it."""
-    return slicer.project.fact(_unmoved_uses, slicer, made.site, made.calls)
+def unmoved_uses(slicer: Slicer, made: Flow, run: Site | None = None) -> list[Flow] | None:
+    """Every expression that is this model. None if anything may move it, or a part of it, before its `run`."""
+    steps = list(made.route())
+    is_made_for_it = run and not made.crossings() and not any(each.field_name for each in steps)
+    is_local = run and all(_is_a_local_variable(each) for each in steps if isinstance(each.node, tree.Name))
+    return slicer.project.fact(
+        _unmoved_uses, slicer, made.site, made.calls, run if is_made_for_it and is_local else None
+    )
 
 
-def _unmoved_uses(project: Project, slicer: Slicer, made: Site, calls: tuple[Site, ...]) -> list[Flow] | None:
+def _is_a_local_variable(name: Flow) -> bool:
+    assert isinstance(name.node, tree.Name)
+    return variables_of(name.source).owner(name.node, name.node.id) is name.source.scope(name.node)
+
+
+def _unmoved_uses(
+    project: Project, slicer: Slicer, made: Site, calls: tuple[Site, ...], until: Site | None
+) -> list[Flow] | None:
     found = []
-    for use in uses(slicer, Flow(made, (), calls), _same_model):
+    for use in uses(slicer, Flow(made, (), calls), _same_model, until):
         if isinstance(use, Lost) or (not use.part and _may_move(slicer, use)):
             return None
         found += [] if use.part else [use]

@@ -19,7 +19,7 @@ from torchlint.source.references import UNBOUND, imported_as
 from torchlint.source.uses import nodes_of
 
 MAX_STEPS = 300  # of one slice, and a slice that needs another to resolve a call starts afresh
-_MAX_STEPS_FOR_A_QUESTION = 2_500
+_MAX_STEPS_FOR_A_QUESTION = 4_000
 _MAX_STEPS_FOR_A_FILE = 20_000
 _MAX_NESTING = 6
 _MAX_PART = 6

@@ -27,10 +27,11 @@ class Lost(NamedTuple):
 _Steps = Iterator[Flow | Lost]
 
 
-def uses(slicer: Slicer, start: Flow, aliases: Callable[[Flow], list[Flow]]) -> _Steps:
+def uses(slicer: Slicer, start: Flow, aliases: Callable[[Flow], list[Flow]], until: Site | None = None) -> _Steps:
     """Each expression that may have the value, nearest first. `part` says where in it the value is.
 
-    `aliases` adds those that the caller knows to be the same value, such as `model.eval()`.
+    `aliases` adds those that the caller knows to be the same value, such as `model.eval()`. What only happens
+    after `until`, in its function, is left out.
     """
     seen = {start}
     for flow in (pending := [start]):
@@ -38,9 +39,17 @@ def uses(slicer: Slicer, start: Flow, aliases: Callable[[Flow], list[Flow]]) -> 
         for each in (*aliases(flow), *_onward(slicer, flow)) if len(seen) < MAX_STEPS else ():
             if isinstance(each, Lost):
                 yield each
-            elif each not in seen:
+            elif each not in seen and not (until and _comes_after(each.site, until)):
                 seen.add(each)
                 pending.append(each)
+
+
+def _comes_after(site: Site, other: Site) -> bool:
+    source = site.source
+    if source is not other.source or source.scope(site.node) is not source.scope(other.node):
+        return False
+    loops = (each for each in source.ancestors(other.node) if isinstance(each, tree.For | tree.While))
+    return site.node.end >= other.node.end and not any(site.node.end <= each.end for each in loops)
 
 
 def _onward(slicer: Slicer, flow: Flow) -> _Steps:

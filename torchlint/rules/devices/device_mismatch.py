@@ -7,6 +7,7 @@ from torchlint.fixes.devices import first_input, means_the_same, name_of
 from torchlint.fixes.patch import Patch, add_argument, append, is_repeatable
 from torchlint.flow.events import Note
 from torchlint.library.core.versions import GENERATE_LEAVES_INPUTS, Share
+from torchlint.library.facts.roles import IS_MODULE_DEVICE
 from torchlint.rules.rule import Context, Report, rule
 from torchlint.rules.wording import quoted
 from torchlint.source import tree
@@ -59,7 +60,7 @@ def _made_there(event: DevicesMet) -> Patch | None:
     if not is_here or any(each.star == "**" or each.keyword == "generator" for each in made.node.arguments):
         return None
     elsewhere = event.elsewhere
-    is_with_the_module = elsewhere.placement.place.kind == "caller" and elsewhere.placement.place.is_with_the_model
+    is_with_the_module = IS_MODULE_DEVICE.holds(elsewhere.placement.place.symbol)
     device = first_input(made) if is_with_the_module else name_of(elsewhere.placement, made)
     if device is None and elsewhere.site and not elsewhere.is_model and means_the_same(elsewhere.site, made):
         device = f"{elsewhere.site.text}.device"
@@ -73,7 +74,10 @@ def _moved_there(event: DevicesMet) -> Patch | None:
         return None
     is_named = isinstance(event.elsewhere.placement.trace[-1].site.node, tree.Call)
     device = name_of(event.elsewhere.placement, tensor) if is_named else None
-    if device is None and other and is_repeatable(other.node):
+    is_in_reach = (
+        other and other.source is tensor.source and other.source.scope(other.node) is tensor.source.scope(tensor.node)
+    )
+    if device is None and other and is_in_reach and is_repeatable(other.node):
         is_plain_module = event.elsewhere.is_model and not event.is_pretrained
         device = f"next({other.text}.parameters()).device" if is_plain_module else f"{other.text}.device"
     return Patch("unsafe", f"Move it to `{device}`", append(tensor, f".to({device})")) if device else None
