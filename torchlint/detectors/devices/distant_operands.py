@@ -5,7 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from torchlint.detectors.devices.distant_places import off_the_cpu, on_a_device, on_the_cpu
+from torchlint.detectors.devices.distant_places import (
+    may_go_together,
+    off_the_cpu,
+    on_a_device,
+    on_the_cpu,
+    stays_on_a_device,
+)
 from torchlint.detectors.devices.host_reads import ReadOnHost
 from torchlint.detectors.devices.mismatches import DevicesMet, Operand
 from torchlint.detectors.questions import Question, is_in_a_model, is_in_the_checked_file, run_of
@@ -26,9 +32,15 @@ from torchlint.library.tensor.tensors import Tensor
 from torchlint.library.tensor.unseen_results import placement_of_data
 from torchlint.project.devices import forwards_may_fetch_their_input, may_change_the_default_device
 from torchlint.project.index import Project
+from torchlint.project.placement.building import is_in_a_context
 from torchlint.project.placement.data import locate
-from torchlint.project.placement.models import Models, is_in_a_context, models_at, takes_input_as_it_comes
-from torchlint.project.slicing.backward import local_slicer_of, slicer_of
+from torchlint.project.placement.holders import is_only_for_building
+from torchlint.project.placement.models import (
+    Models,
+    models_at,
+)
+from torchlint.project.placement.runs import takes_input_as_it_comes
+from torchlint.project.slicing.backward import Slicer, local_slicer_of, slicer_of
 from torchlint.project.slicing.flows import Flow
 from torchlint.source import tree
 
@@ -130,11 +142,16 @@ class _Called(_Asked):
             models = models_at(slicer, self.flow(self.callee))
             if any(not each.site.tests for each in models.wrappers) and self.method == "forward":
                 return
-            for move in (each for each in models.moves if not each.part and not each.has_other_callers_than(origin)):
-                there = locate(slicer, move)
-                if there.on_a_device and not there.on_the_cpu and self._takes_it_as_it_comes(project, models, given):
-                    yield self._met(on_cpu, self.callee, on_a_device(move, "the model moves to a device"), True)
-                    return
+            moves = (each for each in models.moves if not each.part and not each.parts_from(origin))
+            move = next((each for each in moves if self._is_sure(slicer, each)), None)
+            if move and self._takes_it_as_it_comes(project, models, given) and stays_on_a_device(slicer, models):
+                yield self._met(on_cpu, self.callee, on_a_device(move, "the model moves to a device"), True)
+                return
+
+    def _is_sure(self, slicer: Slicer, move: Flow) -> bool:
+        there, call = locate(slicer, move), self.scene.site
+        may_come_later = is_only_for_building(call.at(call.source.scope(call.node)))
+        return bool(there.on_a_device) and not (there.on_the_cpu or may_come_later or may_go_together(move, call))
 
     def _takes_it_as_it_comes(self, project: Project, models: Models, given: tree.Argument) -> bool:
         slicer, call = slicer_of(project), self.scene.site

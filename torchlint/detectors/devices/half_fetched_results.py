@@ -45,9 +45,19 @@ def _fetched_beside(read: Site) -> Site | None:
     own = _origins(source, read.receiver.node) if read.receiver else None
     for fetch in _fetches(source).get(scope, ()) if own else ():
         assert isinstance(fetch.func, tree.Attribute) and own
-        if own & (_origins(source, fetch.func.value) or frozenset()):
+        if own & (_origins(source, fetch.func.value) or frozenset()) and not _are_alternatives(read, fetch):
             return read.at(fetch)
     return None
+
+
+def _are_alternatives(read: Site, fetch: tree.Node) -> bool:
+    """Whether one `if` picks between them: it then knows when there is nothing to fetch."""
+    around = read.source.ancestors(fetch)
+    shared = next(each for each in read.source.ancestors(read.node) if each in around)
+    if not isinstance(shared, tree.If | tree.IfExp):
+        return False
+    first = shared.body[-1] if isinstance(shared, tree.If) else shared.body
+    return (read.node.end <= first.end) != (fetch.end <= first.end)
 
 
 @per_source

@@ -24,14 +24,14 @@ from torchlint.library.facts.roles import IS_MODULE
 from torchlint.library.facts.unseen_code import chooses_devices
 from torchlint.library.nn.modules import Module
 from torchlint.project.index import Project
+from torchlint.project.placement.building import is_made_on_the_cpu
 from torchlint.project.placement.data import locate
 from torchlint.project.placement.models import (
     Model,
-    is_made_on_the_cpu,
     models_at,
-    takes_input_as_it_comes,
-    unmoved_uses,
 )
+from torchlint.project.placement.moves import unmoved_uses
+from torchlint.project.placement.runs import takes_input_as_it_comes
 from torchlint.project.slicing.backward import Slicer, library_method, local_slicer_of, slicer_of
 from torchlint.project.slicing.flows import ANY, Flow, argument
 from torchlint.source import tree

@@ -27,6 +27,7 @@ from torchlint.source.references import Code
 from torchlint.source.uses import attributes_named, names_in
 
 _MAX_CALLERS = 12
+_CALLED_BY_PYTHON = ("__call__", "__iter__", "__next__", "__enter__", "__exit__")
 _CLOCKS = ("time", "timeit", "torch.profiler")
 _MAY_CLEAR = r"zero_grad|\.grad\s*=[^=]|\.grad\b[\w.()]*\.(?:zero_|fill_)"
 
@@ -80,7 +81,8 @@ def _takes_part(project: Project, clearing: Code, around: list[Code], reached: l
     source = clearing.source
     helped = (each.source.scope(each.node) for each in references_in(source, Site(source, clearing.node)))
     ways_in = [Site(source, each) for each in (clearing.node, *helped) if isinstance(each, tree.FunctionDef)]
-    return name == "__call__" or any(_may_lead_to(project, code, each) for each in ways_in for code in reached)
+    is_called_unnamed = name == "<lambda>" or name in _CALLED_BY_PYTHON
+    return is_called_unnamed or any(_may_lead_to(project, code, each) for each in ways_in for code in reached)
 
 
 def _may_lead_to(project: Project, code: Code, function: Site) -> bool:

@@ -76,7 +76,17 @@ def _setattr(m: Machine, call: Call) -> Value:
                 owner.set_attribute(m, name, m.identified(value))
             else:
                 m.escape(owner, value)
+                _forget_attributes(m, owner)
     return UNKNOWN
+
+
+def _forget_attributes(m: Machine, owner: Value) -> None:
+    """After `__init__`, a name that isn't known may be that of any data that a plain object has."""
+    is_building = m.frame.function is not None and m.frame.function.syntax.name == "__init__"
+    if type(owner) is Instance and not is_building:
+        for name, old in list(owner.cells.items()):
+            if isinstance(name, str) and not isinstance(old, Instance):
+                m.write(owner, name, Symbol())
 
 
 def _super(m: Machine, call: Call) -> Value:

@@ -270,6 +270,8 @@ class Instance(Obj):
         m.escape(self, value)
 
     def elements(self, m: Machine) -> Elements:
+        if self.cls and isinstance(iterator := self.cls.find(m, "__iter__"), Function):
+            iterator.skip(m, Call(m.statement, [self], is_written=False))
         m.escape(self)
         return super().elements(m)
 

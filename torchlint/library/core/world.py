@@ -36,6 +36,7 @@ class State(Enum):
     UNINITIALIZED = auto()
     LOADED = auto()
     HOOKED = auto()
+    REWIRED = auto()  # a hook replaces its input or its output
     STALE = auto()
     SHARDED = auto()  # by FSDP, which brings a module's inputs to its device
     DEFAULT_DTYPE = auto()

@@ -16,8 +16,10 @@ from torchlint.library.core.timeline import Act, record
 from torchlint.library.core.world import State, world
 from torchlint.library.events import Called
 from torchlint.library.facts.gradients import is_grad_disabled
+from torchlint.library.facts.lookup import cases
 from torchlint.library.nn.layers import Layer
 from torchlint.library.nn.modules import Module
+from torchlint.source import tree
 from torchlint.source.uses import is_discarded
 
 _CHANGE_A_TRAIT = {"requires_grad", "requires_grad_", "eval", "train", "training", "half", "to", "float", "bfloat16"}
@@ -60,9 +62,17 @@ def _apply(m: Machine, module: Module, name: str, call: Call) -> Value:
 
 
 def _hook(m: Machine, module: Module, name: str, call: Call) -> Value:
+    if any(_replaces_data(each) for _, each in cases(m, call.argument(0, "hook"), Function)):
+        m.write(module, State.REWIRED, TRUE)
     if is_discarded(*call.site):  # else its handle may remove it
         m.write(module, State.HOOKED, Hook(call.site))
     return UNKNOWN
+
+
+def _replaces_data(hook: Function) -> bool:
+    """What it returns takes the place of the input, or of the output."""
+    results = (each.value for each in hook.syntax.walk() if isinstance(each, tree.Return) and each.value)
+    return any(not isinstance(each, tree.Constant) for each in results)
 
 
 def is_outermost_run(m: Machine, model: Value | None) -> bool:

@@ -242,6 +242,8 @@ class Module(Instance):
     def call(self, m: Machine, call: Call) -> Value:
         self.was_run = True
         publish(m, Called("__call__", call, self))
+        if State.REWIRED in self.cells:
+            return UNKNOWN
         if State.SHARDED in self.cells:
             return model_output(m, call, self.first_placement(m))
         is_the_callers = self.cls and self.placement is world(m).model_entry

@@ -42,6 +42,11 @@ class Loader(Symbol):
         self.sample: Value = UNKNOWN  # what a worker gives, or what is pinned
         self.excluded = (None,)
 
+    def set_attribute(self, m: Machine, name: str, value: Value) -> None:
+        if name == "collate_fn":
+            self.dataset, self.stays_on_the_cpu = UNKNOWN, False
+        super().set_attribute(m, name, value)
+
     def start(self, m: Machine) -> None:
         for guard, sampler in m.alternatives(self.sampler):
             record(m, Act.ITERATE, m.statement, sampler, target=self, guard=guard)

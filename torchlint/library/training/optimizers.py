@@ -89,10 +89,13 @@ class Optimizer(Instance):
         elif name == "load_state_dict":
             self._keep_state(m, Note(call.site, "the state is restored beside the parameters, before they move"))
         elif name == "step":
-            record(m, Act.UNSEEN if call.values() else Act.STEP, call.site, self)  # a closure does the rest
+            is_plain = not call.values() and State.HOOKED not in self.cells  # else a closure or a hook does the rest
+            record(m, Act.STEP if is_plain else Act.UNSEEN, call.site, self)
             self.step(m, call.site)
         elif name == "zero_grad":
             record(m, Act.ZERO_GRAD, call.site, self)
+        elif name in ("register_step_pre_hook", "register_step_post_hook"):
+            m.write(self, State.HOOKED, TRUE)
         elif name == "add_param_group":
             m.write(self, State.STALE, UNKNOWN)
         elif name != "state_dict":

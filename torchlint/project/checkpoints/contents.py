@@ -7,13 +7,18 @@ from collections.abc import Iterator
 from torchlint.flow.events import Site
 from torchlint.library.core.specs import spec_of
 from torchlint.library.facts.unseen_code import chooses_devices
+from torchlint.project.placement.building import is_made_on_the_cpu
 from torchlint.project.placement.data import locate
-from torchlint.project.placement.models import is_made_on_the_cpu, models_at, unmoved_uses
+from torchlint.project.placement.models import (
+    models_at,
+)
+from torchlint.project.placement.moves import unmoved_uses
 from torchlint.project.slicing import members
 from torchlint.project.slicing.backward import Origin, Slicer
-from torchlint.project.slicing.flows import ANY, Flow
+from torchlint.project.slicing.flows import ANY, Flow, access_path, outermost_access
 from torchlint.source import tree
 from torchlint.source.references import Code, dotted_names
+from torchlint.source.uses import names_in
 
 _MAX_FLOWS = 150
 _MAX_NESTING = 4
@@ -22,11 +27,11 @@ _HOST_TYPES = ("builtins.", "numpy.", "pandas.", "pathlib.", "argparse.")
 _GENERIC = ("typing.", "collections.")
 
 
-def is_free_of_gpus(slicer: Slicer, saved: Site) -> bool:
-    """Data leaves the CPU only where code picks a device, or where it comes in from outside."""
+def is_free_of_gpus(slicer: Slicer, saved: Site, load: Site) -> bool:
+    """Data leaves the CPU only where code picks a device, or comes in from outside: not by the `load` of this file."""
     seen = {Flow(saved)}
     for flow in (pending := [Flow(saved)]):
-        for origin in slicer.origins(flow):
+        for origin in (each for each in slicer.origins(flow, _is_declared_as_host_data) if each.flow.site != load):
             inner = [flow.at(flow.node, (*flow.part, ANY))] if _is_a_container(origin) else _inputs(slicer, origin)
             if inner is None or len(seen) > _MAX_FLOWS or any(len(each.part) > _MAX_NESTING for each in inner):
                 return False
@@ -46,8 +51,8 @@ def _inputs(slicer: Slicer, origin: Origin) -> list[Flow] | None:
     match flow.node:
         case tree.Constant() | tree.FString() | tree.FunctionDef() | tree.ClassDef() | tree.Alias() | tree.Name():
             return []
-        case tree.Parameter(annotation=annotation):
-            return [] if annotation and _is_for_host_data(flow.site.at(annotation)) else None
+        case tree.Parameter():
+            return [] if _is_declared_as_host_data(flow) else None
         case tree.Call(tree.Attribute(model, "state_dict"), []):
             return [] if _stays_on_the_cpu(slicer, flow.at(model, ())) else None
         case tree.Call() as call:
@@ -88,14 +93,36 @@ def _stays_on_the_cpu(slicer: Slicer, model: Flow) -> bool:
     if models.moves:
         places = [locate(slicer, each) for each in models.moves]
         is_always_moved = all(any(step in models.moves for step in each.made.route()) for each in models.known)
-        return is_always_moved and all(each.on_the_cpu and not (each.on_a_device or each.unknown) for each in places)
+        is_last = all(_nothing_comes_between(each.site, model.site) for each in models.moves)
+        return (
+            is_always_moved
+            and is_last
+            and all(each.on_the_cpu and not (each.on_a_device or each.unknown) for each in places)
+        )
     stay = (is_made_on_the_cpu(slicer, each) and unmoved_uses(slicer, each.made) is not None for each in models.known)
     return bool(models.known) and not models.others and all(stay)
 
 
-def _is_for_host_data(annotation: Site) -> bool:
-    return all(each.startswith((*_HOST_TYPES, *_GENERIC)) for each in _names(annotation)) and not any(
-        each.endswith((".Any", ".object")) or _is_bare(annotation, each) for each in _names(annotation)
+def _nothing_comes_between(move: Site, model: Site) -> bool:
+    """A module moves in place, so any call that gets it after the move may move it again."""
+    source, scope = model.source, model.source.scope(model.node)
+    if move.source is not source or source.scope(move.node) is not scope:
+        return False
+    root = access_path(model.node)[0]
+    mentions = names_in(source, scope, root.id) if isinstance(root, tree.Name) else ()
+    between = (outermost_access(source, each) for each in mentions if move.node.end <= each.start < model.node.start)
+    return not any(isinstance(source.parents[each], tree.Argument) for each in between)
+
+
+def _is_declared_as_host_data(parameter: Flow) -> bool:
+    if not isinstance(parameter.node, tree.Parameter) or not parameter.node.annotation:
+        return False
+    annotation = parameter.site.at(parameter.node.annotation)
+    return all(
+        each.startswith((*_HOST_TYPES, *_GENERIC))
+        and not each.endswith((".Any", ".object"))
+        and not _is_bare(annotation, each)
+        for each in _names(annotation)
     )
 
 

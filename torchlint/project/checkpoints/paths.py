@@ -35,6 +35,11 @@ class Path(NamedTuple):
         stem = name.rpartition(".")[0] or name
         return name if len(stem.strip(f"{WILDCARD}._-")) > 1 or (WILDCARD not in name and name) else None
 
+    def may_be_named(self, name: str) -> bool:
+        """Where at least its extension is known."""
+        own = self.text.rpartition("/")[2]
+        return not own.endswith(WILDCARD) and bool(re.fullmatch(".*".join(map(re.escape, own.split(WILDCARD))), name))
+
     @property
     def identity(self) -> tuple[object, ...]:
         return self.text.removeprefix("./"), *((flow.site, flow.part) for flow, _ in self.pieces)
@@ -74,10 +79,10 @@ def _composed(slicer: Slicer, origin: Origin, depth: int) -> list[Path]:
     if flow.part and flow.field_name != "name":
         return _open(origin)
     found = [Path("")]
-    for piece in _pieces(flow.node, library) or ():
+    for piece in reversed(_pieces(flow.node, library) or ()):  # the file's own name matters most, should steps run out
         ends = [Path(piece)] if isinstance(piece, str) else _paths(slicer, flow.at(piece, ()), depth - 1)
         ends = ends or [Path(WILDCARD)]
-        found = [Path(one.text + two.text, one.pieces + two.pieces) for one in found for two in ends][:_MAX_NAMES]
+        found = [Path(one.text + two.text, one.pieces + two.pieces) for one in ends for two in found][:_MAX_NAMES]
     return _open(origin) if found == [Path("")] else found
 
 

@@ -50,12 +50,12 @@ def cannot_fail(project: Project, load: Site, path: Site) -> bool:
         return slicer.has_steps
     writers = [_writers(project, load, each) for each in open_paths]
     saves = dict.fromkeys(each.saved for found in writers for each in found)
-    return bool(writers) and all(writers) and all(_is_free(slicer, each) for each in saves)
+    return bool(writers) and all(writers) and all(_is_free(slicer, each, load) for each in saves)
 
 
-def _is_free(slicer: Slicer, saved: Site) -> bool:
+def _is_free(slicer: Slicer, saved: Site, load: Site) -> bool:
     slicer.begin_question()
-    return is_free_of_gpus(slicer, saved) and slicer.has_steps
+    return is_free_of_gpus(slicer, saved, load) and slicer.has_steps
 
 
 def _function(site: Site) -> Site:
@@ -63,40 +63,33 @@ def _function(site: Site) -> Site:
 
 
 def _is_written_here(project: Project, load: Site, paths: list[Path]) -> bool:
-    """By an earlier pass of the same function, or by another rank that is in it too."""
+    """By the same function: into a buffer, on another rank that is in it too, or on an earlier call of a method."""
     function = _function(load)
     saves = [each for each in _saves_in(load.source) if _function(each.call) == function]
     written = [path for each in saves for path in paths_at(local_slicer_of(project), each.path)]
-    if (
-        function.code.refers_to(*(f"torch.distributed.{each}" for each in _COLLECTIVES))
-        and function.node is not load.source.module
-    ):
-        is_passed = all(each.is_a_buffer or each.is_temporary for each in paths)
-        if saves and paths and (is_passed or {each.name for each in paths} <= {each.name for each in written} - {None}):
-            return not _may_be_missing(load)
-    if saves and paths and all(each.is_a_buffer for each in paths):
+    if not (paths and written) or _may_be_missing(load):
+        return False
+    if all(each.is_a_buffer for each in paths):
         return any(each.is_a_buffer for each in written)
-    is_kept = all(
-        each.pieces and all(flow.field_name or _is_of_self(flow) for flow, _ in each.pieces) for each in paths
-    )
+    if _exchanges_data(function):
+        return all(each.is_temporary or each.is_a_buffer or each.name for each in paths) and _names(paths) <= _names(
+            written
+        )
+    is_a_method = isinstance(function.source.parents.get(function.node), tree.ClassDef)
+    is_kept = all(any(step.field_name for flow, _ in each.pieces for step in flow.route()) for each in paths)
     is_the_same = {each.identity for each in paths} <= {each.identity for each in written}
-    is_after_a_save = any(each.call.node.end <= load.node.start for each in saves)
-    return (
-        bool(paths)
-        and is_kept
-        and is_the_same
-        and is_after_a_save
-        and not _may_be_missing(load)
-        and _is_a_method(function)
-    )
+    return is_a_method and is_kept and is_the_same and any(each.call.node.end <= load.node.start for each in saves)
 
 
-def _is_of_self(piece: Flow) -> bool:
-    return any(step.field_name for step in piece.route())
+def _names(paths: list[Path]) -> set[str | None]:
+    return {each.name for each in paths}
 
 
-def _is_a_method(function: Site) -> bool:
-    return isinstance(function.source.parents.get(function.node), tree.ClassDef)
+def _exchanges_data(function: Site) -> bool:
+    """It waits for the other ranks, and trains nothing whose checkpoint a later run would resume from."""
+    code = function.code
+    waits = code.refers_to(*(f"torch.distributed.{each}" for each in _COLLECTIVES))
+    return waits and isinstance(function.node, tree.FunctionDef) and not code.calls("state_dict", "load_state_dict")
 
 
 def _may_be_missing(load: Site) -> bool:
@@ -112,7 +105,8 @@ def _is_made_on_the_spot(project: Project, load: Site, path: Path) -> bool:
     if not is_a_test_module(load.source):
         return False
     own = (each for save in _saves_in(load.source) for each in paths_at(local_slicer_of(project), save.path))
-    return (path.name is not None and any(each.name == path.name for each in own)) or _was_given_out(load, path)
+    is_its_own = any((path.name and each.name == path.name) or each.identity == path.identity for each in own)
+    return is_its_own or _was_given_out(load, path)
 
 
 def _was_given_out(load: Site, path: Path) -> bool:
@@ -133,13 +127,17 @@ def _writers(project: Project, load: Site, path: Path) -> list[Save]:
     if any(_is_copied_to(project, each, name) for each in files):
         return []
     sources = dict.fromkeys([load.source, *files, *(flow.source for flow, _ in path.pieces)])
-    found = []
+    found, possible = [], []
     for save in (each for source in sources for each in _saves_in(source)):
         slicer.begin_question()
         theirs = paths_at(slicer, save.path)
         if any(each.identity == path.identity or (name and each.name == name) for each in theirs):
             found.append(save)
-    return found or ([] if name else list(_counterparts(project, load, path)))
+        elif name and any(each.may_be_named(name) for each in theirs):
+            possible.append(save)
+    if found or name:
+        return [*found, *possible] if found else []
+    return list(_counterparts(project, load, path))
 
 
 def _is_copied_to(project: Project, source: Source, name: str | None) -> bool:

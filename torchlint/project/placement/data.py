@@ -12,9 +12,9 @@ from torchlint.library.tensor.conversions import CASTS, MOVES
 from torchlint.library.tensor.tensors import tensor_method
 from torchlint.project.placement.holders import comes_with_a_module, is_held, is_in_a_module, is_of_a_tensor
 from torchlint.project.placement.loaders import gives_batches_on_the_cpu
-from torchlint.project.placement.models import is_a_dtype
+from torchlint.project.placement.models import Models, is_a_dtype
 from torchlint.project.placement.options import option_defaults
-from torchlint.project.placement.runs import gives_data_in_place, model_run
+from torchlint.project.placement.runs import first_input, gives_data_in_place, model_run
 from torchlint.project.slicing import members
 from torchlint.project.slicing.backward import Origin, Slicer, returned
 from torchlint.project.slicing.calls import functions_called, is_a_method_of_torch
@@ -39,6 +39,8 @@ class Whereabouts:
     made: list[Flow] = field(default_factory=list)  # those of them that make a tensor, and name no device
     batches: list[Flow] = field(default_factory=list)  # of a loader, on the CPU
     unknown: list[Flow] = field(default_factory=list)
+    models: list[Models] = field(default_factory=list)  # whose output it may be
+    inputs: list[Flow] = field(default_factory=list)  # of those that were moved
     may_have_moved: bool = False  # to a device that can't be told
     is_a_dtype: bool = False
     may_be_a_scalar: bool = False
@@ -46,12 +48,12 @@ class Whereabouts:
     def off_the_cpu(self, origins: list[Flow]) -> list[Flow]:
         """Those of these whose callers don't also bring something from the CPU."""
         others = [*self.on_the_cpu, *self.batches]
-        return [each for each in origins if all(each.has_other_callers_than(other) for other in others)]
+        return [each for each in origins if all(each.is_independent_of(other) for other in others)]
 
     def left_on_the_cpu(self, origins: list[Flow]) -> list[Flow]:
         """Those of these whose callers bring nothing that may be elsewhere."""
         others = [*self.on_a_device, *self.with_a_module, *self.unknown]
-        return [each for each in origins if all(each.has_other_callers_than(other) for other in others)]
+        return [each for each in origins if all(each.is_independent_of(other) for other in others)]
 
 
 def locate(slicer: Slicer, start: Flow, is_a_device: bool = False, depth: int = _MAX_NESTING) -> Whereabouts:
@@ -152,7 +154,7 @@ class _Search:
         elif spec.model in _MAKE_FROM_NOTHING or spec.name == "torch.from_numpy" or spec.gives == "host data":
             found.on_the_cpu.append(call)
             found.made += [call] if spec.name.startswith("torch.") and spec.model != "data factory" else []
-        elif spec.name == "torch.nn.Parameter" or (spec.instance and call.part and is_of_a_tensor(call.part)):
+        elif spec.name == "torch.nn.Parameter" or (spec.layer and call.field_name in ("weight", "bias")):
             yield from self._held(call)
         elif first and (spec.keeps_accelerator or spec.device == "input" or spec.name == "torch.autograd.Variable"):
             found.may_be_a_scalar |= spec.model in ("reduction", "ranking", "loss")
@@ -201,15 +203,17 @@ class _Search:
         run = model_run(slicer, call)
         if run is None:
             return
+        self._found.models.append(run.models)
         if changing := [each for each in run.code if not gives_data_in_place(each)]:
             results = (value for each in changing for value in returned(call, each) if not run.models.others)
             yield from (each for each in results if isinstance(each, Flow))
         elif any(not each.part for each in run.models.moves):
             yield run.model
+            self._found.inputs += [] if run.models.wrappers else first_input(call)
         elif is_held(slicer, run.model.site):
             yield from self._held(call)
-        elif node.arguments:
-            yield call.at(node.arguments[0].value, (ANY,) if node.arguments[0].star else ())
+        else:
+            yield from first_input(call)
 
     def _held(self, part: Flow) -> Iterator[Flow]:
         """A part of the module whose method this is in. If the slice has come in from outside, it goes on there."""
@@ -223,7 +227,9 @@ class _Search:
             call = part.to(part.calls[outside[-1]], (), part.calls[: outside[-1]])
             run = model_run(slicer, call)
             self._found.unknown.append(part)
-            yield from [run.model] if run and any(not each.part for each in run.models.moves) else ()
+            if run and any(not each.part for each in run.models.moves):
+                self._found.models.append(run.models)
+                yield run.model
 
     def _is_summarized(self, call: Flow) -> bool:
         """A module's method that leaves data in place needn't be read."""

@@ -11,7 +11,6 @@ from torchlint.project.slicing import members
 from torchlint.project.slicing.backward import Slicer
 from torchlint.project.slicing.flows import Field, Flow, Part, access_path, argument
 from torchlint.source import tree
-from torchlint.source.references import visible_bindings
 
 
 def is_of_a_tensor(part: Part) -> bool:
@@ -36,12 +35,12 @@ def is_left_to_its_holder(slicer: Slicer, origin: Flow) -> bool:
         for each in origin.route()
         if each.site.node is not each.source.module
     )
-    return not any(_is_only_for_building(each) for each in methods) and all(
+    return not any(is_only_for_building(each) for each in methods) and all(
         is_in_a_module(slicer, each) for each in origin.calls
     )
 
 
-def _is_only_for_building(method: Site) -> bool:
+def is_only_for_building(method: Site) -> bool:
     """Whether `__init__` alone calls it, before anybody can have moved the module."""
     cls = method.source.parents.get(method.node)
     uses = (
@@ -55,9 +54,7 @@ def _is_only_for_building(method: Site) -> bool:
 def is_held(slicer: Slicer, callee: Site) -> bool:
     """Whether it is `self` or one of its attributes, in a module's method."""
     root, part = access_path(callee.node)
-    bound = visible_bindings(callee.source, root) if isinstance(root, tree.Name) and len(part) < 2 else ()
-    is_self = any(isinstance(each, tree.Parameter) and members.class_of_self(callee.at(each)) for each in bound)
-    return is_self and is_in_a_module(slicer, callee)
+    return len(part) < 2 and members.class_of_receiver(callee.at(root)) is not None and is_in_a_module(slicer, callee)
 
 
 def comes_with_a_module(slicer: Slicer, parameter: Flow) -> bool:

@@ -16,6 +16,9 @@ _DATASET_LIBRARIES = ("datasets.", "torchaudio.datasets.", "torchvision.datasets
 
 def gives_batches_on_the_cpu(slicer: Slicer, loader: Flow) -> bool:
     """Only the CPU's tensors can be pinned, and a worker that was forked can't use CUDA."""
+    sources = {each.source for each in loader.route()}
+    if any(not store.is_on_self for each in sources for store in each.module.attribute_stores.get("collate_fn", ())):
+        return False
     parameters = spec_of(_PARAMETERS).parameters
     given = {name: argument(loader.node, position, name) for position, name in enumerate(parameters)}
     makers = (given[name] for name in ("dataset", "collate_fn"))

@@ -55,14 +55,14 @@ class Slicer:
         self._limit = min(self._steps + _MAX_STEPS_FOR_A_QUESTION, _MAX_STEPS_FOR_A_FILE)
 
     def origins(self, start: Flow, stops_at: Callable[[Flow], bool] | None = None) -> list[Origin]:
-        """It doesn't look into the calls that it `stops_at`."""
+        """It doesn't look past the calls and parameters that it `stops_at`."""
         found: list[Origin] = []
         seen = {start}
         for flow in (pending := [start]):
             self._steps += 1
             has_steps = len(seen) < MAX_STEPS and self.has_steps
             is_small = len(flow.part) <= _MAX_PART and len(flow.calls) <= _MAX_CALLS
-            is_wanted = not (stops_at and isinstance(flow.node, tree.Call) and stops_at(flow))
+            is_wanted = not (stops_at and isinstance(flow.node, tree.Call | tree.Parameter) and stops_at(flow))
             for each in self._sources(flow) if has_steps and is_small and is_wanted else [Origin(flow)]:
                 if isinstance(each, Origin):
                     found.append(each)

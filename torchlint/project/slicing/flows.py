@@ -63,10 +63,14 @@ class Flow:
             if isinstance(inner.node, tree.Parameter) and isinstance(outer.site.parent.node, tree.Argument)
         ]
 
-    def has_other_callers_than(self, other: Flow) -> bool:
-        """Whether the two come through different calls of one function, and so never meet in one run of it."""
+    def parts_from(self, other: Flow) -> list[Site]:
+        """The functions that the two come through by different calls, so that they never meet in one run of it."""
         own, theirs = self.crossings(), other.crossings()
-        return any(a == b and one != two for a, one in own for b, two in theirs if (b, two) not in own)
+        return [a for a, one in own for b, two in theirs if a == b and one != two and (b, two) not in own]
+
+    def is_independent_of(self, other: Flow) -> bool:
+        """Two calls of a constructor aren't enough: a method may only ever be called on one of the objects."""
+        return any(getattr(each.node, "name", None) != "__init__" for each in self.parts_from(other))
 
 
 def key_of(access: tree.Attribute | tree.Subscript) -> Part:

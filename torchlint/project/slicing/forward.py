@@ -11,7 +11,7 @@ from torchlint.library.core.specs import spec_of
 from torchlint.project.callers import nearest_references
 from torchlint.project.slicing import calls, members
 from torchlint.project.slicing.backward import MAX_STEPS, Slicer, library_method
-from torchlint.project.slicing.flows import ANY, Field, Flow, Part, access_path, key_of, may_match
+from torchlint.project.slicing.flows import ANY, Field, Flow, Part, access_path, argument, key_of, may_match
 from torchlint.project.variables import is_stored_to, variables_of
 from torchlint.source import tree
 from torchlint.source.references import dotted_names
@@ -109,11 +109,10 @@ def _assigned(slicer: Slicer, flow: Flow, target: tree.Node, part: Part) -> _Ste
     if not isinstance(root, tree.Name):
         yield Lost(flow)
         return
-    bindings = variables_of(flow.source).bindings(root, root.id)
-    classes = [members.class_of_self(flow.site.at(each)) for each in bindings if isinstance(each, tree.Parameter)]
-    if path and isinstance(path[0], Field) and classes and classes[0]:
-        yield from _kept(slicer, flow, classes[0], path[0].name, (*path[1:], *part))
-    elif path and (classes or any(isinstance(each, Field) for each in path)):  # in an object that others hold too
+    is_given = any(isinstance(each, tree.Parameter) for each in variables_of(flow.source).bindings(root, root.id))
+    if path and isinstance(path[0], Field) and (cls := members.class_of_receiver(flow.site.at(root))):
+        yield from _kept(slicer, flow, cls, path[0].name, (*path[1:], *part))
+    elif path and (is_given or any(isinstance(each, Field) for each in path)):  # in an object that others hold too
         yield Lost(flow)
     else:
         yield from _variable(slicer, flow, root, (*path, *part))
@@ -130,7 +129,8 @@ def _variable(slicer: Slicer, flow: Flow, variable: tree.Name, part: Part) -> _S
     elif isinstance(owner, tree.ClassDef):
         yield Lost(flow)
     else:
-        yield from (flow.at(each, part) for each in variables.reads(owner, variable.id))
+        outer = flow.calls if owner is source.scope(variable) else ()  # other calls share a global
+        yield from (flow.to(Site(source, each), part, outer) for each in variables.reads(owner, variable.id))
     users, is_all = slicer.project.few_users(source, variable.id) if owner is source.module else ([], True)
     yield from () if is_all else [Lost(flow)]
     for user in users:
@@ -141,7 +141,7 @@ def _variable(slicer: Slicer, flow: Flow, variable: tree.Name, part: Part) -> _S
 def _kept(slicer: Slicer, flow: Flow, cls: Site, name: str, part: Part) -> _Steps:
     """In an attribute of `self`. A module, or an object with a library's base, may do anything to what it holds."""
     family = [*members.ancestry(slicer, cls).classes, *members.subclasses(slicer, cls)]
-    if any(members.ancestry(slicer, each).libraries for each in family):
+    if any(members.ancestry(slicer, each).libraries or _lists_its_attributes(each) for each in family):
         yield Lost(flow)
         return
     users, is_all = slicer.project.few_users(cls.source, f".{name}")
@@ -150,6 +150,23 @@ def _kept(slicer: Slicer, flow: Flow, cls: Site, name: str, part: Part) -> _Step
         for read in (Site(source, each) for each in attributes_named(source, name) if not is_stored_to(source, each)):
             if _may_be_on(slicer, read, family):
                 yield flow.to(read, part)
+
+
+def _lists_its_attributes(cls: Site) -> bool:
+    """Whether it reaches some by a name that isn't written out."""
+    code, source = cls.code, cls.source
+    reads = (source.parents[each] for each in code.references("builtins.getattr"))
+    names = (
+        argument(each, 1)
+        for each in reads
+        if isinstance(each, tree.Call) and each.arguments and members.class_of_receiver(cls.at(each.arguments[0].value))
+    )
+    has_a_dict = any(
+        cls.node.start <= each.start < cls.node.end
+        for each in attributes_named(source, "__dict__")
+        if members.class_of_receiver(cls.at(each.value))
+    )
+    return has_a_dict or code.refers_to("builtins.vars") or any(not isinstance(each, tree.Constant) for each in names)
 
 
 def _may_be_on(slicer: Slicer, read: Site, family: list[Site]) -> bool:

@@ -10,7 +10,7 @@ from torchlint.project.slicing.definitions import at_end
 from torchlint.project.slicing.flows import Flow, argument
 from torchlint.source import tree
 from torchlint.source.parsing import Source, per_source
-from torchlint.source.references import Code
+from torchlint.source.references import Code, visible_bindings
 from torchlint.source.uses import attributes_named, bindings_of, nodes_of
 
 if TYPE_CHECKING:
@@ -73,6 +73,12 @@ def class_of_self(parameter: Site) -> Site | None:
     return parameter.at(cls) if is_bound and cls else None
 
 
+def class_of_receiver(name: Site) -> Site | None:
+    """The same for an expression, if it is that parameter."""
+    bound = visible_bindings(name.source, name.node) if isinstance(name.node, tree.Name) else ()
+    return next((class_of_self(name.at(each)) for each in bound if isinstance(each, tree.Parameter)), None)
+
+
 def class_called(callee: Flow) -> Site | None:
     """The class of which a call of this makes an instance: itself, or that of a class method's `cls`."""
     if callee.part:
@@ -129,6 +135,11 @@ def of_class(slicer: Slicer, flow: Flow, classes: list[Site] | None = None) -> l
 def of_instance(slicer: Slicer, flow: Flow, cls: Site, is_inherited: bool = False) -> list[Flow | Origin]:
     """The same for an instance: `flow` is at the call that makes it, or at a parameter that gets it."""
     classes = ancestry(slicer, cls).classes[is_inherited:]
+    named = (
+        each for owner in classes for each in methods_of(owner) if getattr(each.node, "name", None) == flow.field_name
+    )
+    if getter := next(filter(_is_a_property, named), None):  # what is assigned goes through its setter
+        return _unless_a_property(flow.to(getter, flow.part[1:]))
     found = _stored(slicer, flow, classes) or _given_as_a_field(flow, classes) or of_class(slicer, flow, classes)
     is_exact = isinstance(flow.node, tree.Call)
     if not is_exact and all(isinstance(each, Flow) and _is_abstract(each.site) for each in found):
@@ -146,8 +157,12 @@ def _is_abstract(function: Site) -> bool:
     )
 
 
+def _is_a_property(function: Site) -> bool:
+    return is_decorated(function, "property", "functools.cached_property")
+
+
 def _unless_a_property(member: Flow | Origin) -> list[Flow | Origin]:
-    if not isinstance(member, Flow) or not is_decorated(member.site, "property", "functools.cached_property"):
+    if not isinstance(member, Flow) or not _is_a_property(member.site):
         return [member]
     returns = (each for each in member.node.walk() if isinstance(each, tree.Return))
     return [member.at(each.value) for each in returns if each.value]
