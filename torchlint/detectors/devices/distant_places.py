@@ -88,9 +88,14 @@ def _is_run_on_the_cpu(slicer: Slicer, found: Whereabouts) -> bool:
 def may_go_together(move: Flow, operation: Site) -> bool:
     """Whether one condition may decide both on a move and on the way to an operation, which a slice can't see."""
     way = (operation, *(call for _, call in move.crossings()))
-    own = {each.node for each in move.site.tests if _is_a_choice(each)}
-    others = [test for each in way for test in each.tests if _is_a_choice(test) and test.node not in own]
-    return any(map(_is_about_devices, others)) or bool(own and others)
+    others = [test for each in way for test in each.tests if _is_a_choice(test)]
+    steps = (each.site for each in move.route() if not isinstance(each.node, tree.Module))
+    own = {test.node for each in steps for test in each.tests if _is_a_choice(test)}
+    is_a_branch_of_its_own = bool(own - {each.node for each in others})
+    shared = {each.node for each in move.site.tests}
+    return any(_is_about_devices(each) for each in others if each.node not in shared) or bool(
+        others and is_a_branch_of_its_own
+    )
 
 
 def _is_a_choice(test: Code) -> bool:

@@ -98,8 +98,13 @@ def _is_used_as_a_device(source: Source, text: tree.Constant) -> bool:
 
 
 def makes_weights(code: Code) -> bool:
+    return code.refers_to("torch.nn.Parameter") or makes_layers(code)
+
+
+def makes_layers(code: Code) -> bool:
+    """Of those that have weights."""
     layers = (name for name in names_with_model("torch", "layer") if spec_of(name).layer in ("weighted", "pair"))
-    return code.refers_to("torch.nn.Parameter", *layers)
+    return code.refers_to(*layers)
 
 
 def uses_autocast(code: Code) -> bool:

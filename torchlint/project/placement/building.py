@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from torchlint.flow.events import Site
 from torchlint.library.core.specs import spec_of
-from torchlint.library.facts.unseen_code import makes_weights, moves_in
+from torchlint.library.facts.unseen_code import makes_layers, moves_in
 from torchlint.project.index import Project
 from torchlint.project.placement.models import (
     Model,
@@ -40,7 +40,7 @@ def is_made_on_the_cpu(slicer: Slicer, model: Model) -> bool:
         return False
     if model.cls is None:
         is_a_sequence = model.library == "torch.nn.Sequential"
-        return (not is_a_sequence or makes_weights(call.site.code)) and not moves_in(call.site.code)
+        return (not is_a_sequence or makes_layers(call.site.code)) and not moves_in(call.site.code)
     return slicer.project.fact(_keeps_weights_on_the_cpu, slicer, model.cls, _MAX_NESTING)
 
 
@@ -53,13 +53,14 @@ def is_in_a_context(slicer: Slicer, site: Site) -> bool:
 
 
 def _keeps_weights_on_the_cpu(project: Project, slicer: Slicer, cls: Site, depth: int) -> bool:
+    """A bare parameter is no evidence: any code that reads it may take it to the input's device, as a tensor."""
     ancestry = members.ancestry(slicer, cls)
     methods = [each for owner in ancestry.classes for each in members.methods_of(owner)]
     initializers = [each for each in methods if getattr(each.node, "name", None) == "__init__"]
     building = [code for each in initializers for code in each.code.with_its_callees()]
     if "?" in ancestry.libraries or any(map(_places_itself, methods)) or any(map(_places_what_it_builds, building)):
         return False
-    if any(map(makes_weights, building)) or any(map(is_pretrained_base, ancestry.libraries)):
+    if any(map(makes_layers, building)) or any(map(is_pretrained_base, ancestry.libraries)):
         return True
     calls = (each.at(node) for each in initializers for node in each.node.walk() if _is_kept(each.at(node)))
     parts = (part for each in calls for part in models_at(slicer, Flow(each)).known) if depth else ()

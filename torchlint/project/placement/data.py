@@ -126,11 +126,14 @@ class _Search:
         found = self._found
         there = locate(self._slicer, call.at(target, ()), True, self._depth - 1)
         is_left_open = self._slicer.stays_local and there.unknown and not there.is_a_dtype
-        if there.on_a_device or is_left_open:
+        asked_for = [
+            each for each in there.on_the_cpu if isinstance(each.site.parent.node, tree.Argument) and each.crossings()
+        ]
+        if any(all(each.is_independent_of(other) for other in asked_for) for each in there.on_a_device) or is_left_open:
             found.on_a_device.append(call)
-        elif there.with_a_module:
+        elif there.with_a_module and not there.on_a_device:
             found.with_a_module.append(call)
-        elif there.on_the_cpu or there.batches:
+        elif (there.on_the_cpu or there.batches) and not there.on_a_device:
             found.on_the_cpu.append(call)
         elif there.is_a_dtype:
             return False
