@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from torchlint.detectors.devices.distant_places import (
-    may_go_together,
     off_the_cpu,
     on_a_device,
     on_the_cpu,
@@ -33,6 +32,7 @@ from torchlint.library.tensor.unseen_results import placement_of_data
 from torchlint.project.devices import forwards_may_fetch_their_input, may_change_the_default_device
 from torchlint.project.index import Project
 from torchlint.project.placement.building import is_in_a_context
+from torchlint.project.placement.conditions import may_go_together
 from torchlint.project.placement.data import locate
 from torchlint.project.placement.holders import is_only_for_building
 from torchlint.project.placement.models import (
@@ -151,7 +151,9 @@ class _Called(_Asked):
     def _is_sure(self, slicer: Slicer, move: Flow) -> bool:
         there, call = locate(slicer, move), self.scene.site
         may_come_later = is_only_for_building(call.at(call.source.scope(call.node)))
-        return bool(there.on_a_device) and not (there.on_the_cpu or may_come_later or may_go_together(move, call))
+        return bool(there.on_a_device) and not (
+            there.on_the_cpu or may_come_later or may_go_together(slicer, move, call)
+        )
 
     def _takes_it_as_it_comes(self, project: Project, models: Models, given: tree.Argument) -> bool:
         slicer, call = slicer_of(project), self.scene.site

@@ -129,6 +129,7 @@ class _Search:
         asked_for = [
             each for each in there.on_the_cpu if isinstance(each.site.parent.node, tree.Argument) and each.crossings()
         ]
+        asked_for = [each for each in asked_for if not each.site.tests]  # else it is a fallback
         if any(all(each.is_independent_of(other) for other in asked_for) for each in there.on_a_device) or is_left_open:
             found.on_a_device.append(call)
         elif there.with_a_module and not there.on_a_device:

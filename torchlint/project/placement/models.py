@@ -30,6 +30,7 @@ class Models:
 
     known: list[Model] = field(default_factory=list)
     moves: list[Flow] = field(default_factory=list)  # the last on each way here
+    earlier_moves: list[Flow] = field(default_factory=list)
     wrappers: list[Flow] = field(default_factory=list)  # those that bring inputs to the model's device
     others: list[Origin] = field(default_factory=list)
     unmoved: list[Flow] = field(default_factory=list)  # of both kinds, those with no move on some way here
@@ -47,7 +48,7 @@ def models_at(slicer: Slicer, start: Flow) -> Models:
             if inner and origin.library:
                 found.wrappers.append(origin.flow)
             elif inner and is_a_move(slicer, origin.flow):
-                found.moves += [origin.flow] if is_direct else []
+                (found.moves if is_direct else found.earlier_moves).append(origin.flow)
             elif inner:
                 is_a_step = True
             elif models := _made(slicer, origin):

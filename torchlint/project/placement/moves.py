@@ -101,13 +101,14 @@ def _is_a_part_moved(use: Flow, variable: tree.Node) -> bool:
 
 def changes_to(slicer: Slicer, models: Models) -> Iterator[Flow]:
     """Each move of one of these as a whole, and each hook on it that may move data, as far as they can be followed."""
+    undone = {each.site for each in models.earlier_moves} - {each.site for each in models.moves}
     for made in (*(each.made for each in models.known), *(each.flow for each in models.others if not each.flow.part)):
         node, variables = made.node, variables_of(made.source)
         for read in variables.reads(made.site.parent.node, node.name) if isinstance(node, tree.Parameter) else [node]:
             for use in uses(slicer, Flow(made.site.at(read), (), made.calls), _same_model):
                 if isinstance(use, Flow) and not use.part and isinstance(use.site.parent.node, tree.Attribute):
                     call = use.at(use.site.parent.parent.node)
-                    if is_a_move(slicer, call) or _is_a_moving_hook(slicer, call):
+                    if (is_a_move(slicer, call) and call.site not in undone) or _is_a_moving_hook(slicer, call):
                         yield call
 
 
