@@ -22,6 +22,8 @@ from torchlint.project.slicing.backward import local_slicer_of, slicer_of
 from torchlint.project.slicing.flows import Flow
 from torchlint.source import tree
 
+_MAX_DEPTH = 40  # of a place in its file's tree: each step of a slice costs as much
+
 
 @dataclass(frozen=True, eq=False)
 class Question(Remark, ABC):
@@ -42,6 +44,9 @@ class Question(Remark, ABC):
 
     def answered(self, project: Project) -> list[Event]:
         """Nothing where the steps ran out, since a slice that is cut short may lack what speaks against a finding."""
+        source, node = self.scene.site
+        if len(source.ancestors(node)) > _MAX_DEPTH:
+            return []
         slicers = slicer_of(project), local_slicer_of(project)
         for each in slicers:
             each.begin_question()

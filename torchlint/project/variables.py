@@ -121,9 +121,13 @@ class Variables:
         return self._assignments[block[0]][name]
 
     @cached_property
+    def has_unreadable_code(self) -> bool:
+        return any(isinstance(each, tree.Unreadable) for each in self.source.module.body)
+
+    @cached_property
     def has_hidden_reads(self) -> bool:
         """Whether code that can't be read, or that looks names up as text, may reach the variables."""
-        if any(isinstance(each, tree.Unreadable) for each in self.source.module.body):
+        if self.has_unreadable_code:
             return True
         return any(not self.bindings(each, each.id) for name in _READ_VARIABLES_BY_NAME for each in self.named(name))
 

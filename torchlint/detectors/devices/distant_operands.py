@@ -171,6 +171,13 @@ def _is_open(m: Machine, placement: Value) -> bool:
     return all(each.place.kind in ("caller", "unseen") for _, each in cases(m, placement, Placement))
 
 
+def _is_placed(m: Machine, data: Value) -> bool:
+    """Whether the flow has seen the code put it somewhere."""
+    return any(
+        each.chosen and each.place.kind != "caller" for _, each in cases(m, placement_of_data(m, data), Placement)
+    )
+
+
 def _to_numpy(m: Machine, event: Called) -> None:
     call = event.call
     is_known = is_on_the_cpu(m, placement_of_data(m, event.receiver or UNKNOWN))
@@ -209,7 +216,11 @@ def _made_on_the_cpu(m: Machine, operand: Input) -> Placement | None:
 
 
 def _called(m: Machine, event: Called) -> None:
-    if (run := run_of(m, event)) and event.receiver:
+    if (
+        (run := run_of(m, event))
+        and event.receiver
+        and not all(_is_placed(m, each) for each in event.call.values()[:2])
+    ):
         m.emit(_Called(m.scene(event.call.site), world(m).has(m, "cuda"), run.model, event.receiver, run.method))
 
 

@@ -19,6 +19,7 @@ from torchlint.project.slicing.forward import Lost, uses
 from torchlint.project.variables import variables_of
 from torchlint.source import tree
 from torchlint.source.references import Code
+from torchlint.source.uses import is_discarded
 
 _WRAP_AND_MOVE = ("torch.nn.DataParallel", "torch.distributed.fsdp.FullyShardedDataParallel")
 _HOOKS = ("register_forward_hook", "register_forward_pre_hook")
@@ -100,16 +101,24 @@ def _is_a_part_moved(use: Flow, variable: tree.Node) -> bool:
 
 
 def changes_to(slicer: Slicer, models: Models) -> Iterator[Flow]:
-    """Each move of one of these as a whole, and each hook on it that may move data, as far as they can be followed."""
+    """Each move of one of these as a whole, and each hook or unseen call that may move its data."""
     undone = {each.site for each in models.earlier_moves} - {each.site for each in models.moves}
     for made in (*(each.made for each in models.known), *(each.flow for each in models.others if not each.flow.part)):
         node, variables = made.node, variables_of(made.source)
         for read in variables.reads(made.site.parent.node, node.name) if isinstance(node, tree.Parameter) else [node]:
             for use in uses(slicer, Flow(made.site.at(read), (), made.calls), _same_model):
-                if isinstance(use, Flow) and not use.part and isinstance(use.site.parent.node, tree.Attribute):
+                if isinstance(use, Lost):
+                    yield from [use.flow] if _is_given_to_be_changed(use.flow) else ()
+                elif not use.part and isinstance(use.site.parent.node, tree.Attribute):
                     call = use.at(use.site.parent.parent.node)
                     if (is_a_move(slicer, call) and call.site not in undone) or _is_a_moving_hook(slicer, call):
                         yield call
+
+
+def _is_given_to_be_changed(model: Flow) -> bool:
+    """A call whose result is dropped works in place."""
+    given = model.site.parent
+    return isinstance(given.node, tree.Argument) and is_discarded(*given.parent)
 
 
 def _is_a_moving_hook(slicer: Slicer, call: Flow) -> bool:

@@ -87,8 +87,11 @@ class _Reach:
                 found += earlier
                 if is_settled:
                     return list(dict.fromkeys(found)), True
-                own = [each for each in self._within(parent) if each.node in (parent, *getattr(parent, "items", ()))]
-                if own and child in getattr(parent, "body", ()) and not isinstance(parent, tree.FunctionDef):
+                if (
+                    isinstance(parent, tree.For | tree.With)
+                    and child in parent.body
+                    and (own := self._bound_by(parent))
+                ):
                     return list(dict.fromkeys([*found, *own])), True
                 if isinstance(parent, tree.For | tree.While):
                     found += self.through(parent.body)[0]
@@ -138,6 +141,10 @@ class _Reach:
         found = [each for own in (*(own for own, _ in results), *broken, inside) for each in own]
         return found, all(is_settled for _, is_settled in results)
 
+    def _bound_by(self, statement: tree.For | tree.With) -> list[Definition]:
+        binders = statement.items if isinstance(statement, tree.With) else [statement]
+        return [each for each in self._within(statement) if each.node in binders]
+
     def _is_in(self, definition: Definition, statement: tree.Stmt) -> bool:
         return not isinstance(definition.node, tree.Parameter) and self._source.statement(definition.node) is statement
 
@@ -179,6 +186,11 @@ def _definitions(source: Source, name: str) -> dict[tree.Node, list[Definition]]
     for node in variables.named(name):
         if not binding_clause(source, node) and (own := [*changes(source, node)]):
             found.setdefault(variables.owner(node, name), []).extend(own)
+    unreadable = (
+        [each for each in source.module.body if type(each) is tree.Unreadable] if variables.has_unreadable_code else []
+    )
+    for each in unreadable if any(isinstance(each.node, tree.Assign) for each in found.get(source.module, ())) else ():
+        found[source.module].append(Definition(each, (), each))  # it may bind any global again
     return {owner: sorted(each, key=_position) for owner, each in found.items()}
 
 

@@ -126,7 +126,7 @@ def _variable(slicer: Slicer, flow: Flow, variable: tree.Name, part: Part) -> _S
         yield from (
             flow.at(each, part) for each in names_in(source, comprehension, variable.id) if each is not variable
         )
-    elif isinstance(owner, tree.ClassDef):
+    elif isinstance(owner, tree.ClassDef) or (owner is source.module and variables.has_unreadable_code):
         yield Lost(flow)
     else:
         outer = flow.calls if owner is source.scope(variable) else ()  # other calls share a global
