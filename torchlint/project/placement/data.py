@@ -120,9 +120,11 @@ class _Search:
             self._found.on_a_device += [flow] if is_a_fallback else []
         elif self._is_a_device and not flow.part and str(value).startswith(ACCELERATORS):
             self._found.on_a_device.append(flow)
+        elif self._is_a_device and value is not None:
+            self._found.unknown.append(flow)
 
     def _moved(self, call: Flow, target: tree.Expr) -> bool:
-        """Notes where this puts the data. False if it only gives a dtype."""
+        """Notes where this puts the data. False if it names no device."""
         found = self._found
         there = locate(self._slicer, call.at(target, ()), True, self._depth - 1)
         is_left_open = self._slicer.stays_local and there.unknown and not there.is_a_dtype
@@ -136,7 +138,7 @@ class _Search:
             found.with_a_module.append(call)
         elif (there.on_the_cpu or there.batches) and not there.on_a_device:
             found.on_the_cpu.append(call)
-        elif there.is_a_dtype:
+        elif there.is_a_dtype or not there.unknown:  # None leaves it where it is
             return False
         else:
             found.unknown.append(call)
@@ -153,8 +155,10 @@ class _Search:
             yield call.at(first, ())
         elif spec.needs_gpu or spec.device in ACCELERATORS or _is_an_accelerators(call, spec):
             found.on_a_device.append(call)
-        elif spec.name.startswith("torch.") and (target := argument(node, None, "device")):
-            self._moved(call, target)
+        elif (
+            spec.name.startswith("torch.") and (target := argument(node, None, "device")) and self._moved(call, target)
+        ):
+            return
         elif spec.model in _MAKE_FROM_NOTHING or spec.name == "torch.from_numpy" or spec.gives == "host data":
             found.on_the_cpu.append(call)
             found.made += [call] if spec.name.startswith("torch.") and spec.model != "data factory" else []
