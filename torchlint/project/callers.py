@@ -47,6 +47,25 @@ def covers_every_use(project: Project, own: Scene, followed: Sequence[Scene]) ->
     return bool(uses) and all(each.node in called for each in uses)
 
 
+def is_unused(project: Project, function: Site) -> bool:
+    """Whether the project imports its module, and yet neither calls, exports nor registers this plain function."""
+    source, node = function
+    assert isinstance(node, tree.FunctionDef)
+    if node.decorators or source.scope(node) is not source.module or source.document.text.count(node.name) > 1:
+        return False
+    if any(references(project, function)) or not any(project.users(source, source.path.stem)):
+        return False
+    return not any(_may_export(each, source, node.name) for each in project.users(source, source.path.stem))
+
+
+def _may_export(user: Source, source: Source, name: str) -> bool:
+    """A package offers what it imports: the function, all of its module's names, or that module."""
+    imported = {part for each in nodes_of(user, tree.Alias) for part in each.name.split(".")}
+    starred = (each.module or "" for each in nodes_of(user, tree.ImportFrom) if not each.aliases)
+    whole = imported | {each.rpartition(".")[2] for each in starred}
+    return name in imported or (user.path.name == "__init__.py" and source.path.stem in whole)
+
+
 def methods_named(project: Project, name: str) -> list[Site]:
     """Of any class in the project."""
     return project.fact(_methods_named, name)

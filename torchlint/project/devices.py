@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from torchlint.flow.events import Site
 from torchlint.library.facts.devices import Placement
+from torchlint.library.facts.fetching import fetches_argument
 from torchlint.library.facts.unseen_code import (
     SET_DEFAULT_DEVICE,
     chooses_devices,
     keeps_data_in_place,
-    may_move_argument,
     names_cuda,
 )
 from torchlint.project.callers import methods_named
 from torchlint.project.index import Project
+from torchlint.project.placement.conditions import choices_around
 from torchlint.source import tree
 from torchlint.source.parsing import Source
 from torchlint.source.references import Code, has_main_guard
@@ -35,12 +37,7 @@ def may_change_the_default_device(project: Project) -> bool:
 def is_only_for_gpus(project: Project) -> bool:
     """Whether its programs give each process a GPU, and none of them falls back on the CPU."""
     starts = any(Code.of(each).refers_to("torch.cuda.set_device") for each in project.running_with_lazily("set_device"))
-    return starts and not falls_back_on_the_cpu(project)
-
-
-def falls_back_on_the_cpu(project: Project) -> bool:
-    """Whether a file that may run with the checked one picks the CPU where it finds no GPU."""
-    return any(map(_has_a_fallback, project.running_with_lazily("is_available")))
+    return starts and not any(map(has_a_fallback, project.running_with_lazily("is_available")))
 
 
 def is_only_exported(project: Project) -> bool:
@@ -51,7 +48,8 @@ def is_only_exported(project: Project) -> bool:
     return bool(exports) and all(Code.of(each) in exports for each in scripts) and not any(map(names_cuda, exports))
 
 
-def _has_a_fallback(source: Source) -> bool:
+def has_a_fallback(source: Source) -> bool:
+    """Whether it picks the CPU where it finds no GPU."""
     tests = Code.of(source).references("torch.cuda.is_available")
     branches = (each for test in tests for each in source.ancestors(test) if isinstance(each, tree.If | tree.IfExp))
     return any(isinstance(node, tree.Constant) and node.value == "cpu" for each in branches for node in each.walk())
@@ -73,7 +71,7 @@ def models_may_fetch_their_input(project: Project) -> bool:
 def forwards_may_fetch_their_input(project: Project) -> bool:
     models = project.running_with(project.checked, r"def forward\b")
     return models is None or any(
-        may_move_argument(source, each, 1)
+        fetches_argument(source, each, 1)
         for source in models
         for each in nodes_of(source, tree.FunctionDef)
         if each.name == "forward" and len(each.parameters) > 1 and each.parameters[1].kind == "positional"
@@ -81,8 +79,20 @@ def forwards_may_fetch_their_input(project: Project) -> bool:
 
 
 def _scatters(source: Source) -> bool:
+    """A wrapper that a setting can leave out is no help to the runs without it."""
     file = Code.of(source)
     wrappers = ("DataParallel", "DistributedDataParallel", "FullyShardedDataParallel", "fully_shard")
-    return file.passes("device_map") or file.refers_to(
-        "accelerate.dispatch_model", "deepspeed.initialize", *(f"torch.{each}" for each in wrappers)
+    wrapping = (Site(source, use) for each in wrappers for use in file.references(f"torch.{each}"))
+    is_always_wrapped = any(_is_used(each) and not choices_around(each) for each in wrapping)
+    return (
+        is_always_wrapped
+        or file.passes("device_map")
+        or file.refers_to("accelerate.dispatch_model", "deepspeed.initialize")
+    )
+
+
+def _is_used(wrapper: Site) -> bool:
+    """Called, subclassed or handed on, and not just tested for."""
+    return not wrapper.at(wrapper.source.statement(wrapper.node)).code.refers_to("builtins.isinstance") or (
+        getattr(wrapper.parent.node, "func", None) is wrapper.node
     )

@@ -341,15 +341,19 @@ def _members(source: Source, cls: tree.ClassDef) -> set[str]:
 
 @per_source
 def _callees(source: Source, node: tree.Node) -> list[tree.FunctionDef]:
-    defined = _function_names(source)
-    found: list[tree.Node] = []
-    for call in node.walk():
-        match call:
-            case tree.Call(tree.Name(name) as callee) if name in defined:
-                found += visible_bindings(source, callee)
-            case tree.Call(tree.Attribute(receiver, name)) if name in defined:
-                found += (each for cls in _classes_of(source, receiver) for each in bindings_of(source, cls, name))
-    return [each for each in dict.fromkeys(found) if isinstance(each, tree.FunctionDef)]
+    calls = (each for each in node.walk() if isinstance(each, tree.Call))
+    return list(dict.fromkeys(each for call in calls for each in functions_called_by(source, call)))
+
+
+def functions_called_by(source: Source, call: tree.Call) -> list[tree.FunctionDef]:
+    """Of the same file."""
+    found: Sequence[tree.Node] = ()
+    match call.func:
+        case tree.Name(name) as callee if name in _function_names(source):
+            found = visible_bindings(source, callee)
+        case tree.Attribute(receiver, name) if name in _function_names(source):
+            found = [each for cls in _classes_of(source, receiver) for each in bindings_of(source, cls, name)]
+    return [each for each in found if isinstance(each, tree.FunctionDef)]
 
 
 @per_source

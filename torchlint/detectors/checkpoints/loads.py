@@ -17,10 +17,15 @@ from torchlint.library.core.registry import Registry
 from torchlint.library.events import Called
 from torchlint.library.nn.modules import Module
 from torchlint.library.training.scalers import Scaler
+from torchlint.project.index import Project
+from torchlint.source import tree
+from torchlint.source.parsing import Source
 from torchlint.source.references import Code
 
 _ONLY_A_MODEL_HAS = ("eval", "train", "parameters", "state_dict", "load_state_dict", "named_parameters")
 _A_DICT_LACKS = (*_ONLY_A_MODEL_HAS, "to", "cuda", "cpu", "half", "float", "__call__")
+_ALLOW = "torch.serialization.add_safe_globals"
+_OLD_DEFAULT = "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"
 
 
 @dataclass(frozen=True)
@@ -34,9 +39,13 @@ class CheckpointRead(Remark):
         events = (*analysis.events_with(CheckpointSaved, "path", self.path), *self.saved_elsewhere) if self.path else ()
         return [each for each in events if each.path == self.path]
 
-    def allows_more_classes(self, analysis: Analysis) -> bool:
-        return Code.of(self.scene.site.source, analysis.resolver).refers_to(
-            "torch.serialization.add_safe_globals", "torch.serialization.safe_globals"
+    def allows_more_classes(self, analysis: Analysis, project: Project) -> bool:
+        """Two of torch's three ways to do that hold for the whole process."""
+        if Code.of(self.scene.site.source, analysis.resolver).refers_to(_ALLOW, "torch.serialization.safe_globals"):
+            return True
+        return any(
+            Code.of(each).refers_to(_ALLOW) or (self.weights_only is None and _sets_variable(each, _OLD_DEFAULT))
+            for each in project.running_with_lazily(f"add_safe_globals|{_OLD_DEFAULT}")
         )
 
     def refused_object(self, analysis: Analysis) -> Note | None:
@@ -78,6 +87,19 @@ class UsedAsModel(Event):
 @dataclass(frozen=True)
 class PathGivenAsWeights(Event):
     written: Site | None
+
+
+def _sets_variable(source: Source, name: str) -> bool:
+    for use in Code.of(source).references("os.environ"):
+        match source.statement(use):
+            case tree.Assign([tree.Subscript(_, tree.Constant(key))], _, tree.Constant(value)) | tree.ExprStmt(
+                tree.Call(
+                    tree.Attribute(_, "setdefault"),
+                    [tree.Argument(tree.Constant(key)), tree.Argument(tree.Constant(value))],
+                )
+            ) if key == name and value in ("1", "y", "yes", "true"):
+                return True
+    return False
 
 
 def _read(m: Machine, loaded: Loaded) -> CheckpointRead:

@@ -12,6 +12,7 @@ from torchlint.detectors.devices.distant_places import (
     stays_on_a_device,
 )
 from torchlint.detectors.devices.host_reads import ReadOnHost
+from torchlint.detectors.devices.meetings import first_meeting
 from torchlint.detectors.devices.mismatches import DevicesMet, Operand
 from torchlint.detectors.questions import Question, is_in_a_model, is_in_the_checked_file, run_of
 from torchlint.flow.events import Event, Site
@@ -41,7 +42,7 @@ from torchlint.project.placement.models import (
 )
 from torchlint.project.placement.runs import takes_input_as_it_comes
 from torchlint.project.slicing.backward import Slicer, local_slicer_of, slicer_of
-from torchlint.project.slicing.flows import Flow
+from torchlint.project.slicing.flows import ANY, Flow
 from torchlint.source import tree
 
 
@@ -54,11 +55,12 @@ class _Asked(Question):
 
     def _left_behind(self, project: Project, site: Site, must_be_a_batch: bool) -> Iterator[tuple[Flow, Operand]]:
         """Only a loop's element, or what is made nearby, is worth a search of the project."""
-        nearby = locate(local_slicer_of(project), self.flow(site))
-        is_an_element = all(any(map(_is_iterated, each.route())) for each in nearby.unknown)
+        data = Flow(site, (ANY,) if getattr(site.parent.node, "star", "") else (), self.scene.callers)
+        nearby = locate(local_slicer_of(project), data)
+        is_an_element = all(any(map(_is_iterated, each.route())) or _may_transform(each) for each in nearby.unknown)
         if nearby.on_a_device or not is_an_element or not (nearby.batches or nearby.unknown or nearby.made):
             return
-        found = locate(slicer_of(project), self.flow(site))
+        found = locate(slicer_of(project), data)
         if must_be_a_batch and found.may_be_a_scalar:
             return
         for origin in found.left_on_the_cpu([*found.batches, *([] if must_be_a_batch else found.made)]):
@@ -79,6 +81,14 @@ class _Asked(Question):
 
 def _may_be_made_elsewhere(project: Project, made: Flow) -> bool:
     return is_in_a_context(slicer_of(project), made.site) or project.fact(may_change_the_default_device)
+
+
+def _may_transform(origin: Flow) -> bool:
+    """As in `images = augment(images)`, where only the callers show what `augment` is."""
+    match origin.site.parent.node:
+        case tree.Assign([tree.Name(result)], _, tree.Call(_, [tree.Argument(tree.Name(given))])):
+            return result == given
+    return False
 
 
 def _is_iterated(step: Flow) -> bool:
@@ -130,6 +140,8 @@ class _Called(_Asked):
         is_a_module = isinstance(self.value, Module) or IS_MODULE.holds(self.value)
         if is_a_module or (self.method == "forward" and chooses_devices(call.at(self.scene.entry).code)):
             yield from self._as_a_model(project, call.node.arguments[0])
+            for given in call.node.arguments[1:] if is_a_module else ():
+                yield from self._beside_the_input(project, call.at(given.value))
             match call.node.arguments:
                 case [tree.Argument(output, _, ""), tree.Argument(target, _, "")] if self.method == "forward":
                     is_a_batch = any(self._left_behind(project, call.at(target), must_be_a_batch=True))
@@ -138,7 +150,7 @@ class _Called(_Asked):
 
     def _as_a_model(self, project: Project, given: tree.Argument) -> Iterator[Event]:
         slicer, site = slicer_of(project), self.scene.site.at(given.value)
-        for origin, on_cpu in self._left_behind(project, site, must_be_a_batch=False) if not given.star else ():
+        for origin, on_cpu in self._left_behind(project, site, must_be_a_batch=bool(given.star)):
             models = models_at(slicer, self.flow(self.callee))
             if any(not each.site.tests for each in models.wrappers) and self.method == "forward":
                 return
@@ -147,6 +159,16 @@ class _Called(_Asked):
             if move and self._takes_it_as_it_comes(project, models, given) and stays_on_a_device(slicer, models):
                 yield self._met(on_cpu, self.callee, on_a_device(move, "the model moves to a device"), True)
                 return
+
+    def _beside_the_input(self, project: Project, given: Site) -> Iterator[Event]:
+        """A model needn't compute with its other arguments, so each is followed to where it does."""
+        for origin, on_cpu in self._left_behind(project, given, must_be_a_batch=True):
+            wrappers = models_at(slicer_of(project), self.flow(self.callee)).wrappers
+            meeting = all(each.site.tests for each in wrappers) and first_meeting(
+                project, self.flow(given), origin.site
+            )
+            yield from [meeting.event(self, on_cpu.placement, self.has_gpu)] if meeting else ()
+            return
 
     def _is_sure(self, slicer: Slicer, move: Flow) -> bool:
         there, call = locate(slicer, move), self.scene.site
@@ -200,7 +222,7 @@ def _combined(m: Machine, event: Combined) -> None:
 
 
 def _judges_an_output(operation: str) -> bool:
-    return operation in ("==", "!=", "eq", "loss", "unaveraged loss")
+    return operation in ("==", "!=", "eq", "loss", "unaveraged loss", "-")
 
 
 def _is_building(m: Machine) -> bool:
@@ -219,7 +241,7 @@ def _called(m: Machine, event: Called) -> None:
     if (
         (run := run_of(m, event))
         and event.receiver
-        and not all(_is_placed(m, each) for each in event.call.values()[:2])
+        and not all(_is_placed(m, each) for each in event.call.values() or [UNKNOWN])
     ):
         m.emit(_Called(m.scene(event.call.site), world(m).has(m, "cuda"), run.model, event.receiver, run.method))
 

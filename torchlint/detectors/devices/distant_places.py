@@ -42,8 +42,13 @@ def _trace(origin: Flow, message: str) -> Trace:
     return Note(origin.site, message), *(Note(each, "it is passed on here") for each in calls)
 
 
-def off_the_cpu(project: Project, operation: Site, operand: Flow, beside: Flow | None = None) -> Placement | None:
-    """Where an operand is, if some caller has it on a device. That must be a caller of the origin `beside` too."""
+def off_the_cpu(
+    project: Project, operation: Site, operand: Flow, beside: Flow | None = None, is_computed_with: bool = False
+) -> Placement | None:
+    """Where an operand is, if some caller has it on a device. That must be a caller of the origin `beside` too.
+
+    What a module `is_computed_with` is taken to be with it. What it only reads, such as lengths, may not be.
+    """
     slicer = slicer_of(project)
     if any(map(is_about_devices, operation.tests)):
         return None
@@ -51,7 +56,8 @@ def off_the_cpu(project: Project, operation: Site, operand: Flow, beside: Flow |
     has_the_cpu_too = bool(found.on_the_cpu or found.batches)
     if (has_the_cpu_too and choices_around(operation)) or depends_on_its_data(operation, operand.site):
         return None  # the branch may be just the one for data on the CPU
-    for origin in found.off_the_cpu([*found.on_a_device, *found.with_a_module]):
+    given = found.given_to_forward if is_computed_with else []
+    for origin in found.off_the_cpu([*found.on_a_device, *found.with_a_module, *given]):
         if beside and origin.parts_from(beside):
             continue
         if may_go_together(slicer, origin, operation):

@@ -20,8 +20,9 @@ from torchlint.library.facts.roles import IS_INPUT_DEVICE, IS_MODULE
 from torchlint.library.facts.unseen_code import names_cuda
 from torchlint.library.nn.modules import Module
 from torchlint.library.tensor.devices import follows_a_tensor
-from torchlint.project.devices import falls_back_on_the_cpu, is_only_for_gpus
+from torchlint.project.devices import is_only_for_gpus
 from torchlint.project.index import Project
+from torchlint.project.placement.fallbacks import may_be_given_a_fallback
 from torchlint.source import tree
 from torchlint.source.references import Code
 
@@ -59,7 +60,7 @@ class CudaHardCoded(Event):
     def is_deliberate(self, analysis: Analysis, project: Project) -> bool:
         """A file that puts its model on CUDA, whatever the machine has, is meant for nothing else."""
         if self.setting:
-            return not self.setting.is_device or not project.fact(falls_back_on_the_cpu)
+            return not self.setting.is_device or not may_be_given_a_fallback(project, self.trace[0].site)
         if self.other is None or self.other.symbol is None:
             return False
         pinned = (each for each in analysis.events_of(ModelPinned) if each.scene.site != self.scene.site)
@@ -202,10 +203,12 @@ def _block(site: Site) -> tree.Node:
 def _beside_an_offer(m: Machine, need: GpuNeeded, offers: Sequence[DeviceOffered]) -> CudaHardCoded | None:
     """Whatever leads to one block, a move in it that follows the chosen device speaks for the other moves there."""
     scene = need.scene
-    offer = next((each for each in offers if _belong_together(each.scene.site, scene.site)), None)
+    around = scene.site.source.ancestors(scene.site.node)
+    beside = (each for each in offers if each.scene.site.node not in around)  # else it only says where the result goes
+    offer = next((each for each in beside if _belong_together(each.scene.site, scene.site)), None)
     if offer is None or not scene.is_possible(-need.has_gpu) or follows_a_tensor(scene.site):
         return None
-    if any(isinstance(each, tree.IfExp | tree.BoolOp) for each in scene.site.source.ancestors(scene.site.node)):
+    if any(isinstance(each, tree.IfExp | tree.BoolOp) for each in around):
         return None
     if offer.setting:
         note = Note(offer.scene.site, "this goes to whichever device is chosen")

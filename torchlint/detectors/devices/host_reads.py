@@ -27,6 +27,7 @@ from torchlint.library.tensor.tensors import Tensor, as_tensors
 from torchlint.project.callers import references
 from torchlint.project.devices import may_have_come_back, uses_an_accelerator
 from torchlint.project.index import Project
+from torchlint.project.placement.assumptions import callers_rule_it_out
 from torchlint.source import tree
 from torchlint.source.references import Code
 
@@ -54,14 +55,18 @@ class ReadOnHost(Event):
             return False
         if not (place.is_with_the_model or IS_BATCH_DEVICE.holds(place.symbol) or self._is_open_to_any(place, project)):
             return False
-        if not (scene.is_inevitable(guard) or (scene.needs_no_coincidence(guard) and not self.may_be_on_the_cpu)):
+        # An imported file's branch that isn't understood is most likely for other callers.
+        may_be_elsewhere = self.may_be_on_the_cpu or placement.trace[0].site.source is not project.checked
+        if not (scene.is_inevitable(guard) or (scene.needs_no_coincidence(guard) and not may_be_elsewhere)):
             return False
         # A branch may be just the one for CPU data.
         is_believed = not placement.chosen or (place.is_with_the_model and place.kind == "caller")
         is_sure_to_run = is_believed and not any(map(_asks, scene.site.tests))
         if place.is_assumed and (self.may_be_on_the_cpu or not (is_sure_to_run or scene.is_reached_whenever(guard))):
             return False
-        has_a_gpu = place.kind != "caller" or project.fact(uses_an_accelerator)
+        has_a_gpu = place.kind != "caller" or (
+            project.fact(uses_an_accelerator) and not callers_rule_it_out(project, scene)
+        )
         return has_a_gpu and not may_have_come_back(placement, project)
 
     def _is_open_to_any(self, place: Place, project: Project) -> bool:

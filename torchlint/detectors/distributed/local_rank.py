@@ -58,15 +58,22 @@ def _reads_the_option(source: Source) -> bool:
 
 
 def supplies_local_rank(source: Source, analysis: Analysis) -> bool:
-    """Whether a file reads the launcher's variable, or gives the option its value in another statement."""
+    """Whether a file reads the launcher's variable, or it or a function that it imports gives the option its value."""
     if any(may_be_on(source, store, ()) for store in source.module.attribute_stores.get("local_rank", ())):
         return True
     file = Code.of(source)
+    stores = (store for each in analysis.imported for store in each.module.attribute_stores.get("local_rank", ()))
+    if any(not each.is_on_self and each.function and _is_called_in(source, each.function.name) for each in stores):
+        return True
     has_a_default = any(
         each.keyword == "local_rank" for call in file.calls_of("set_defaults") for each in call.arguments
     )
     is_read = any(each.scene.site.source is source for each in analysis.events_of(_LauncherVariableRead))
     return has_a_default or is_read or _asks_for_the_local_rank(source, analysis)
+
+
+def _is_called_in(source: Source, function: str) -> bool:
+    return any(imported_names(source, re.compile(f"^{function}$")))
 
 
 def _asks_for_the_local_rank(source: Source, analysis: Analysis) -> bool:

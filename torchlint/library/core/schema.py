@@ -33,9 +33,11 @@ class Spec:
 
     # What a slice of the project reads, which runs no model.
     stands_for_input: bool = False  # the result is a copy or a wrapper of the first argument, or iterates as that does
+    keeps_places: bool = False  # it changes a model that it gets, and leaves that on its devices
     scatters_inputs: bool = False  # a wrapper that brings a model's inputs to its device
     runs_the_model: bool = False  # a method that, like `forward`, gives its input to the layers
     makes: Literal["model", "batches"] | None = None  # on the CPU, unless the call names a device
+    own_files: Words = ()  # the attributes of its result that name a file which this run has saved
 
     # The tensor that it gives, with `returns = "tensor"` or a `model`. "input" is that of the first argument.
     device: Literal["input", "cpu", "cuda", "mps", "xpu"] | None = None

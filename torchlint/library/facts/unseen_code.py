@@ -7,7 +7,6 @@ from torchlint.library.facts.dtypes import DTYPES
 from torchlint.source import tree
 from torchlint.source.parsing import Source, per_source
 from torchlint.source.references import Code
-from torchlint.source.uses import bindings
 
 SWITCH_GRAD_MODE = ("torch.no_grad", "torch.inference_mode", "torch.enable_grad")
 SET_DEFAULT_DEVICE = ("torch.set_default_device", "torch.set_default_tensor_type")
@@ -46,23 +45,6 @@ def _may_leave(call: tree.Call) -> bool:
         case [tree.Argument(tree.Attribute(tree.Name(), "device")), *_]:
             return False
     return getattr(call.func, "name", None) != "type_as" and _may_move(call)
-
-
-@per_source
-def may_move_argument(source: Source, function: tree.FunctionDef, position: int) -> bool:
-    """Whether a function moves an argument, or something that it computes from it, or hands it to one that does."""
-    if len(function.parameters) <= position or function.parameters[position].kind != "positional":
-        return True
-    own, *callees = Code(source, function).with_its_callees()
-    if any(_may_leave(call) for each in callees for call in moves_in(each)):
-        return True
-    derived = {function.parameters[position].name}
-    for node in sorted(function.walk(), key=lambda each: each.start):
-        if isinstance(node, tree.Assign | tree.For | tree.Clause) and derived & Code(source, node).variables():
-            derived.update(name for name, _ in bindings(node))
-    # `.to(x.device)` and `.type_as(x)` bring something to the argument.
-    moves = (each for each in moves_in(own) if not any(derived & Code(source, a).variables() for a in each.arguments))
-    return any(derived & Code(source, each.func).variables() for each in moves)
 
 
 def moves_in(code: Code) -> list[tree.Call]:

@@ -23,9 +23,10 @@ from torchlint.library.core.timeline import record_escape
 from torchlint.library.core.world import State, publish, world
 from torchlint.library.events import OWN_METHOD, Assigned, Called, Input, Read
 from torchlint.library.facts.devices import UNSEEN, Placement, empty_placement, placement_of
+from torchlint.library.facts.fetching import may_move_argument
 from torchlint.library.facts.lookup import cases, state_of
 from torchlint.library.facts.roles import IS_PARAMETER, IS_TENSOR
-from torchlint.library.facts.unseen_code import makes_weights, may_move_argument
+from torchlint.library.facts.unseen_code import makes_weights
 from torchlint.library.tensor.conversions import is_conversion
 from torchlint.library.tensor.operands import meet, running_model
 from torchlint.library.tensor.tensors import Tensor, least_rank, shape_of, tensor_view

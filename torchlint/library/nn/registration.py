@@ -28,11 +28,10 @@ def unregistered_members(m: Machine, module: Module, initializer: Function) -> I
     code = initializer.code
     held = [(name, each) for name, value in module.cells.items() if isinstance(name, str) for each in options(value)]
     containers = [(name, each) for name, each in held if isinstance(each, Container) and name in module.assigned_at]
-    if (
-        not containers
-        or code.calls("add_module", "register_parameter", "parameters")
-        or code.refers_to("builtins.setattr")
-    ):
+    lists_others = any(
+        not code._replace(node=each.func).accesses_own("parameters") for each in code.calls_of("parameters")
+    )
+    if not containers or lists_others or code.calls("register_parameter"):  # it may register them one by one
         return
     registered = {member.value for member in module.members(m)}
     for name, container in containers:

@@ -38,7 +38,7 @@ _SUBCLASS = re.compile("(?i)tensor|param|variable|buffer")
 
 
 class Tensor(Obj):
-    __slots__ = ("is_parameter", "is_unproven", "operation", "shape")
+    __slots__ = ("is_parameter", "is_unproven", "may_be_a_lookalike", "operation", "shape")
 
     is_updated_in_kind = True
 
@@ -58,6 +58,7 @@ class Tensor(Obj):
         self.operation = operation
         self.is_parameter = is_parameter
         self.is_unproven = False  # it stands for an unknown value, which only its uses show to be a tensor
+        self.may_be_a_lookalike = False  # it is computed from such a value, whose class may only act as a tensor does
 
     @property
     def placement(self) -> Value:
@@ -167,6 +168,7 @@ class Tensor(Obj):
         Obj.__init__(merged, self.born)
         merged.cells, merged.shape = dict(self.cells), Shape(min(self.shape.least_rank, other.shape.least_rank))
         merged.operation, merged.is_parameter, merged.is_unproven = self.operation, False, self.is_unproven
+        merged.may_be_a_lookalike = self.may_be_a_lookalike
         return merged
 
     def elements(self, m: Machine) -> Elements:
@@ -218,6 +220,7 @@ class Tensor(Obj):
             accumulate(m, state_of(m, self if reflected else other, State.GRADIENT), site)
         if is_in_place:
             return self
+        result.may_be_a_lookalike = any(map(_may_be_a_lookalike, (self, other)))
         if self.is_parameter and isinstance(other, Const):
             result.operation = copy_of_new_parameter(self.operation, operands[0][1], site) or result.operation
         return as_mask(result) if operator in _COMPARISONS else result
@@ -228,6 +231,8 @@ class Tensor(Obj):
         spec = tensor_method(name)
         if method := world(m).registry.method_of(spec):
             result = method(m, self, name, call)
+            if isinstance(result, Tensor) and result is not self:
+                result.may_be_a_lookalike = _may_be_a_lookalike(self)
             if self.is_parameter and isinstance(result, Tensor) and spec.model in ("reshape", "unsqueeze"):
                 result.operation = (
                     copy_of_new_parameter(self.operation, call.site.receiver, call.site) or result.operation
@@ -237,6 +242,12 @@ class Tensor(Obj):
             self.shape, self.operation = ANY_SHAPE, None
             self.forget_traits(m, State.GRADIENT)
         return UNKNOWN if self.is_unproven else result_of_other_operation(m, spec, self, call)
+
+
+def _may_be_a_lookalike(value: Value) -> bool:
+    if isinstance(value, Tensor):
+        return value.is_unproven or value.may_be_a_lookalike
+    return value is UNKNOWN or (isinstance(value, Symbol) and TYPE.of(value) is None)
 
 
 def _is_a_mask(tensor: Tensor) -> bool:

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from torchlint.flow.events import Site
+from torchlint.library.core.specs import spec_of
+from torchlint.project.fixtures import fixture_values
 from torchlint.project.slicing.backward import Origin, Slicer
 from torchlint.project.slicing.flows import Flow, argument
 from torchlint.source import tree
@@ -49,6 +51,14 @@ class Path(NamedTuple):
         return any(map(_is_temporary, self.pieces))
 
     @property
+    def is_saved_by_a_trainer(self) -> bool:
+        """Of this run, as with the path of the best checkpoint that a callback reports."""
+        return any(
+            library and flow.part and getattr(flow.part[-1], "name", None) in spec_of(library).own_files
+            for flow, library in self.pieces
+        )
+
+    @property
     def is_a_buffer(self) -> bool:
         return any(each.library == "io.BytesIO" for each in self.pieces)
 
@@ -78,6 +88,9 @@ def _composed(slicer: Slicer, origin: Origin, depth: int) -> list[Path]:
     flow, library = origin
     if flow.part and flow.field_name != "name":
         return _open(origin)
+    if isinstance(flow.node, tree.Parameter) and not slicer.stays_local:
+        values = (flow.to(each, flow.part) for each in fixture_values(slicer.project, flow.site))
+        return [path for each in values for path in _paths(slicer, each, depth - 1)] or _open(origin)
     found = [Path("")]
     for piece in reversed(_pieces(flow.node, library) or ()):  # the file's own name matters most, should steps run out
         ends = [Path(piece)] if isinstance(piece, str) else _paths(slicer, flow.at(piece, ()), depth - 1)

@@ -43,8 +43,10 @@ def cannot_fail(project: Project, load: Site, path: Site) -> bool:
     nearby = paths_at(local_slicer_of(project), path)
     if _is_written_here(project, load, nearby):
         return True
-    paths = paths_at(slicer, path)
     is_fresh = not _function(load).code.refers_to(*_DOWNLOADS)
+    if is_fresh and nearby and all(_is_in_the_folder_of_its_maker(slicer, load, each) for each in nearby):
+        return True
+    paths = paths_at(slicer, path)
     open_paths = [each for each in paths if not (is_fresh and _is_made_on_the_spot(project, load, each))]
     if paths and not open_paths:
         return slicer.has_steps
@@ -100,13 +102,20 @@ def _may_be_missing(load: Site) -> bool:
 
 
 def _is_made_on_the_spot(project: Project, load: Site, path: Path) -> bool:
-    if path.is_temporary:
+    if path.is_temporary or path.is_saved_by_a_trainer:
         return True
     if not is_a_test_module(load.source):
         return False
     own = (each for save in _saves_in(load.source) for each in paths_at(local_slicer_of(project), save.path))
     is_its_own = any((path.name and each.name == path.name) or each.identity == path.identity for each in own)
     return is_its_own or _was_given_out(load, path)
+
+
+def _is_in_the_folder_of_its_maker(slicer: Slicer, load: Site, path: Path) -> bool:
+    """Whether a test gets the path from code to which it has given a temporary folder."""
+    makers = (flow.site for flow, _ in path.pieces if isinstance(flow.node, tree.Call))
+    given = (call.at(each.value) for call in makers for each in call.node.walk() if isinstance(each, tree.Argument))
+    return is_a_test_module(load.source) and any(own.is_temporary for each in given for own in paths_at(slicer, each))
 
 
 def _was_given_out(load: Site, path: Path) -> bool:

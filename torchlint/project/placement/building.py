@@ -11,6 +11,7 @@ from torchlint.project.placement.models import (
     is_pretrained_base,
     models_at,
 )
+from torchlint.project.placement.moves import changes_to
 from torchlint.project.slicing import members
 from torchlint.project.slicing.backward import Slicer
 from torchlint.project.slicing.flows import Flow, argument
@@ -62,8 +63,11 @@ def _keeps_weights_on_the_cpu(project: Project, slicer: Slicer, cls: Site, depth
         return False
     if any(map(makes_layers, building)) or any(map(is_pretrained_base, ancestry.libraries)):
         return True
-    calls = (each.at(node) for each in initializers for node in each.node.walk() if _is_kept(each.at(node)))
-    parts = (part for each in calls for part in models_at(slicer, Flow(each)).known) if depth else ()
+    kept = (each.at(node) for each in initializers for node in each.node.walk() if _is_kept(each.at(node)))
+    found = [models_at(slicer, Flow(each)) for each in kept] if depth else []
+    if any(each.moves or (each.known and any(changes_to(slicer, each))) for each in found):
+        return False  # it may be given parts that were moved, or whose maker moves them later
+    parts = (part for each in found for part in each.known)
     return any(
         project.fact(_keeps_weights_on_the_cpu, slicer, each.cls, depth - 1)
         if each.cls
@@ -72,9 +76,11 @@ def _keeps_weights_on_the_cpu(project: Project, slicer: Slicer, cls: Site, depth
     )
 
 
-def _is_kept(call: Site) -> bool:
-    parent = call.parent.node if isinstance(call.node, tree.Call) else None
-    return isinstance(parent, tree.Assign) and isinstance(parent.targets[0], tree.Attribute)
+def _is_kept(value: Site) -> bool:
+    parent = value.parent.node if isinstance(value.node, tree.Call | tree.Name) else None
+    return (
+        isinstance(parent, tree.Assign) and parent.value is value.node and isinstance(parent.targets[0], tree.Attribute)
+    )
 
 
 def _places_what_it_builds(code: Code) -> bool:

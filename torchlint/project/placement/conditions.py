@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
+
 from torchlint.flow.events import Site
 from torchlint.library.facts.unseen_code import names_cuda
 from torchlint.project.slicing import members
@@ -27,7 +29,9 @@ def depends_on_its_data(operation: Site, operand: Site) -> bool:
 
 
 def may_go_together(slicer: Slicer, move: Flow, operation: Site) -> bool:
-    """Whether one setting may decide both on a move and on the way to an operation."""
+    """Whether one setting may decide both on a move and on the way to an operation, or a call switches the move off."""
+    if move.calls and is_switched_off(slicer, move):
+        return True
     way = (operation, *(call for _, call in move.crossings()))
     others = {each for site in way for each in choices_around(site)}
     steps = (each.site for each in move.route() if not isinstance(each.node, tree.Module))
@@ -43,6 +47,26 @@ def may_go_together(slicer: Slicer, move: Flow, operation: Site) -> bool:
         return False
     first = _settings(slicer, own)
     return first is None or second is None or not first.isdisjoint(second)
+
+
+def is_switched_off(slicer: Slicer, step: Flow) -> bool:
+    """Whether it stands under `if flag`, and every call gives its function a false constant for that parameter."""
+    source = step.source
+    for child, parent in pairwise(source.ancestors(step.node)):
+        match parent:
+            case tree.If(tree.Name() as flag, body) if child in body and _is_an_argument(step.site.at(flag)):
+                values = [each.flow.node for each in slicer.origins(step.at(flag, ()))]
+                if all(isinstance(each, tree.Constant) and not each.value for each in values):
+                    return True
+    return False
+
+
+def _is_an_argument(name: Site) -> bool:
+    """Not of a constructor, whose options are there for users to set."""
+    assert isinstance(name.node, tree.Name)
+    bound = [each.value for each in reaching(name.source, name.node, ())]
+    function = getattr(name.source.scope(name.node), "name", None)
+    return len(bound) == 1 and type(bound[0]) is tree.Parameter and function != "__init__"
 
 
 def _settings(slicer: Slicer, tests: set[Code]) -> set[tuple[Site, Part]] | None:

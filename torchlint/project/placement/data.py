@@ -10,8 +10,14 @@ from torchlint.library.core.specs import spec_of
 from torchlint.library.facts.devices import ACCELERATORS
 from torchlint.library.tensor.conversions import CASTS, MOVES
 from torchlint.library.tensor.tensors import tensor_method
-from torchlint.project.placement.holders import comes_with_a_module, is_held, is_in_a_module, is_of_a_tensor
-from torchlint.project.placement.loaders import gives_batches_on_the_cpu
+from torchlint.project.placement.holders import (
+    comes_with_a_module,
+    is_given_to_forward,
+    is_held,
+    is_in_a_module,
+    is_of_a_tensor,
+)
+from torchlint.project.placement.loaders import gives_batches_on_the_cpu, is_a_transform
 from torchlint.project.placement.models import Models, is_a_dtype
 from torchlint.project.placement.options import option_defaults
 from torchlint.project.placement.runs import first_input, gives_data_in_place, model_run
@@ -39,6 +45,7 @@ class Whereabouts:
     made: list[Flow] = field(default_factory=list)  # those of them that make a tensor, and name no device
     batches: list[Flow] = field(default_factory=list)  # of a loader, on the CPU
     unknown: list[Flow] = field(default_factory=list)
+    given_to_forward: list[Flow] = field(default_factory=list)  # those of them that a module gets beside its input
     models: list[Models] = field(default_factory=list)  # whose output it may be
     inputs: list[Flow] = field(default_factory=list)  # of those that were moved
     may_have_moved: bool = False  # to a device that can't be told
@@ -110,6 +117,7 @@ class _Search:
                 (found.on_a_device if is_a_setting else found.unknown).append(flow)
             case _:
                 found.unknown.append(flow)
+                found.given_to_forward += [flow] if is_given_to_forward(self._slicer, flow) else []
 
     def _constant(self, flow: Flow) -> None:
         node = getattr(getattr(flow.node, "func", None), "value", flow.node)
@@ -196,6 +204,8 @@ class _Search:
             found.may_be_a_scalar |= tensor_method(name).model in ("reduction", "ranking")
             if not (target and self._moved(call, target)):
                 yield call.at(receiver, ())
+        elif is_a_transform(self._slicer, call.at(node.func, ())):
+            yield from first_input(call)
         elif name not in _GIVE_NUMBERS:
             yield from self._output(call)
 

@@ -70,6 +70,13 @@ def comes_with_a_module(slicer: Slicer, parameter: Flow) -> bool:
     return is_one and is_in_a_module(slicer, parameter.site)
 
 
+def is_given_to_forward(slicer: Slicer, origin: Flow) -> bool:
+    """An entry of any of its arguments, such as `features["mask"]`. A bare argument may as well be a number."""
+    is_an_entry = isinstance(origin.node, tree.Parameter) and bool(origin.part) and isinstance(origin.part[0], str)
+    is_forwards = is_an_entry and getattr(origin.site.parent.node, "name", None) == "forward"
+    return is_forwards and is_of_a_tensor(origin.part) and is_in_a_module(slicer, origin.site)
+
+
 def _is_a_buffer(cls: Site, name: str | None) -> bool:
     names = (argument(each, 0, "name") for each in cls.code.calls_of("register_buffer"))
     return bool(name) and any(not isinstance(each, tree.Constant) or each.value == name for each in names)

@@ -6,12 +6,26 @@ from torchlint.library.core.specs import spec_of
 from torchlint.library.facts.unseen_code import chooses_devices, moves_in, names_cuda
 from torchlint.project.slicing import members
 from torchlint.project.slicing.backward import Origin, Slicer
-from torchlint.project.slicing.flows import Flow, argument
+from torchlint.project.slicing.flows import ANY, Flow, argument
 from torchlint.source import tree
 from torchlint.source.references import Code
 
 _PARAMETERS = "torch.utils.data.DataLoader"
 _DATASET_LIBRARIES = ("datasets.", "torchaudio.datasets.", "torchvision.datasets.")
+_PAD_LISTS = ("transformers.DataCollator", "transformers.default_data_collator")
+
+
+def is_a_transform(slicer: Slicer, callee: Flow) -> bool:
+    """One that is made only of torchvision's own, and so leaves an image where it is."""
+    origins = slicer.origins(callee)
+    for flow, library in origins:
+        spec = spec_of(library) if library else None
+        if not spec or spec.model != "transform" or spec.short_name == "Lambda" or flow.part:
+            return False
+        steps = argument(flow.node, 0, "transforms") if isinstance(flow.node, tree.Call) else None
+        if spec.short_name == "Compose" and not (steps and is_a_transform(slicer, flow.at(steps, (ANY,)))):
+            return False
+    return bool(origins)
 
 
 def gives_batches_on_the_cpu(slicer: Slicer, loader: Flow) -> bool:
@@ -21,6 +35,9 @@ def gives_batches_on_the_cpu(slicer: Slicer, loader: Flow) -> bool:
         return False
     parameters = spec_of(_PARAMETERS).parameters
     given = {name: argument(loader.node, position, name) for position, name in enumerate(parameters)}
+    collators = slicer.origins(loader.at(given["collate_fn"], ())) if given["collate_fn"] else []
+    if collators and all((each.library or "").startswith(_PAD_LISTS) for each in collators):
+        return True
     makers = (given[name] for name in ("dataset", "collate_fn"))
     verdicts = [
         _knows_no_device(slicer, origin) for each in makers if each for origin in slicer.origins(loader.at(each, ()))

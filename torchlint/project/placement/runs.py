@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from torchlint.flow.events import Site
-from torchlint.library.facts.unseen_code import keeps_data_in_place, may_move_argument
+from torchlint.library.facts.fetching import may_move_argument
+from torchlint.library.facts.unseen_code import keeps_data_in_place
 from torchlint.project.callers import methods_named
 from torchlint.project.placement.holders import is_held
 from torchlint.project.placement.models import Model, Models, is_pretrained_base, models_at, runs_a_pretrained_model

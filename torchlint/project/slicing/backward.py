@@ -15,6 +15,7 @@ from torchlint.project.slicing.containers import items_of, through_library
 from torchlint.project.slicing.definitions import Definition, at_end, reaching
 from torchlint.project.slicing.flows import ANY, Field, Flow, Part, access_path
 from torchlint.source import tree
+from torchlint.source.parsing import Source
 from torchlint.source.references import UNBOUND, imported_as
 from torchlint.source.uses import nodes_of
 
@@ -163,13 +164,23 @@ class Slicer:
 
     def _any_member(self, flow: Flow, dotted: str, part: Part) -> Iterator[Flow | Origin]:
         """What a name that isn't known picks from a module: taken to be one of its last functions, as factories are."""
-        resolver, name = self.project.resolver(flow.source), dotted.lstrip(".")
-        location = None if self.stays_local else resolver.locate(flow.source, len(dotted) - len(name), name)
-        source = location and resolver.source(location)
-        functions = [each for each in source.module.body if isinstance(each, tree.FunctionDef)] if source else []
-        if source and functions:
-            yield from (flow.to(Site(source, each), part) for each in functions[-_MAX_MEMBERS:])
+        name = dotted.lstrip(".")
+        source = self._module(flow.source, len(dotted) - len(name), name)
+        functions = self._offered_functions(source, _MAX_NESTING) if source else []
+        yield from (flow.to(each, part) for each in functions[-_MAX_MEMBERS:])
         yield Origin(flow.at(flow.node, part), None if source else usual_spelling(f"{dotted}.{ANY_MEMBER}"))
+
+    def _module(self, importer: Source, level: int, name: str) -> Source | None:
+        resolver = self.project.resolver(importer)
+        location = None if self.stays_local else resolver.locate(importer, level, name)
+        return resolver.source(location) if location else None
+
+    def _offered_functions(self, source: Source, depth: int) -> list[Site]:
+        """Its own, or for a package that only gathers them, those of the first module that it takes everything from."""
+        own = [Site(source, each) for each in source.module.body if isinstance(each, tree.FunctionDef)]
+        star = next((each for each in source.module.body if type(each) is tree.ImportFrom and not each.aliases), None)
+        inner = self._module(source, star.level, star.module) if star and depth and not own else None
+        return self._offered_functions(inner, depth - 1) if inner else own
 
     def _library(self, flow: Flow, dotted: str) -> Origin:
         fields = _leading_fields(flow.part)
@@ -177,6 +188,9 @@ class Slicer:
         return Origin(flow.at(flow.node, flow.part[len(fields) :]), usual_spelling(name))
 
     def _parameter(self, flow: Flow) -> Iterator[Flow | Origin]:
+        if named := self._class_named_by_the_call(flow):
+            yield from named
+            return
         if cls := members.class_of_self(flow.site):
             yield from (flow.field_name and members.of_instance(self, flow, cls)) or [Origin(flow)]
             return
@@ -187,6 +201,14 @@ class Slicer:
         assert isinstance(flow.node, tree.Parameter)
         if not given and flow.node.default:
             yield flow.at(flow.node.default)
+
+    def _class_named_by_the_call(self, parameter: Flow) -> list[Flow]:
+        """For `cls` in a class method that was entered as `Subclass.method()`."""
+        receiver = parameter.calls[-1].receiver if parameter.calls and members.class_called(parameter) else None
+        if receiver is None or parameter.calls[-1].method != getattr(parameter.site.parent.node, "name", None):
+            return []
+        named = [each.flow for each in self.origins(parameter.to(receiver, (), parameter.calls[:-1]))]
+        return named if all(isinstance(each.node, tree.ClassDef) for each in named) else []
 
     def _result(self, call: Flow) -> Iterator[Flow | Origin]:
         assert isinstance(call.node, tree.Call)

@@ -232,5 +232,9 @@ def _given_to_a_library(flow: Flow, call: Flow, name: str) -> _Steps:
         yield flow.at(call.node, (ANY, ANY, *flow.part[1:]))
     elif name == "builtins.dict" and (keyword := getattr(flow.site.parent.node, "keyword", None)):
         yield flow.at(call.node, (keyword, *flow.part))
-    elif spec.arguments != "unchanged" or name in ("builtins.dict", "builtins.setattr", "builtins.next"):
+    elif not (spec.arguments == "unchanged" or spec.keeps_places) or name in (
+        "builtins.dict",
+        "builtins.setattr",
+        "builtins.next",
+    ):
         yield Lost(flow)

@@ -16,15 +16,11 @@ from torchlint.rules.rule import Context, Report, rule
 )
 def check(event: CheckpointRead, context: Context) -> Iterator[Report]:
     scene = event.scene
-    if (
-        event.weights_only in (False, "?")
-        or scene.handlers
-        or not scene.is_possible()
-        or event.allows_more_classes(context.analysis)
-    ):
+    if event.weights_only in (False, "?") or scene.handlers or not scene.is_possible():
         return
     refuses = Share.ALL if event.weights_only else Share(Share.ALL - context.versions.share(UNPICKLES_ANYTHING))
-    if refuses is not Share.NONE and (evidence := event.refused_object(context.analysis)):
+    evidence = None if refuses is Share.NONE else event.refused_object(context.analysis)
+    if evidence and not event.allows_more_classes(context.analysis, context.project):
         yield Report(
             "error" if refuses is Share.ALL else "warning",
             "this checkpoint holds more than tensors, which `torch.load` refuses"

@@ -1,0 +1,43 @@
+"""What the project's own callers say against the assumption that a function may be given data from a GPU."""
+
+from __future__ import annotations
+
+from torchlint.flow.events import Scene, Site
+from torchlint.library.core.specs import spec_of
+from torchlint.project.callers import is_unused, nearest_references
+from torchlint.project.index import Project
+from torchlint.project.placement.conditions import is_switched_off
+from torchlint.project.slicing.backward import Slicer, slicer_of
+from torchlint.project.slicing.flows import Flow
+from torchlint.project.slicing.forward import uses
+from torchlint.source import tree
+
+
+def callers_rule_it_out(project: Project, scene: Scene) -> bool:
+    """Nobody calls its entry point, nobody takes its branch, or it is a step of a dataset's pipeline."""
+    entry, slicer = (*scene.callers, scene.site)[0].at(scene.entry), slicer_of(project)
+    if not isinstance(entry.node, tree.FunctionDef):
+        return False
+    slicer.begin_question()
+    is_ruled_out = (
+        is_unused(project, entry)
+        or is_switched_off(slicer, Flow(scene.site, (), scene.callers))
+        or (isinstance(entry.parent.node, tree.ClassDef) and _is_only_composed(slicer, entry.parent))
+    )
+    return is_ruled_out and slicer.has_steps
+
+
+def _is_only_composed(slicer: Slicer, cls: Site) -> bool:
+    """Whether each of its instances goes into a chain of torchvision's transforms."""
+    mentions, is_all = nearest_references(slicer.project, cls)
+    made = [each.parent for each in mentions if getattr(each.parent.node, "func", None) is each.node]
+    return is_all and bool(made) and all(_reaches_a_transform(slicer, each) for each in made)
+
+
+def _reaches_a_transform(slicer: Slicer, made: Site) -> bool:
+    reached = (each for each in uses(slicer, Flow(made), lambda _: []) if isinstance(each, Flow) and each.part)
+    calls = (
+        each.at(each.site.parent.parent.node, ()) for each in reached if type(each.site.parent.node) is tree.Argument
+    )
+    names = (name for each in calls if isinstance(each.node, tree.Call) for _, name in slicer.callees(each))
+    return any(name and spec_of(name).model == "transform" for name in names)
