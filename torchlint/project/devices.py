@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import takewhile
+
 from torchlint.flow.events import Site
 from torchlint.library.facts.devices import Placement
 from torchlint.library.facts.fetching import fetches_argument
@@ -93,6 +95,9 @@ def _scatters(source: Source) -> bool:
 
 def _is_used(wrapper: Site) -> bool:
     """Called, subclassed or handed on, and not just tested for."""
-    return not wrapper.at(wrapper.source.statement(wrapper.node)).code.refers_to("builtins.isinstance") or (
-        getattr(wrapper.parent.node, "func", None) is wrapper.node
+    around = takewhile(lambda each: not isinstance(each, tree.Stmt), wrapper.source.ancestors(wrapper.node))
+    return not any(
+        isinstance(each, tree.Compare)
+        or (isinstance(each, tree.Call) and wrapper.at(each.func).code.refers_to("builtins.isinstance"))
+        for each in around
     )

@@ -56,7 +56,7 @@ def off_the_cpu(
     has_the_cpu_too = bool(found.on_the_cpu or found.batches)
     if (has_the_cpu_too and choices_around(operation)) or depends_on_its_data(operation, operand.site):
         return None  # the branch may be just the one for data on the CPU
-    given = found.given_to_forward if is_computed_with else []
+    given = found.likely_with_a_module if is_computed_with else []
     for origin in found.off_the_cpu([*found.on_a_device, *found.with_a_module, *given]):
         if beside and origin.parts_from(beside):
             continue

@@ -20,7 +20,7 @@ from torchlint.library.facts.unseen_code import names_cuda
 from torchlint.project.callers import covers_every_use
 from torchlint.project.devices import is_only_exported, may_have_come_back, models_may_fetch_their_input
 from torchlint.project.index import Project
-from torchlint.project.placement.assumptions import callers_rule_it_out
+from torchlint.project.placement.assumptions import callers_rule_it_out, is_a_default_nobody_takes
 from torchlint.source import tree
 from torchlint.source.parsing import Source
 from torchlint.source.references import Code, dotted_names
@@ -79,6 +79,7 @@ class DevicesMet(Event):
             self._all_callers_stay_on_the_cpu(analysis, project)
             or project.fact(is_only_exported)
             or callers_rule_it_out(project, scene)
+            or is_a_default_nobody_takes(project, on_cpu.placement.trace[0].site)
         ):
             return False
         return not self._model_may_move_too() and not self._importer_may_set_the_default(project)

@@ -32,7 +32,7 @@ class _Made(Question):
         made = (
             each.on_cpu.placement
             for each in analysis.events_of(DevicesMet)
-            if each.elsewhere.placement.place.may_be_a_gpu
+            if each.elsewhere.placement.place.may_be_a_gpu and not each.elsewhere.placement.place.is_device_of_unknown
         )
         return self.placement.was_left or any(each.trace[0].site == self.scene.site for each in made)
 

@@ -8,6 +8,7 @@ from torchlint.project.callers import is_unused, nearest_references
 from torchlint.project.index import Project
 from torchlint.project.placement.conditions import is_switched_off
 from torchlint.project.slicing.backward import Slicer, slicer_of
+from torchlint.project.slicing.calls import arguments_for, call_sites
 from torchlint.project.slicing.flows import Flow
 from torchlint.project.slicing.forward import uses
 from torchlint.source import tree
@@ -25,6 +26,16 @@ def callers_rule_it_out(project: Project, scene: Scene) -> bool:
         or (isinstance(entry.parent.node, tree.ClassDef) and _is_only_composed(slicer, entry.parent))
     )
     return is_ruled_out and slicer.has_steps
+
+
+def is_a_default_nobody_takes(project: Project, value: Site) -> bool:
+    parameter, slicer = value.parent, slicer_of(project)
+    if not isinstance(parameter.node, tree.Parameter):
+        return False
+    slicer.begin_question()
+    return all(each.site != value for each in arguments_for(slicer, Flow(parameter))) and bool(
+        call_sites(slicer, parameter.parent)
+    )
 
 
 def _is_only_composed(slicer: Slicer, cls: Site) -> bool:

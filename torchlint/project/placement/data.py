@@ -45,7 +45,8 @@ class Whereabouts:
     made: list[Flow] = field(default_factory=list)  # those of them that make a tensor, and name no device
     batches: list[Flow] = field(default_factory=list)  # of a loader, on the CPU
     unknown: list[Flow] = field(default_factory=list)
-    given_to_forward: list[Flow] = field(default_factory=list)  # those of them that a module gets beside its input
+    # Those of them that a module gets beside its input, or makes on the device of another tensor.
+    likely_with_a_module: list[Flow] = field(default_factory=list)
     models: list[Models] = field(default_factory=list)  # whose output it may be
     inputs: list[Flow] = field(default_factory=list)  # of those that were moved
     may_have_moved: bool = False  # to a device that can't be told
@@ -117,7 +118,7 @@ class _Search:
                 (found.on_a_device if is_a_setting else found.unknown).append(flow)
             case _:
                 found.unknown.append(flow)
-                found.given_to_forward += [flow] if is_given_to_forward(self._slicer, flow) else []
+                found.likely_with_a_module += [flow] if is_given_to_forward(self._slicer, flow) else []
 
     def _constant(self, flow: Flow) -> None:
         node = getattr(getattr(flow.node, "func", None), "value", flow.node)
@@ -151,6 +152,8 @@ class _Search:
         else:
             found.unknown.append(call)
             found.may_have_moved = True
+            follows_a_tensor = getattr(target, "name", None) == "device" and call.site.method not in MOVES
+            found.likely_with_a_module += [call] if follows_a_tensor and is_in_a_module(self._slicer, call.site) else []
         return True
 
     def _library_call(self, call: Flow, spec: Spec) -> Iterator[Flow]:

@@ -43,6 +43,10 @@ def through_library(call: Flow, name: str | None) -> list[Flow] | None:
     match name, part:
         case "builtins.dict", (str() | EllipsisType() as key, *rest) if not first:
             return [call.at(each.value, (*rest,)) for each in node.arguments if key in (ANY, each.keyword)]
+        case "argparse.Namespace" | "types.SimpleNamespace", (Field(field), *rest) if given := argument(
+            node, None, field
+        ):
+            return [call.at(given, (*rest,))]
         case "builtins.enumerate", (_, 1, *rest) if first:
             return [call.at(first, (ANY, *rest))]
         case "builtins.zip", (_, int(index), *rest) if zipped := argument(node, index):
