@@ -64,9 +64,9 @@ class ReadOnHost(Event):
         is_sure_to_run = is_believed and not any(map(_asks, scene.site.tests))
         if place.is_assumed and (self.may_be_on_the_cpu or not (is_sure_to_run or scene.is_reached_whenever(guard))):
             return False
-        has_a_gpu = place.kind != "caller" or (
-            project.fact(uses_an_accelerator) and not callers_rule_it_out(project, scene)
-        )
+        if place.is_left_to_a_caller and callers_rule_it_out(project, scene):
+            return False
+        has_a_gpu = place.kind != "caller" or project.fact(uses_an_accelerator)
         return has_a_gpu and not may_have_come_back(placement, project)
 
     def _is_open_to_any(self, place: Place, project: Project) -> bool:

@@ -76,10 +76,12 @@ class DevicesMet(Event):
         if may_have_come_back(elsewhere.placement, project):
             return False
         if place.kind == "caller" and (
-            self._all_callers_stay_on_the_cpu(analysis, project)
-            or project.fact(is_only_exported)
-            or callers_rule_it_out(project, scene)
-            or is_a_default_nobody_takes(project, on_cpu.placement.trace[0].site)
+            self._all_callers_stay_on_the_cpu(analysis, project) or project.fact(is_only_exported)
+        ):
+            return False
+        made = on_cpu.placement.trace[0].site
+        if place.is_left_to_a_caller and (
+            callers_rule_it_out(project, scene) or is_a_default_nobody_takes(project, made)
         ):
             return False
         return not self._model_may_move_too() and not self._importer_may_set_the_default(project)

@@ -37,6 +37,7 @@ class Spec:
     scatters_inputs: bool = False  # a wrapper that brings a model's inputs to its device
     runs_the_model: bool = False  # a method that, like `forward`, gives its input to the layers
     makes: Literal["model", "batches"] | None = None  # on the CPU, unless the call names a device
+    is_a_dataset: bool = False  # a base of the project's
     own_files: Words = ()  # the attributes of its result that name a file which this run has saved
 
     # The tensor that it gives, with `returns = "tensor"` or a `model`. "input" is that of the first argument.

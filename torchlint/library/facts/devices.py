@@ -65,6 +65,11 @@ class Place(NamedTuple):
         """Whether it is chosen, or is that of an entry point's module. Another argument may be kept elsewhere."""
         return self.kind != "caller" or IS_MODULE_DEVICE.holds(self.symbol)
 
+    @property
+    def is_left_to_a_caller(self) -> bool:
+        """To that of a function, or to the holder of a module."""
+        return self.kind == "caller" or IS_MODULE_DEVICE.holds(self.symbol)
+
     def __str__(self) -> str:
         if self.kind == "caller":
             return "the caller's device"

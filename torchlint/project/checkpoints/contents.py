@@ -24,6 +24,13 @@ _MAX_FLOWS = 150
 _MAX_NESTING = 4
 _CONTAINERS = ("builtins.dict", "builtins.list", "collections.OrderedDict", "collections.defaultdict")
 _HOST_TYPES = ("builtins.", "numpy.", "pandas.", "pathlib.", "argparse.")
+_GIVE_PLAIN_VALUES = ("builtins.len", "builtins.int", "builtins.float", "builtins.str", "builtins.bool")
+_RANDOM_STATES = (
+    "torch.get_rng_state",
+    "torch.random.get_rng_state",
+    "torch.cuda.get_rng_state",
+    "torch.cuda.get_rng_state_all",
+)
 _GENERIC = ("typing.", "collections.")
 
 
@@ -54,7 +61,8 @@ def _inputs(slicer: Slicer, origin: Origin) -> list[Flow] | None:
         case tree.Parameter():
             return [] if _is_declared_as_host_data(flow) else None
         case tree.Call(tree.Attribute(model, "state_dict"), []):
-            return [] if _stays_on_the_cpu(slicer, flow.at(model, ())) else None
+            owner = flow.at(model, ())
+            return [] if _keeps_only_numbers(slicer, owner) or _stays_on_the_cpu(slicer, owner) else None
         case tree.Call() as call:
             return _inputs_of_call(slicer, flow, call, library)
         case tree.Display() | tree.DictDisplay() | tree.Comprehension():
@@ -66,7 +74,7 @@ def _inputs_of_call(slicer: Slicer, flow: Flow, call: tree.Call, library: str | 
     spec = spec_of(library) if library else None
     if flow.site.method in ("cpu", "numpy", "tolist", "item", "parse_args") or (spec and spec.gives):
         return []
-    if library in ("builtins.len", "builtins.int", "builtins.float", "builtins.str", "builtins.bool"):
+    if library in (*_GIVE_PLAIN_VALUES, *_RANDOM_STATES):
         return []
     if models_at(slicer, flow.at(call, ())).known:
         return [] if _stays_on_the_cpu(slicer, flow.at(call, ())) else None
@@ -86,6 +94,12 @@ def _may_pick_a_device(call: Flow) -> bool:
     """A library that isn't known may load a model onto a GPU by itself, in a file that works with models."""
     file = Code.of(call.source)
     return chooses_devices(file) or file.calls("eval", "parameters", "state_dict", "from_pretrained")
+
+
+def _keeps_only_numbers(slicer: Slicer, owner: Flow) -> bool:
+    """A library's scheduler or gradient scaler."""
+    makers = [each.library for each in slicer.origins(owner) if not isinstance(each.flow.node, tree.Constant)]
+    return bool(makers) and all(each and spec_of(each).model in ("scheduler", "scaler") for each in makers)
 
 
 def _stays_on_the_cpu(slicer: Slicer, model: Flow) -> bool:

@@ -6,9 +6,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from torchlint.flow.events import Site
+from torchlint.library.core.specs import spec_of
+from torchlint.library.facts.unseen_code import chooses_devices
 from torchlint.project.checkpoints.contents import is_free_of_gpus
 from torchlint.project.checkpoints.paths import WILDCARD, Path, paths_at
 from torchlint.project.index import Project
+from torchlint.project.slicing import members
 from torchlint.project.slicing.backward import Slicer, local_slicer_of, slicer_of
 from torchlint.project.slicing.flows import ANY, Flow, access_path, argument, outermost_access
 from torchlint.source import tree
@@ -37,7 +40,7 @@ def _saves_in(source: Source) -> list[Save]:
 
 
 def cannot_fail(project: Project, load: Site, path: Site) -> bool:
-    """Whether this very run wrote the file, or all who write it have nothing on a GPU."""
+    """Whether this run wrote the file, or all who write it use no GPU. A dataset needs no known writer."""
     slicer = slicer_of(project)
     slicer.begin_question()
     nearby = paths_at(local_slicer_of(project), path)
@@ -52,7 +55,19 @@ def cannot_fail(project: Project, load: Site, path: Site) -> bool:
         return slicer.has_steps
     writers = [_writers(project, load, each) for each in open_paths]
     saves = dict.fromkeys(each.saved for found in writers for each in found)
+    if _reads_samples(slicer, load):
+        return all(not chooses_devices(Code.of(each.source)) or _is_free(slicer, each, load) for each in saves)
     return bool(writers) and all(writers) and all(_is_free(slicer, each, load) for each in saves)
+
+
+def _reads_samples(slicer: Slicer, load: Site) -> bool:
+    """A dataset that minds no device believes that its data is on the CPU, where a loader's workers need it."""
+    cls = next((load.at(each) for each in load.source.ancestors(load.node) if isinstance(each, tree.ClassDef)), None)
+    ancestry = members.ancestry(slicer, cls) if cls else members.Ancestry([], [])
+    is_a_dataset = any(spec_of(each).is_a_dataset for each in ancestry.libraries)
+    return is_a_dataset and not any(
+        chooses_devices(each.code) or each.code.calls("cpu", "load_state_dict") for each in ancestry.classes
+    )
 
 
 def _is_free(slicer: Slicer, saved: Site, load: Site) -> bool:

@@ -86,11 +86,12 @@ class Slicer:
         return self._callees[key]
 
     def _through_moves(self, called: Flow, depth: int) -> list[Origin]:
-        """`model.to(device)` has the methods of `model`."""
+        """`model.to(device)` has the methods of `model`, and is called as that is."""
         found = []
         for origin in self.origins(called):
             flow, receiver = origin.flow, origin.flow.site.receiver
-            is_the_same = depth and flow.field_name and gives_itself(flow.site.method or "") and not origin.library
+            is_its_own = flow.field_name or not flow.part
+            is_the_same = depth and is_its_own and gives_itself(flow.site.method or "") and not origin.library
             found += self._through_moves(flow.at(receiver.node), depth - 1) if is_the_same and receiver else [origin]
         return list(dict.fromkeys(found))
 
