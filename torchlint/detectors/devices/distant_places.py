@@ -56,8 +56,8 @@ def off_the_cpu(
     has_the_cpu_too = bool(found.on_the_cpu or found.batches)
     if (has_the_cpu_too and choices_around(operation)) or depends_on_its_data(operation, operand.site):
         return None  # the branch may be just the one for data on the CPU
-    given = found.likely_with_a_module if is_computed_with else []
-    for origin in found.off_the_cpu([*found.on_a_device, *found.with_a_module, *given]):
+    held = [*found.with_a_module, *(found.likely_with_a_module if is_computed_with else ())]
+    for origin in found.off_the_cpu([*found.on_a_device, *filter(_is_a_tensor, held)]):
         if beside and origin.parts_from(beside):
             continue
         if may_go_together(slicer, origin, operation):
@@ -69,6 +69,17 @@ def off_the_cpu(
         if is_left_to_its_holder(slicer, origin) and project.fact(_may_move_its_modules):
             return on_a_device(origin, "whoever holds this module decides where this is", is_the_modules=True)
     return None
+
+
+def _is_a_tensor(origin: Flow) -> bool:
+    """A dict's entry on which no method is called may be a number."""
+    is_an_entry = any(isinstance(each, str) for each in origin.part)
+    is_read = any(
+        isinstance(each.site.parent.node, tree.Attribute)
+        for each in origin.route()
+        if each.site.node is not each.source.module
+    )
+    return not is_an_entry or is_read
 
 
 def stays_on_a_device(slicer: Slicer, models: Models) -> bool:

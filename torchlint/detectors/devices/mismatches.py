@@ -20,7 +20,7 @@ from torchlint.library.facts.unseen_code import names_cuda
 from torchlint.project.callers import covers_every_use
 from torchlint.project.devices import is_only_exported, may_have_come_back, models_may_fetch_their_input
 from torchlint.project.index import Project
-from torchlint.project.placement.assumptions import callers_rule_it_out, is_a_default_nobody_takes
+from torchlint.project.placement.assumptions import callers_rule_it_out, is_a_default_nobody_takes, is_moved_afterwards
 from torchlint.source import tree
 from torchlint.source.parsing import Source
 from torchlint.source.references import Code, dotted_names
@@ -78,6 +78,8 @@ class DevicesMet(Event):
         if place.kind == "caller" and (
             self._all_callers_stay_on_the_cpu(analysis, project) or project.fact(is_only_exported)
         ):
+            return False
+        if place.is_left_to_a_caller and is_moved_afterwards(project, scene.site, elsewhere.site):
             return False
         made = on_cpu.placement.trace[0].site
         if place.is_left_to_a_caller and (

@@ -31,10 +31,12 @@ def unregistered_members(m: Machine, module: Module, initializer: Function) -> I
     lists_others = any(
         not code._replace(node=each.func).accesses_own("parameters") for each in code.calls_of("parameters")
     )
-    if not containers or lists_others or code.calls("register_parameter"):  # it may register them one by one
+    if not containers or lists_others or _may_register_unseen(m, module, code):
         return
     registered = {member.value for member in module.members(m)}
     for name, container in containers:
+        if _goes_into_a_container(code, name):
+            continue
         items = _items(m, container)
         is_untouched = not _is_handed_on(source, initializer.syntax, name)
         loose = [
@@ -63,6 +65,27 @@ def unregistered_members(m: Machine, module: Module, initializer: Function) -> I
             only_layers = all(isinstance(each, Module) for item in items for each in options(item))
             registered.update(loose)  # they are listed once
             yield Unregistered(name, container.kind, first, only_layers, loose)
+
+
+def _may_register_unseen(m: Machine, module: Module, initializer: Code) -> bool:
+    """One parameter at a time, through a method kept in a variable, or by looking through its own attributes."""
+    has_an_alias = initializer.accesses("add_module") and not initializer.calls("add_module")
+    if has_an_alias or initializer.calls("register_parameter") or module.cls is None:
+        return True
+    methods = (module.cls.find(m, each) for each in constructor_methods(m, module))
+    building = (each.code for each in methods if isinstance(each, Function))
+    looks_through = any(each.refers_to("builtins.vars") and each.calls("add_module") for each in building)
+    return looks_through or module.cls.find(m, "__setattr__") is not None
+
+
+def _goes_into_a_container(initializer: Code, name: str) -> bool:
+    """By way of `itertools`, whose results aren't followed."""
+    source = initializer.source
+    uses = (use for each in ("ModuleList", "Sequential") for use in initializer.references(f"torch.nn.{each}"))
+    given = (each.value for use in uses for each in getattr(source.parents[use], "arguments", ()))
+    calls = (each for each in given if isinstance(each, tree.Call) and Code(source, each.func).refers_to("itertools"))
+    inner = (each.value for call in calls for each in call.arguments)
+    return any(isinstance(each, tree.Attribute) and each.name == name for each in inner)
 
 
 def _is_only_picked_from(m: Machine, module: Module, initializer: Function, name: str) -> bool:

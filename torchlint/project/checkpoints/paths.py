@@ -14,6 +14,8 @@ from torchlint.project.slicing.flows import Flow, argument
 from torchlint.source import tree
 
 WILDCARD = "\0"
+_DOWNLOADS = ("urllib.request", "requests.get", "torch.hub", "huggingface_hub.hf_hub_download")
+BRING_FILES = (*_DOWNLOADS, "shutil.copy", "shutil.copytree", "shutil.unpack_archive", "tarfile", "zipfile")
 _MAX_DEPTH = 6
 _MAX_NAMES = 12
 _JOIN = ("os.path.join", "pathlib.Path", "pathlib.PurePath", "builtins.str", "os.fspath", "os.path.abspath")
@@ -36,6 +38,16 @@ class Path(NamedTuple):
         name = re.sub(f"{WILDCARD}+", WILDCARD, self.text.rpartition("/")[2])
         stem = name.rpartition(".")[0] or name
         return name if len(stem.strip(f"{WILDCARD}._-")) > 1 or (WILDCARD not in name and name) else None
+
+    @property
+    def ending(self) -> list[str]:
+        """Its folder's name and its own."""
+        return re.sub(f"{WILDCARD}+", WILDCARD, self.text).split("/")[-2:]
+
+    @property
+    def folder(self) -> str | None:
+        folder, *name = self.ending
+        return folder if name and folder.strip(".") and WILDCARD not in folder else None
 
     def may_be_named(self, name: str) -> bool:
         """Where at least its extension is known."""
@@ -89,7 +101,9 @@ def _composed(slicer: Slicer, origin: Origin, depth: int) -> list[Path]:
     if flow.part and flow.field_name != "name":
         return _open(origin)
     if isinstance(flow.node, tree.Parameter) and not slicer.stays_local:
-        values = (flow.to(each, flow.part) for each in fixture_values(slicer.project, flow.site))
+        given = fixture_values(slicer.project, flow.site)
+        is_filled = any(each.at(each.source.scope(each.node)).code.refers_to(*BRING_FILES) for each in given)
+        values = (flow.to(each, flow.part) for each in given if not is_filled)
         return [path for each in values for path in _paths(slicer, each, depth - 1)] or _open(origin)
     found = [Path("")]
     for piece in reversed(_pieces(flow.node, library) or ()):  # the file's own name matters most, should steps run out

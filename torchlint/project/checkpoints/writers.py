@@ -6,12 +6,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from torchlint.flow.events import Site
-from torchlint.library.core.specs import spec_of
 from torchlint.library.facts.unseen_code import chooses_devices
 from torchlint.project.checkpoints.contents import is_free_of_gpus
-from torchlint.project.checkpoints.paths import WILDCARD, Path, paths_at
+from torchlint.project.checkpoints.paths import BRING_FILES, WILDCARD, Path, paths_at
 from torchlint.project.index import Project
-from torchlint.project.slicing import members
+from torchlint.project.placement.loaders import dataset_around
 from torchlint.project.slicing.backward import Slicer, local_slicer_of, slicer_of
 from torchlint.project.slicing.flows import ANY, Flow, access_path, argument, outermost_access
 from torchlint.source import tree
@@ -20,8 +19,7 @@ from torchlint.source.references import Code, calls_to, dotted_names
 from torchlint.source.testing import is_a_test, is_a_test_module
 from torchlint.source.uses import later_reads
 
-_DOWNLOADS = ("urllib.request", "requests.get", "torch.hub", "huggingface_hub.hf_hub_download", "shutil.copy")
-_COPIES = (*_DOWNLOADS, "os.replace", "os.rename", "os.symlink", "shutil.move", "shutil.copyfile")
+_COPIES = (*BRING_FILES, "os.replace", "os.rename", "os.symlink", "shutil.move", "shutil.copyfile")
 _COLLECTIVES = ("all_gather", "broadcast", "gather", "recv", "barrier")
 
 
@@ -46,7 +44,7 @@ def cannot_fail(project: Project, load: Site, path: Site) -> bool:
     nearby = paths_at(local_slicer_of(project), path)
     if _is_written_here(project, load, nearby):
         return True
-    is_fresh = not _function(load).code.refers_to(*_DOWNLOADS)
+    is_fresh = not _function(load).code.refers_to(*BRING_FILES)
     if is_fresh and nearby and all(_is_in_the_folder_of_its_maker(slicer, load, each) for each in nearby):
         return True
     paths = paths_at(slicer, path)
@@ -62,12 +60,8 @@ def cannot_fail(project: Project, load: Site, path: Site) -> bool:
 
 def _reads_samples(slicer: Slicer, load: Site) -> bool:
     """A dataset that minds no device believes that its data is on the CPU, where a loader's workers need it."""
-    cls = next((load.at(each) for each in load.source.ancestors(load.node) if isinstance(each, tree.ClassDef)), None)
-    ancestry = members.ancestry(slicer, cls) if cls else members.Ancestry([], [])
-    is_a_dataset = any(spec_of(each).is_a_dataset for each in ancestry.libraries)
-    return is_a_dataset and not any(
-        chooses_devices(each.code) or each.code.calls("cpu", "load_state_dict") for each in ancestry.classes
-    )
+    classes = dataset_around(slicer, load)
+    return bool(classes) and not any(each.code.calls("cpu", "load_state_dict") for each in classes)
 
 
 def _is_free(slicer: Slicer, saved: Site, load: Site) -> bool:
@@ -146,16 +140,17 @@ def _was_given_out(load: Site, path: Path) -> bool:
 def _writers(project: Project, load: Site, path: Path) -> list[Save]:
     """Those with the same path or the same name. Failing that, those beside it that write what it reads."""
     slicer, name = slicer_of(project), path.name
-    word = max(name.split(WILDCARD), key=len) if name else None
+    word = max(name.split(WILDCARD), key=len) if name else path.folder
     files = [each for each in project.holding(word) if word in each.document.text] if word else []
-    if any(_is_copied_to(project, each, name) for each in files):
+    if name and any(_is_copied_to(project, each, name) for each in files):
         return []
     sources = dict.fromkeys([load.source, *files, *(flow.source for flow, _ in path.pieces)])
     found, possible = [], []
     for save in (each for source in sources for each in _saves_in(source)):
         slicer.begin_question()
         theirs = paths_at(slicer, save.path)
-        if any(each.identity == path.identity or (name and each.name == name) for each in theirs):
+        is_named_alike = any(each.name == name if name else each.ending == path.ending for each in theirs)
+        if (word and is_named_alike) or any(each.identity == path.identity for each in theirs):
             found.append(save)
         elif name and any(each.may_be_named(name) for each in theirs):
             possible.append(save)

@@ -7,7 +7,9 @@ from torchlint.library.core.specs import spec_of
 from torchlint.project.callers import is_unused, nearest_references
 from torchlint.project.index import Project
 from torchlint.project.placement.conditions import is_switched_off
-from torchlint.project.slicing.backward import Slicer, slicer_of
+from torchlint.project.placement.loaders import dataset_around
+from torchlint.project.placement.models import is_a_move
+from torchlint.project.slicing.backward import Slicer, local_slicer_of, slicer_of
 from torchlint.project.slicing.calls import arguments_for, call_sites
 from torchlint.project.slicing.flows import Flow
 from torchlint.project.slicing.forward import uses
@@ -23,7 +25,7 @@ def callers_rule_it_out(project: Project, scene: Scene) -> bool:
     is_ruled_out = (
         is_unused(project, entry)
         or is_switched_off(slicer, Flow(scene.site, (), scene.callers))
-        or (isinstance(entry.parent.node, tree.ClassDef) and _is_only_composed(slicer, entry.parent))
+        or (isinstance(entry.parent.node, tree.ClassDef) and _only_prepares_samples(slicer, entry.parent))
     )
     return is_ruled_out and slicer.has_steps
 
@@ -38,11 +40,42 @@ def is_a_default_nobody_takes(project: Project, value: Site) -> bool:
     )
 
 
-def _is_only_composed(slicer: Slicer, cls: Site) -> bool:
-    """Whether each of its instances goes into a chain of torchvision's transforms."""
+def is_moved_afterwards(project: Project, operation: Site, operand: Site | None) -> bool:
+    """Code that takes a result to a device believes that an operand, such as lengths, is on the CPU.
+
+    A move to that operand's own device says the opposite.
+    """
+    own = operand.code.variables() if operand else set()
+    slicer = local_slicer_of(project)
+    slicer.begin_question()
+    results = (each for each in uses(slicer, Flow(operation), _computed_from) if isinstance(each, Flow))
+    calls = (each.at(each.site.parent.parent.node) for each in results if type(each.site.parent.node) is tree.Attribute)
+    moves = (each for each in calls if each.site.method in ("to", "cuda") and is_a_move(slicer, each))
+    return any(
+        not any(own & move.site.at(each).code.variables() for each in getattr(move.node, "arguments", ()))
+        for move in moves
+    )
+
+
+def _computed_from(result: Flow) -> list[Flow]:
+    parent = result.site.parent
+    match parent.node:
+        case tree.Attribute() if type(parent.parent.node) is tree.Call:
+            return [result.at(parent.parent.node)]
+        case tree.Subscript(value) if value is result.node:
+            return [result.at(parent.node)]
+    return [result.at(parent.node)] if isinstance(parent.node, tree.Unary | tree.Binary) else []
+
+
+def _only_prepares_samples(slicer: Slicer, cls: Site) -> bool:
+    """Whether each of its instances is made by a dataset, or goes into a chain of torchvision's transforms."""
     mentions, is_all = nearest_references(slicer.project, cls)
     made = [each.parent for each in mentions if getattr(each.parent.node, "func", None) is each.node]
-    return is_all and bool(made) and all(_reaches_a_transform(slicer, each) for each in made)
+    return (
+        is_all
+        and bool(made)
+        and all(dataset_around(slicer, each) or _reaches_a_transform(slicer, each) for each in made)
+    )
 
 
 def _reaches_a_transform(slicer: Slicer, made: Site) -> bool:

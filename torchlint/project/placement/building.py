@@ -37,12 +37,18 @@ def is_made_on_the_cpu(slicer: Slicer, model: Model) -> bool:
         return False
     if any(is_in_a_context(slicer, each) for each in (call.site, *call.calls)):
         return False
-    if model.cls is None and call.site.code.passes("device"):
+    if model.cls is None and (call.site.code.passes("device") or _may_lack_weights(model)):
         return False
     if model.cls is None:
         is_a_sequence = model.library == "torch.nn.Sequential"
         return (not is_a_sequence or makes_layers(call.site.code)) and not moves_in(call.site.code)
     return slicer.project.fact(_keeps_weights_on_the_cpu, slicer, model.cls, _MAX_NESTING)
+
+
+def _may_lack_weights(layer: Model) -> bool:
+    """A normalization needn't be affine."""
+    spec = spec_of(layer.library or "")
+    return spec.layer == "weighted" and "Norm" in spec.short_name
 
 
 def is_in_a_context(slicer: Slicer, site: Site) -> bool:
@@ -86,7 +92,10 @@ def _is_kept(value: Site) -> bool:
 def _places_what_it_builds(code: Code) -> bool:
     uses_a_context = any(isinstance(each, tree.With) for each in code.node.walk()) and code.refers_to("torch.device")
     has_keywords = any(isinstance(each, tree.Constant) and each.value == "device" for each in code.node.walk())
-    return bool(moves_in(code)) or code.passes("device") or code.passes("device_map") or uses_a_context or has_keywords
+    spread = (code.source.parents[each] for each in code.node.walk() if getattr(each, "star", "") == "**")
+    hands_keywords_on = any(makes_layers(code._replace(node=each.func)) for each in spread if type(each) is tree.Call)
+    names_a_device = code.passes("device") or code.passes("device_map") or has_keywords
+    return bool(moves_in(code)) or names_a_device or uses_a_context or hands_keywords_on
 
 
 def _places_itself(method: Site) -> bool:

@@ -80,6 +80,8 @@ def is_a_move(slicer: Slicer, call: Flow) -> bool:
         case tree.Call(tree.Attribute(_, "to"), arguments):
             target = argument(call.node, 0, "device")
             return not _names_a_dtype(slicer, call.at(target, ())) if target else any(each.star for each in arguments)
+        case tree.Call(tree.Attribute(_, "type"), [given]):
+            return not _names_a_dtype(slicer, call.at(given.value, ()))
         case tree.Call(tree.Attribute(_, name)):
             return name in _PLACE_WEIGHTS
     return False

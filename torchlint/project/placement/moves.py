@@ -45,7 +45,7 @@ def _unmoved_uses(
 ) -> list[Flow] | None:
     found = []
     for use in uses(slicer, Flow(made, (), calls), _same_model, until):
-        if isinstance(use, Lost) or (not use.part and _may_move(slicer, use)):
+        if isinstance(use, Lost) or (_is_moved_whole(slicer, use) if use.part else _may_move(slicer, use)):
             return None
         found += [] if use.part else [use]
     return None if project.fact(may_change_the_default_device) else found
@@ -58,6 +58,11 @@ def _same_model(flow: Flow) -> list[Flow]:
         case tree.Attribute(_, "module" | "_orig_mod") as inner, _ if not flow.part:
             return [flow.at(inner)]
     return []
+
+
+def _is_moved_whole(slicer: Slicer, container: Flow) -> bool:
+    method = container.site.parent
+    return isinstance(method.node, tree.Attribute) and is_a_move(slicer, container.at(method.parent.node))
 
 
 def _may_move(slicer: Slicer, use: Flow) -> bool:
