@@ -12,6 +12,7 @@ from torchlint.project.fixtures import fixture_values
 from torchlint.project.slicing.backward import Origin, Slicer
 from torchlint.project.slicing.flows import Flow, argument
 from torchlint.source import tree
+from torchlint.source.testing import is_a_test_module
 
 WILDCARD = "\0"
 _DOWNLOADS = ("urllib.request", "requests.get", "torch.hub", "huggingface_hub.hf_hub_download")
@@ -61,6 +62,10 @@ class Path(NamedTuple):
     @property
     def is_temporary(self) -> bool:
         return any(map(_is_temporary, self.pieces))
+
+    @property
+    def is_a_tests(self) -> bool:
+        return any(is_a_test_module(flow.source) for flow, _ in self.pieces)
 
     @property
     def is_saved_by_a_trainer(self) -> bool:

@@ -44,10 +44,11 @@ def cannot_fail(project: Project, load: Site, path: Site) -> bool:
     nearby = paths_at(local_slicer_of(project), path)
     if _is_written_here(project, load, nearby):
         return True
-    is_fresh = not _function(load).code.refers_to(*BRING_FILES)
+    is_fresh = not _brings_files(slicer, _function(load))
     if is_fresh and nearby and all(_is_in_the_folder_of_its_maker(slicer, load, each) for each in nearby):
         return True
-    paths = paths_at(slicer, path)
+    # What a test gives to other code says nothing of that code's users.
+    paths = [each for each in paths_at(slicer, path) if is_a_test_module(load.source) or not each.is_a_tests] or nearby
     open_paths = [each for each in paths if not (is_fresh and _is_made_on_the_spot(project, load, each))]
     if paths and not open_paths:
         return slicer.has_steps
@@ -56,6 +57,13 @@ def cannot_fail(project: Project, load: Site, path: Site) -> bool:
     if _reads_samples(slicer, load):
         return all(not chooses_devices(Code.of(each.source)) or _is_free(slicer, each, load) for each in saves)
     return bool(writers) and all(writers) and all(_is_free(slicer, each, load) for each in saves)
+
+
+def _brings_files(slicer: Slicer, function: Site) -> bool:
+    """From anywhere but a temporary folder."""
+    calls = (function.source.parents[use] for each in BRING_FILES for use in function.code.references(each))
+    taken = (argument(each, 0) if isinstance(each, tree.Call) else None for each in calls)
+    return any(not each or not all(own.is_temporary for own in paths_at(slicer, function.at(each))) for each in taken)
 
 
 def _reads_samples(slicer: Slicer, load: Site) -> bool:
