@@ -80,6 +80,15 @@ def forwards_may_fetch_their_input(project: Project) -> bool:
     )
 
 
+def forwards_may_give_arrays(project: Project) -> bool:
+    """Whether a model that may run with the checked file makes NumPy arrays of its own results."""
+    return any(
+        each.name == "forward" and Code(source, each).calls("numpy")
+        for source in project.running_with_lazily(r"(?s)def forward\b.*?\.numpy\(")
+        for each in nodes_of(source, tree.FunctionDef)
+    )
+
+
 def _scatters(source: Source) -> bool:
     """A wrapper that a setting can leave out is no help to the runs without it."""
     file = Code.of(source)

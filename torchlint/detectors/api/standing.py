@@ -10,6 +10,7 @@ from torchlint.library.core.specs import change_of
 from torchlint.library.core.versions import Versions
 from torchlint.source import tree
 from torchlint.source.parsing import Source, per_source
+from torchlint.source.references import dotted_names
 from torchlint.source.uses import bindings_of, names_in, nodes_of
 
 
@@ -20,6 +21,7 @@ def stands_as(standing: Standing, event: ChangedApiUsed, analysis: Analysis, ver
         and _is_the_place(standing, event, analysis, versions)
         and not (standing is not Standing.REMOVED and _is_silenced(event))
         and not _is_its_own_module(event)
+        and not _is_picked_by_another_file(event, analysis)
         and not is_patched(event.scene.site, event.name)
         and not has_a_fallback(event, analysis)
         and not is_behind_a_version_check(event, analysis)
@@ -30,6 +32,13 @@ def _is_silenced(event: ChangedApiUsed) -> bool:
     call, keyword = event.scene.site.node, event.change.silenced_by
     passed = (each.value for each in call.arguments if each.keyword == keyword) if isinstance(call, tree.Call) else ()
     return keyword is not None and any(not isinstance(each, tree.Constant) or each.value for each in passed)
+
+
+def _is_picked_by_another_file(event: ChangedApiUsed, analysis: Analysis) -> bool:
+    """Whether the name comes from a module of the project that has it from the old place or the new, as they exist."""
+    source, node = event.scene.site
+    names = dotted_names(source, node.func) if isinstance(node, tree.Call) else []
+    return any(len(analysis.resolver.definitions(source, each)) > 1 for each in names)
 
 
 def _is_its_own_module(event: ChangedApiUsed) -> bool:

@@ -64,8 +64,7 @@ def _called(m: Machine, event: Called) -> None:
         objections = _objections(m, name, call)
     elif isinstance(receiver, Tensor):
         may_be_an_array = "axis" in call.keywords and receiver.dtype is UNKNOWN and receiver.gradient is UNKNOWN
-        may_be_its_own = receiver.may_be_a_lookalike and change_of(f"torch.Tensor.{name}")
-        is_proven = not (receiver.is_unproven or may_be_an_array or may_be_its_own)
+        is_proven = not (receiver.is_unproven or may_be_an_array or receiver.may_be_a_lookalike)
         objections = _to_a_method(m, "torch.Tensor" if is_proven else None, name, call)
     elif isinstance(receiver, Module) and not receiver.stands_for and receiver.wrapped is None:
         objections = _to_a_method(m, "torch.nn.Module", name, call)  # in any other it may be overridden

@@ -25,7 +25,7 @@ from torchlint.library.facts.unseen_code import names_cuda
 from torchlint.library.tensor.arrays import Array
 from torchlint.library.tensor.tensors import Tensor, as_tensors
 from torchlint.project.callers import references
-from torchlint.project.devices import may_have_come_back, uses_an_accelerator
+from torchlint.project.devices import forwards_may_give_arrays, may_have_come_back, uses_an_accelerator
 from torchlint.project.index import Project
 from torchlint.project.placement.assumptions import callers_rule_it_out
 from torchlint.source import tree
@@ -43,6 +43,7 @@ class ReadOnHost(Event):
     tracked: Sequence[tuple[Guard, Gradient]]
     dtypes: Sequence[tuple[Guard, KnownDType]]
     listed_in: Site | None
+    may_be_an_array: bool = False  # it comes from code that wasn't seen, and no use has shown it to be a tensor
 
     @property
     def awaits_a_caller(self) -> bool:
@@ -63,6 +64,8 @@ class ReadOnHost(Event):
         is_believed = not placement.chosen or (place.is_with_the_model and place.kind == "caller")
         is_sure_to_run = is_believed and not any(map(_asks, scene.site.tests))
         if place.is_assumed and (self.may_be_on_the_cpu or not (is_sure_to_run or scene.is_reached_whenever(guard))):
+            return False
+        if self.may_be_an_array and project.fact(forwards_may_give_arrays):
             return False
         if place.is_left_to_a_caller and callers_rule_it_out(project, scene):
             return False
@@ -101,9 +104,9 @@ def _read_on_host(
     tracked = [(m.logic.both(guard, is_grad_enabled(m)), each) for guard, each in gradients if each.is_tracked]
     no_gpu = -world(m).has(m, "cuda")
     is_back = any(each.place.kind == "cpu" and each.chosen and not m.logic.implies(g, no_gpu) for g, each in placements)
-    m.emit(
-        ReadOnHost(m.scene(site), api, written, away, is_back, tracked, cases(m, tensor.dtype, KnownDType), listed_in)
-    )
+    dtypes = cases(m, tensor.dtype, KnownDType)
+    may_be_an_array = api != ".numpy" and (tensor.is_unproven or tensor.may_be_a_lookalike)
+    m.emit(ReadOnHost(m.scene(site), api, written, away, is_back, tracked, dtypes, listed_in, may_be_an_array))
 
 
 def _read_arguments(m: Machine, event: Called) -> None:

@@ -26,6 +26,7 @@ from torchlint.source.references import dotted_names
 _KEEP_AN_AXIS = ("elementwise", "same values", "unsqueeze", "reshape", "detach", "fill", "integer cast", "functional")
 _NEED_ONE_DEVICE = ("pointwise", "strict", "weighted functional", "loss")
 _ARITHMETIC = ("+", "-", "*", "/", "@", "&", "|")
+_MODELS = {"torch.where": "pointwise", "einops.rearrange": "reshape", "einops.repeat": "reshape"}  # as slices see them
 _COMPARISONS = ("<", "<=", ">", ">=")
 
 
@@ -94,7 +95,8 @@ def _model_of(slicer: Slicer, call: Flow) -> str | None:
     if call.site.method and call.site.receiver and not dotted_names(*call.site.receiver):
         return tensor_method(call.site.method).model
     names = [each.library for each in slicer.callees(call) if not isinstance(each.flow.node, tree.Call)]
-    return spec_of(names[0]).model if len(names) == 1 and names[0] else None
+    name = names[0] if len(names) == 1 else None
+    return _MODELS.get(name) or spec_of(name).model if name else None
 
 
 def _meetings(slicer: Slicer, use: Flow) -> Iterator[tuple[Site, Site]]:

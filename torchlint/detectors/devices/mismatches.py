@@ -15,12 +15,18 @@ from torchlint.library.core.world import world
 from torchlint.library.events import UNSEEN_MODEL, Combined
 from torchlint.library.facts.devices import Moved, Placement, is_on_the_cpu, off_the_cpu
 from torchlint.library.facts.lookup import cases
-from torchlint.library.facts.roles import IS_MODULE
+from torchlint.library.facts.roles import IS_DEVICE_OF_UNKNOWN, IS_MODULE
 from torchlint.library.facts.unseen_code import names_cuda
+from torchlint.library.tensor.conversions import MOVES
 from torchlint.project.callers import covers_every_use
 from torchlint.project.devices import is_only_exported, may_have_come_back, models_may_fetch_their_input
 from torchlint.project.index import Project
-from torchlint.project.placement.assumptions import callers_rule_it_out, is_a_default_nobody_takes, is_moved_afterwards
+from torchlint.project.placement.assumptions import (
+    callers_rule_it_out,
+    is_a_default_nobody_takes,
+    is_loaded_from_a_device,
+    is_moved_afterwards,
+)
 from torchlint.source import tree
 from torchlint.source.parsing import Source
 from torchlint.source.references import Code, dotted_names
@@ -60,6 +66,8 @@ class DevicesMet(Event):
         is_a_moved_model = elsewhere.is_model and isinstance(elsewhere.placement, Moved)
         if not place.is_device or (place.is_device_of_unknown and not is_a_moved_model):
             return False
+        if on_cpu.placement.chosen and IS_DEVICE_OF_UNKNOWN.holds(place.symbol) and not is_a_moved_model:
+            return False  # the same choice may have put that there
         is_a_setting_elsewhere = (
             place.kind == "symbolic" and elsewhere.placement.trace[-1].site.source is not project.checked
         )
@@ -82,6 +90,8 @@ class DevicesMet(Event):
         if place.is_left_to_a_caller and is_moved_afterwards(project, scene.site, elsewhere.site):
             return False
         made = on_cpu.placement.trace[0].site
+        if made.method in MOVES and on_cpu.site and is_loaded_from_a_device(project, on_cpu.site):
+            return False  # only a move of another part of its batch spoke for the CPU
         if place.is_left_to_a_caller and (
             callers_rule_it_out(project, scene) or is_a_default_nobody_takes(project, made)
         ):

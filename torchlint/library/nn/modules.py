@@ -40,6 +40,13 @@ _ITERATORS = frozenset(["parameters", "buffers", "modules", "children"])
 # A module's class is often unknown, so a method that any of these has is taken to do what it does there.
 _USUAL_BASES = ("torch.nn.Module", "torch.nn.RNNBase", "transformers.PreTrainedModel", "peft.PeftModel")
 
+# A module is one of these only if its class says so.
+_NO_MODULES = (
+    "torch.distributions.",
+    "numpy.",
+    *(f"{each}.{name}" for each in ("collections.abc", "typing") for name in ("Mapping", "MutableMapping", "Sequence")),
+)
+
 _SWITCHES = ("train", "eval", "requires_grad_", "apply")
 
 
@@ -193,6 +200,8 @@ class Module(Instance):
             return certainty(name == "torch.nn.Module")
         if name.endswith("DataParallel") and self.wrapped is None and not self.stands_for:
             return certainty(self.cls and name in self.cls.external_bases)
+        if self.cls and not self.cls.has_unknown_base and name.startswith(_NO_MODULES):
+            return certainty(name in self.cls.external_bases)
         return super().is_instance(m, name)
 
     def skip_initializer(self, m: Machine) -> None:

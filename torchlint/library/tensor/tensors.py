@@ -193,7 +193,9 @@ class Tensor(Obj):
             shape = self.shape
         kept = sum(isinstance(index, Slice) or is_none(index) for index in keys) + max(map(least_rank, keys), default=0)
         shape = Shape(min(kept, 1) if any(map(least_rank, keys)) else kept) if not shape.least_rank and kept else shape
-        return self.view(m, shape, site, shares_memory=is_basic)
+        piece = self.view(m, shape, site, shares_memory=is_basic)
+        piece.may_be_a_lookalike = _may_be_a_lookalike(self)
+        return piece
 
     def set_item(self, m: Machine, key: Value, value: Value) -> None:
         self.overwrite(m, m.statement, [value])

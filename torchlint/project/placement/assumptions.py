@@ -1,4 +1,4 @@
-"""What the project's own callers say against the assumption that a function may be given data from a GPU."""
+"""What the project's own callers say against the device that a function's data was only assumed to be on."""
 
 from __future__ import annotations
 
@@ -7,11 +7,12 @@ from torchlint.library.core.specs import spec_of
 from torchlint.project.callers import is_unused, nearest_references
 from torchlint.project.index import Project
 from torchlint.project.placement.conditions import is_switched_off
+from torchlint.project.placement.data import locate
 from torchlint.project.placement.loaders import dataset_around
 from torchlint.project.placement.models import is_a_move
 from torchlint.project.slicing.backward import Slicer, local_slicer_of, slicer_of
 from torchlint.project.slicing.calls import arguments_for, call_sites
-from torchlint.project.slicing.flows import Flow
+from torchlint.project.slicing.flows import Flow, argument
 from torchlint.project.slicing.forward import uses
 from torchlint.source import tree
 
@@ -38,6 +39,17 @@ def is_a_default_nobody_takes(project: Project, value: Site) -> bool:
     return all(each.site != value for each in arguments_for(slicer, Flow(parameter))) and bool(
         call_sites(slicer, parameter.parent)
     )
+
+
+def is_loaded_from_a_device(project: Project, part: Site) -> bool:
+    """Whether a batch may come from a dataset that is given tensors from a device."""
+    slicer = slicer_of(project)
+    slicer.begin_question()
+    loaders = (flow for flow, name in slicer.origins(Flow(part)) if name and spec_of(name).makes == "batches")
+    given = ((each, argument(each.node, 0, "dataset")) for each in loaders if isinstance(each.node, tree.Call))
+    datasets = (flow for loader, each in given if each for flow, _ in slicer.origins(loader.at(each, ())))
+    held = (dataset.at(each.value, ()) for dataset in datasets for each in getattr(dataset.node, "arguments", ()))
+    return any(found.on_a_device or found.may_have_moved for found in (locate(slicer, each) for each in held))
 
 
 def is_moved_afterwards(project: Project, operation: Site, operand: Site | None) -> bool:

@@ -14,7 +14,8 @@ from torchlint.project.placement.models import (
 from torchlint.project.placement.moves import changes_to
 from torchlint.project.slicing import members
 from torchlint.project.slicing.backward import Slicer
-from torchlint.project.slicing.flows import Flow, argument
+from torchlint.project.slicing.definitions import reaching
+from torchlint.project.slicing.flows import Field, Flow, Key, access_path, argument
 from torchlint.source import tree
 from torchlint.source.references import Code
 from torchlint.source.uses import is_discarded
@@ -95,12 +96,38 @@ def _places_what_it_builds(code: Code) -> bool:
     spread = (code.source.parents[each] for each in code.node.walk() if getattr(each, "star", "") == "**")
     hands_keywords_on = any(makes_layers(code._replace(node=each.func)) for each in spread if type(each) is tree.Call)
     names_a_device = code.passes("device") or code.passes("device_map") or has_keywords
-    return bool(moves_in(code)) or names_a_device or uses_a_context or hands_keywords_on
+    return bool(_moves_away(code)) or names_a_device or uses_a_context or hands_keywords_on
+
+
+def _moves_away(code: Code) -> list[tree.Call]:
+    """All but those to where the module's own weights are, as with `self.head.weight.device`."""
+    targets = ((each, argument(each, 0, "device")) for each in moves_in(code))
+    return [move for move, target in targets if not (target and _is_its_own_device(Site(code.source, target)))]
+
+
+def _is_its_own_device(target: Site) -> bool:
+    bound = reaching(target.source, target.node, ()) if isinstance(target.node, tree.Name) else []
+    for value in [each.value for each in bound] or [target.node]:
+        root, part = access_path(value)
+        if len(part) < 2 or part[-1] != Field("device") or not members.class_of_receiver(target.at(root)):
+            return False
+        if not _is_made_by_it(target.at(value), part[0]):
+            return False
+    return True
+
+
+def _is_made_by_it(device: Site, held: Key) -> bool:
+    """Unlike its settings, which a caller gives it."""
+    name = getattr(held, "name", "")
+    stores = device.source.module.attribute_stores.get(name, ())
+    return all(each.value and Code(device.source, each.value).refers_to("torch") for each in stores) and bool(
+        stores or Code.of(device.source).calls("register_parameter", "register_buffer")
+    )
 
 
 def _places_itself(method: Site) -> bool:
     """Whether it moves `self`, or moves a part for good."""
-    moves = (method.at(each) for each in moves_in(method.code))
+    moves = (method.at(each) for each in _moves_away(method.code))
     return any(
         is_discarded(*each) or _is_kept(each) or (each.receiver and members.class_of_receiver(each.receiver))
         for each in moves
