@@ -131,6 +131,9 @@ def call_method(tensor, name):
         "masked_fill": (other.bool(), 0),
         "gather": (0, index),
         "index_select": (0, index[0]),
+        "index_add": (0, index[0], other[: index.shape[1]]),
+        "index_copy": (0, index[0], other[: index.shape[1]]),
+        "scatter_reduce": (0, index, other, "sum"),
         "multinomial": (1,),
     }
     if name == "bucketize":

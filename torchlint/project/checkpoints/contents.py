@@ -36,6 +36,8 @@ _GENERIC = ("typing.", "collections.")
 
 def is_free_of_gpus(slicer: Slicer, saved: Site, load: Site) -> bool:
     """Data leaves the CPU only where code picks a device, or comes in from outside: not by the `load` of this file."""
+    if _is_saved_by_a_patched_torch(saved):
+        return False
     seen = {Flow(saved)}
     for flow in (pending := [Flow(saved)]):
         for origin in (each for each in slicer.origins(flow, _is_declared_as_host_data) if each.flow.site != load):
@@ -45,6 +47,13 @@ def is_free_of_gpus(slicer: Slicer, saved: Site, load: Site) -> bool:
             pending += (each for each in inner if each not in seen)
             seen.update(inner)
     return True
+
+
+def _is_saved_by_a_patched_torch(saved: Site) -> bool:
+    blocks = (each for each in saved.source.ancestors(saved.node) if isinstance(each, tree.With))
+    managers = (saved.at(item.manager) for each in blocks for item in each.items)
+    patches = (each.node for each in managers if each.code.refers_to("unittest.mock.patch"))
+    return any(str(getattr(each, "value", "")).startswith("torch.") for patch in patches for each in patch.walk())
 
 
 def _is_a_container(origin: Origin) -> bool:
@@ -97,7 +106,10 @@ def _may_pick_a_device(call: Flow) -> bool:
 
 
 def _keeps_only_numbers(slicer: Slicer, owner: Flow) -> bool:
-    """A library's scheduler or gradient scaler."""
+    """A library's scheduler or gradient scaler, to which no attribute is added."""
+    stores = (each for found in owner.source.module.attribute_stores.values() for each in found)
+    if any(each.receiver == owner.site.text for each in stores):
+        return False
     makers = [each.library for each in slicer.origins(owner) if not isinstance(each.flow.node, tree.Constant)]
     return bool(makers) and all(each and spec_of(each).model in ("scheduler", "scaler") for each in makers)
 
