@@ -26,6 +26,7 @@ from torchlint.detectors.devices import (
     unmoved_models,
 )
 from torchlint.detectors.distributed import collectives, local_rank, ranks, samplers, workers, wrappers
+from torchlint.detectors.fine_tuning import registration as fine_tuning
 from torchlint.detectors.modules import assignments, dtypes, structure
 from torchlint.detectors.optimizers import accumulation, clearing, parameters, scalers, schedulers, step_order, steps
 from torchlint.flow.entry_points.exploring import Watcher, explore
@@ -43,7 +44,7 @@ def full_registry() -> Registry:
     for module in (
         *(invalid_devices, mismatches, hard_coded_cuda, offers, conversions, host_reads, availability, comparisons),
         *(cpu_arguments, half_fetched_results, distant_operands, unmoved_models, stray_tensors, mps),
-        *(moves, empty_weights, training, pipelines),
+        *(moves, empty_weights, training, pipelines, fine_tuning),
         *(map_location, same_run, saves, loads, best_weights),
         *(steps, parameters, clearing, step_order, accumulation, scalers, schedulers),
         *(backward, contexts, modes, dropout, activations, losses),
