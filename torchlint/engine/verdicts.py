@@ -11,6 +11,7 @@ from torchlint.config.pins import versions_for
 from torchlint.config.settings import Settings
 from torchlint.detectors.questions import Question
 from torchlint.detectors.registration import analyze
+from torchlint.detectors.shapes import shape_events
 from torchlint.engine.suppressions import Suppressions
 from torchlint.fixes.patch import Patch
 from torchlint.fixes.safety.program import Program
@@ -82,7 +83,7 @@ def _with_its_callers(source: Source, workspace: Workspace, settings: Settings) 
     project = Project(workspace, source, settings.source_roots)
     analysis = analyze(source, resolver_for(source, workspace, settings))
     context = _context(analysis, project, workspace, settings)
-    own = list(_verdicts(analysis.events, context))
+    own = list(_verdicts([*analysis.events, *shape_events(project, workspace)], context))
     decided = {each.scene.site for each in own}
     waiting = [each.scene for each in analysis.events if each.awaits_a_caller and each.scene.site.source is source]
     waiting = [each for each in waiting if each.site not in decided and each.is_possible()]

@@ -29,6 +29,9 @@ DETACHED_STEPS = 400
 class Machine(Heap):
     """Analyzes one file, `source`, with whatever it imports."""
 
+    # What a file's entry points may spend in one function. A hundred factories that call one builder show nothing new.
+    steps_in_a_callee = 2_500
+
     def __init__(
         self,
         source: Source,

@@ -74,7 +74,7 @@ def _leave_loop(m: Machine, loop: Loop, orelse: Sequence[tree.Stmt]) -> None:
     m.path = m.logic.either(m.path, loop.broken)
 
 
-def _for(m: Machine, node: tree.For) -> None:
+def for_loop(m: Machine, node: tree.For, iterate: Callable[..., Loop] = iterate) -> None:
     iterable, before = m.evaluate(node.iterable), m.path
     loop = iterate(m, node.target, iterable, lambda: m.execute(node.body))
     if m.path == loop.broken == NEVER:
@@ -82,7 +82,11 @@ def _for(m: Machine, node: tree.For) -> None:
     _leave_loop(m, loop, node.orelse)
 
 
-def _while(m: Machine, node: tree.While) -> None:
+def _repeat(m: Machine, iteration: Callable[[], None]) -> Loop:
+    return run_loop(m, [iteration] * repetitions(m, 2), exact=False)
+
+
+def while_loop(m: Machine, node: tree.While, repeat: Callable[[Machine, Callable[[], None]], Loop] = _repeat) -> None:
     ended = NEVER
 
     def iteration() -> None:
@@ -95,7 +99,7 @@ def _while(m: Machine, node: tree.While) -> None:
         ended = m.logic.either(ended, m.logic.both(m.path, -test))
         _branch(m, node.body, m.path, test)
 
-    loop = run_loop(m, [iteration] * repetitions(m, 2), exact=False)
+    loop = repeat(m, iteration)
     is_endless = isinstance(node.test, tree.Constant) and bool(node.test.value) and loop.broken != NEVER
     m.path = NEVER if is_endless else m.logic.either(m.path, ended)
     _leave_loop(m, loop, node.orelse)
@@ -179,8 +183,8 @@ def _try(m: Machine, node: tree.Try) -> None:
 EXECUTORS: dict[type, Callable[[Machine, Any], None]] = {
     tree.If: _if,
     tree.Match: _match,
-    tree.For: _for,
-    tree.While: _while,
+    tree.For: for_loop,
+    tree.While: while_loop,
     tree.Jump: _jump,
     tree.Return: _return,
     tree.Raise: _raise,

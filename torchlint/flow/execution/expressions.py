@@ -196,7 +196,7 @@ def _display(m: Machine, node: tree.Display) -> Value:
     for item in node.items:
         if isinstance(item, tree.Starred):
             spread = elements_of(m, m.evaluate(item.value))
-            if not spread.exact and (count := _implied_length(m, node)) is not None:
+            if not spread.exact and (count := implied_length(m, node)) is not None:
                 m.escape(*spread.items)
                 spread = Elements([UNKNOWN] * count, exact=True)
             items += spread.items if spread.exact else spread.items or [UNKNOWN]
@@ -206,7 +206,7 @@ def _display(m: Machine, node: tree.Display) -> Value:
     return Seq(m, node.kind, items, exact)
 
 
-def _implied_length(m: Machine, node: tree.Display) -> int | None:
+def implied_length(m: Machine, node: tree.Display) -> int | None:
     """Of the starred part, in `rows, columns, device = *x.shape, x.device`."""
     match m.frame.statement:
         case tree.Assign([tree.Display(items=targets)], _, value) if value is node:
@@ -225,7 +225,7 @@ def _dict(m: Machine, node: tree.DictDisplay) -> Value:
     return result
 
 
-def _comprehension(m: Machine, node: tree.Comprehension) -> Value:
+def comprehension(m: Machine, node: tree.Comprehension, iterate: Callable[..., object] = iterate) -> Value:
     result = Dict(m) if node.kind == "dict" else Seq(m, node.kind, [])
 
     def run(clauses: Sequence[tree.Clause]) -> None:
@@ -298,7 +298,7 @@ EVALUATORS: dict[type, Callable[[Machine, Any], Value]] = {
     tree.IfExp: _conditional,
     tree.Display: _display,
     tree.DictDisplay: _dict,
-    tree.Comprehension: _comprehension,
+    tree.Comprehension: comprehension,
     tree.Walrus: _walrus,
     tree.Lambda: lambda m, node: define_function(m, node.function),
     tree.Opaque: _opaque,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 from torchlint.flow.logic import NEVER
@@ -41,7 +41,7 @@ def _unpack(m: Machine, targets: list[tree.Expr], value: Value) -> None:
 
     def parts(option: Value) -> Value:
         if type(option) is not Symbol or star not in (None, len(targets) - 1) or star == 0:
-            return option
+            return option.unpacked(m, len(targets), star)
         return Seq(m, "tuple", [option.item(m, Const(i), m.site(target)) for i, target in enumerate(targets)])
 
     items, exact = elements_of(m, m.replace(value, parts))
@@ -109,7 +109,7 @@ def repetitions(m: Machine, passes: int) -> int:
     return passes if not is_building and m.loop_depth < _MAX_REPEATED_DEPTH and m.has_budget else 1
 
 
-def run_loop(m: Machine, iterations: list[Callable[[], None]], exact: bool, is_cut_short: bool = False) -> Loop:
+def run_loop(m: Machine, iterations: Iterable[Callable[[], None]], exact: bool, is_cut_short: bool = False) -> Loop:
     """Leaves the path on which the loop ran out. The paths that broke out of it are in the result."""
     loop, outer = Loop(m.statement, exact, m.logic.atom_count, is_cut_short), m.passes
     m.frame.loops.append(loop)

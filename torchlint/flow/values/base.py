@@ -77,6 +77,10 @@ class Value:
     def elements(self, m: Machine) -> Elements:
         return Elements((), exact=False)
 
+    def unpacked(self, m: Machine, count: int, starred: int | None) -> Value:
+        """What stands for it where it is assigned to so many targets, which may tell its length."""
+        return self
+
     def truth(self, m: Machine) -> Guard:
         return m.logic.atom()
 

@@ -23,8 +23,6 @@ if TYPE_CHECKING:
     from torchlint.flow.values.classes import Class
 
 MAX_CALL_DEPTH = 12
-# What one file's entry points may spend in one function. A hundred factories that call one builder show nothing new.
-MAX_STEPS_IN_A_CALLEE = 2_500
 
 _KINDS = {
     "builtins.staticmethod": "static",
@@ -97,7 +95,7 @@ class Function(Definite):
     def _is_within_reach(self, m: Machine) -> bool:
         return (
             m.has_budget
-            and self.spent < MAX_STEPS_IN_A_CALLEE
+            and self.spent < m.steps_in_a_callee
             and len(m.callers) < MAX_CALL_DEPTH
             and all(not frame.function or frame.function.syntax is not self.syntax for frame in (*m.callers, m.frame))
         )

@@ -48,6 +48,9 @@ class Spec:
     shape: Literal["input"] | None = None
     rank: int | None = None
 
+    # Its rule in `shapes/`, and the words or numbers that the rule takes first.
+    sizes: Words = ()
+
     # What torch's own models of operations read.
     is_activation: bool = False
     is_strict: bool = False  # of a loss: not even a 0-dim operand may be on another device

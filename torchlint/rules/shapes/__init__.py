@@ -1,0 +1,1 @@
+"""TL65x and TL66x: shapes."""

@@ -1,0 +1,1 @@
+"""The values of the run: numbers, tensors, modules and data."""
