@@ -20,6 +20,7 @@ from torchlint.source.workspace import Workspace
 
 @dataclass
 class Case:
+    message: str  # the error's, on one line
     frames: Sequence[OwnFrame]  # outermost first
     project: Sequence[Path]
     workspace: Workspace

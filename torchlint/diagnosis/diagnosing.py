@@ -11,11 +11,14 @@ from torchlint.config.settings import Configuration
 from torchlint.diagnosis.case import Case, called_name, own_nodes, statement_of
 from torchlint.diagnosis.causes import NO_RULE, Cause, as_cause, finding_at
 from torchlint.diagnosis.checkpoints import Inspection
-from torchlint.diagnosis.known_errors import KnownError, recognize
+from torchlint.diagnosis.hints import HINTS
+from torchlint.diagnosis.known_errors import recognize
+from torchlint.diagnosis.known_errors.entry import KnownError
 from torchlint.diagnosis.linking import explaining
 from torchlint.diagnosis.locating import Locator, OwnFrame
-from torchlint.diagnosis.origins import origins
+from torchlint.diagnosis.origins import origins, origins_through_calls
 from torchlint.diagnosis.pasted import Traceback
+from torchlint.diagnosis.sizes import traced
 from torchlint.diagnosis.suspects import LEADS, SUSPECTS
 from torchlint.engine.knowledge import facts_of
 from torchlint.engine.presenting import step_at, verdict_finding
@@ -57,7 +60,8 @@ class _Failure:
 def diagnose(request: Request, workspace: Workspace) -> Diagnosis:
     locator = Locator(request.files, workspace)
     failure = _choose([_failure(each, locator, workspace) for each in request.tracebacks])
-    case = Case(failure.frames, request.files, workspace, request.configuration)
+    message = " ".join(failure.traceback.message.replace("`", "").split())
+    case = Case(message, failure.frames, request.files, workspace, request.configuration)
     error, known = failure.traceback.summary or "the traceback ends before its error", failure.known
     if known and known.needs_a_rule and not explaining(case, known)[0]:
         known = None
@@ -107,6 +111,10 @@ def _causes(case: Case, known: KnownError, request: Request) -> list[Cause]:
 
     shown, possible = ([verdict_finding(verdict) for verdict in each] for each in explaining(case, known))
     suspects = list(SUSPECTS[known.name](case)) if known.name in SUSPECTS else []
+    shapes: list[Note] = []
+    if known.topic == "shape" and not shown:
+        layers, shapes = traced(case, known)
+        suspects += layers
     if shown:  # only another rule's finding can still tell why it came to that
         suspects = [each for each in suspects if each.code not in (NO_RULE, *(other.code for other in shown))]
     suspects = _first_at_each_place([*suspects, *possible])[:_MAX_SUSPECTS]
@@ -116,11 +124,11 @@ def _causes(case: Case, known: KnownError, request: Request) -> list[Cause]:
     if causes and (shown or not known.is_outside):
         return causes
 
-    message, remedy = known.meaning, known.help
+    message, remedy = known.meaning, (known.name in HINTS and HINTS[known.name](case.message)) or known.help
     if checkpoint and known.name == "weight-not-loaded":
         message = f"a weight was never loaded, though the shards in {checkpoint.folder} have all that their index lists"
         remedy = "see that this is the checkpoint being loaded, and that it was saved from this architecture"
-    notes = [] if known.is_outside else _notes(case, known, call)
+    notes = [] if known.is_outside else _notes(case, known, call, shapes)
     finding = finding_at(place, NO_RULE, known.name, message, remedy, tuple(step_at(*note) for note in notes))
     return [as_cause(finding, "outside the source" if known.is_outside else "suspected"), *causes]
 
@@ -154,15 +162,15 @@ def _place(case: Case, request: Request, label: str, call: Site | None = None) -
     return Step(frame.path, frame.cell, start, Location(frame.row, len(line) + 1), label)
 
 
-def _notes(case: Case, known: KnownError, call: Site | None) -> list[Note]:
-    """What is known of the values in the statement that failed, else where its call's arguments come from."""
+def _notes(case: Case, known: KnownError, call: Site | None, shapes: list[Note]) -> list[Note]:
+    """What is known of the values in the statement that failed, else where they come from."""
     statement = case.innermost
     if statement is None:
         return []
-    notes = LEADS[known.name](case) if known.name in LEADS else []
+    notes = LEADS[known.name](case) if known.name in LEADS else shapes
     source = statement.source
     names = [node for node in own_nodes(statement) if isinstance(node, tree.Name | tree.Attribute)]
-    topic = "dtype" if "dtype" in known.name else "device" if "device" in known.name or "gpu" in known.name else None
+    topic = known.topic if known.topic != "shape" else None
     facts = facts_of(names, source, case.workspace, case.configuration.settings(source.path)) if topic else {}
     notes += [
         Note(fact.decided_at, f"the {topic} of `{source.text(node)}` is {fact.text}")
@@ -172,4 +180,7 @@ def _notes(case: Case, known: KnownError, call: Site | None) -> list[Note]:
     ]
     if not notes and call and isinstance(call.node, tree.Call):
         notes = [note for argument in call.node.arguments for note in origins(call.at(argument.value))]
-    return list(dict.fromkeys(notes))[:_MAX_NOTES]
+    if known.topic in ("shape", "dtype") and len(notes) < _MAX_NOTES:
+        notes += [note for node in names for note in origins_through_calls(statement.at(node), case)]
+    firsts: dict[Site, Note] = {}
+    return [firsts.setdefault(each.site, each) for each in notes if each.site not in firsts][:_MAX_NOTES]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from torchlint.diagnosis.case import Case, is_in, own_nodes
-from torchlint.diagnosis.known_errors import KnownError
+from torchlint.diagnosis.known_errors.entry import KnownError
 from torchlint.engine.verdicts import Verdict
 from torchlint.source import tree
 

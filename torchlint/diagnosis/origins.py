@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from torchlint.diagnosis.case import Case, called_name, own_nodes
 from torchlint.flow.events import Note, Site
 from torchlint.source import tree
 from torchlint.source.uses import bindings
@@ -19,6 +20,30 @@ def origins(site: Site) -> list[Note]:
         notes.insert(0, Note(binding, f"`{name}` is set here"))
         site = binding
     return notes
+
+
+def origins_through_calls(site: Site, case: Case) -> list[Note]:
+    """At a parameter it goes on in the frame that made the call, where that statement has one call of the function."""
+    notes = origins(site)
+    for statement in filter(None, reversed(case.statements[:-1])):
+        given = _argument(notes[0].site, statement) if notes else None
+        if given is None:
+            break
+        notes = [*(origins(given) or [Note(given, "it is given here")]), *notes[1:]]
+    return notes
+
+
+def _argument(parameter: Site, statement: Site) -> Site | None:
+    source, node = parameter
+    if not isinstance(node, tree.Parameter) or not isinstance(function := source.parents[node], tree.FunctionDef):
+        return None
+    calls = [each for each in own_nodes(statement) if isinstance(each, tree.Call) and each.arguments]
+    calls = [each for each in calls if called_name(each) == function.name] or calls[-1:] * (function.name == "forward")
+    if len(calls) != 1 or any(each.star for each in calls[0].arguments):
+        return None
+    position = function.parameters.index(node) - isinstance(source.parents[function], tree.ClassDef)
+    matching = (each for i, each in enumerate(calls[0].arguments) if (each.keyword or i) in (node.name, position))
+    return next((statement.at(each.value) for each in matching), None)
 
 
 def _binding(site: Site) -> Site | None:

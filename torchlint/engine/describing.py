@@ -12,12 +12,13 @@ from torchlint.library.facts.lookup import cases
 from torchlint.library.nn.modules import Module
 from torchlint.library.tensor.tensors import Tensor
 from torchlint.library.training.optimizers import Optimizer
+from torchlint.shapes.values.tensors import Shaped
 
 
 class Description(NamedTuple):
     """One possibility. A value may have several facts of one topic, on different paths."""
 
-    topic: str  # "kind", "device" or "dtype"
+    topic: str  # "kind", "device", "dtype" or "shape"
     text: str
     decided_at: Site | None
 
@@ -36,3 +37,10 @@ def describe(m: Machine, value: Value) -> list[Description]:
                 Description("device", str(each.place), each.trace[-1].site) for _, each in placements if each.trace
             ]
     return list(dict.fromkeys(found))
+
+
+def describe_shapes(m: Machine, value: Value) -> list[Description]:
+    """Of a value of the second run."""
+    tensors = (each for _, each in m.alternatives(value) if isinstance(each, Shaped) and each.history)
+    shapes = ((each.shape(m), each.history.site if each.history else None) for each in tensors)
+    return [Description("shape", str(shape), site) for shape, site in shapes if shape.says_something]

@@ -8,18 +8,22 @@ from typing import NamedTuple
 
 from torchlint.config.settings import Settings
 from torchlint.detectors.registration import analyze
-from torchlint.engine.describing import Description, describe
+from torchlint.engine.describing import Description, describe, describe_shapes
 from torchlint.engine.places import node_at
 from torchlint.engine.presenting import step_at
 from torchlint.engine.verdicts import resolver_for
 from torchlint.findings import Step
 from torchlint.flow.machine import Machine
 from torchlint.flow.values.base import Value
+from torchlint.project.index import Project
+from torchlint.shapes.running.exploring import find_faults
 from torchlint.source import tree
 from torchlint.source.document import Location
 from torchlint.source.parsing import Source
 from torchlint.source.uses import bindings
 from torchlint.source.workspace import Workspace
+
+_MAX_SHAPES = 3
 
 
 class Known(NamedTuple):
@@ -44,12 +48,24 @@ def facts_of(
     return found
 
 
+def _shapes_of(node: tree.Node, source: Source, workspace: Workspace, settings: Settings) -> list[Description]:
+    """Those that a program gives come first, and then those for any sizes."""
+    found: dict[str, Description] = {}
+
+    def watch(m: Machine, evaluated: tree.Expr, value: Value) -> None:
+        for each in describe_shapes(m, value) if evaluated is node else ():
+            found.setdefault(each.text, each)
+
+    find_faults(Project(workspace, source, settings.source_roots), workspace, watch)
+    return list(found.values())[:_MAX_SHAPES]
+
+
 def known_at(path: Path, cell: int | None, location: Location, settings: Settings, workspace: Workspace) -> list[Known]:
     source = workspace.source(path, partial=True)
     node = _evaluated_for(source, source.document.offset(cell, location)) if source else None
     if source is None or node is None:
         return []
-    facts = facts_of([node], source, workspace, settings)[node]
+    facts = facts_of([node], source, workspace, settings)[node] + _shapes_of(node, source, workspace, settings)
     return [Known(fact.topic, fact.text, fact.decided_at and step_at(fact.decided_at, "")) for fact in facts]
 
 

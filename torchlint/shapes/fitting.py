@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Container, Hashable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -55,18 +55,22 @@ class Reading(Variable):
 
 
 class Fit:
-    """One attempt at an operation. `recall` gives what earlier ones have learnt."""
+    """One attempt at an operation. `recall` gives what earlier ones have learnt, and `known` has its keys."""
 
-    __slots__ = ("_open", "_recall", "learnt", "warning")
+    __slots__ = ("_known", "_open", "_recall", "learnt", "warning")
 
-    def __init__(self, recall: Callable[[Hashable], Any], assumed: Learnt | None = None) -> None:
+    def __init__(self, recall: Callable[[Hashable], Any], known: Container[Hashable], assumed: Learnt | None) -> None:
+        self._known = known
         self._recall = recall
         self._open: list[Factor] = []
         self.learnt: Learnt = dict(assumed or {})
         self.warning: Misfit | None = None  # the operation goes through, and computes the wrong thing
 
     def size(self, size: Size) -> Size:
-        return size if isinstance(size, int) else substituted(size, self._value_of)
+        for factor in () if isinstance(size, int) else size.factors:
+            if type(factor) is not Variable or factor in self._known or factor in self.learnt:
+                return substituted(size, self._value_of)
+        return size
 
     def _value_of(self, factor: Factor) -> Size | None:
         if factor in self._open:  # what two branches have learnt may form a circle
@@ -95,9 +99,12 @@ class Fit:
         sizes, lead = shape.sizes, shape.lead
         if lead:
             least, most = self.ranks(lead.axes)
-            sizes = (*(lead.axes.size(depth) for depth in reversed(range(lead.depth, least))), *sizes)
-            lead = None if most <= max(least, lead.depth) else Lead(lead.axes, max(least, lead.depth))
-        return Shape(tuple(map(self.size, sizes)), lead, *shape[2:])
+            if least > lead.depth:
+                sizes = (*map(lead.axes.size, reversed(range(lead.depth, least))), *sizes)
+                lead = Lead(lead.axes, least)
+            lead = None if most <= lead.depth else lead
+        sizes = tuple([each if type(each) is int else self.size(each) for each in sizes])
+        return shape if lead is shape.lead and sizes == shape.sizes else Shape(sizes, lead, *shape[2:])
 
     def equal(self, first: Size, second: Size) -> bool:
         """False if they can't be. Otherwise they are from here on."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from torchlint.flow.logic import ALWAYS, NEVER, Atom, Guard, Logic
@@ -46,7 +47,7 @@ class Knowledge(World):
     def __init__(self, registry: Registry, workspace: Workspace, saved_elsewhere: Callable[[str], list[Value]]) -> None:
         super().__init__(registry)
         self.workspace = workspace
-        self._facts: dict[Hashable, list[tuple[Guard, Any]]] = {}
+        self.facts: dict[Hashable, list[tuple[Guard, Any]]] = {}
         self._log: list[Hashable] = []
         self.memo: dict[Hashable, Any] = {}  # so that a question, or a choice of numbers, stays the same unknown
         self.comparisons: list[tuple[Guard, str, Size]] = []  # each guard says how a size compares with zero
@@ -59,19 +60,19 @@ class Knowledge(World):
         self.saved_elsewhere = saved_elsewhere
 
     def recall(self, m: Machine, key: Hashable) -> Any:
-        for guard, fact in reversed(self._facts.get(key, ())):
+        for guard, fact in reversed(self.facts.get(key, ())):
             if guard in (ALWAYS, m.path) or _holds(m, guard):
                 return fact
         return None
 
     def learn(self, learnt: Learnt, guard: Guard) -> None:
         for key, fact in learnt.items():
-            self._facts.setdefault(key, []).append((guard, fact))
+            self.facts.setdefault(key, []).append((guard, fact))
             self._log.append(key)
 
     def define(self, key: Hashable, fact: Any, guard: Guard) -> None:
         """For what is true by construction, and is never taken back."""
-        self._facts.setdefault(key, []).insert(0, (guard, fact))
+        self.facts.setdefault(key, []).insert(0, (guard, fact))
 
     @contextmanager
     def temporarily(self, quietly: bool = False) -> Iterator[None]:
@@ -82,7 +83,7 @@ class Knowledge(World):
         finally:
             self.quiet -= quietly
             while len(self._log) > mark:
-                self._facts[self._log.pop()].pop()
+                self.facts[self._log.pop()].pop()
 
 
 def _holds(m: Machine, guard: Guard) -> bool:
@@ -101,8 +102,8 @@ def knowledge(m: Machine) -> Knowledge:
 
 
 def new_fit(m: Machine, assumed: Learnt | None = None) -> Fit:
-    recall = knowledge(m).recall
-    return Fit(lambda key: recall(m, key), assumed)
+    state = knowledge(m)
+    return Fit(partial(state.recall, m), state.facts, assumed)
 
 
 def is_building(m: Machine) -> bool:

@@ -49,6 +49,10 @@ class Shape(NamedTuple):
     def rank(self) -> int | None:
         return None if self.lead else len(self.sizes)
 
+    @property
+    def says_something(self) -> bool:
+        return not self.lead or any(str(each) != "?" for each in self.sizes)
+
     def arranged(self, *sizes: Size, layout: Layout | None = None) -> Shape:
         """The same values, with other axes after the lead."""
         return Shape(sizes, self.lead, layout, self.holds, self.highest)

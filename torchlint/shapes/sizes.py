@@ -53,21 +53,24 @@ _ONE: Monomial = frozenset()
 
 
 class Polynomial:
-    __slots__ = ("_hash", "factors", "terms")
+    __slots__ = ("_hash", "alone", "factors", "terms")
 
     def __init__(self, terms: Terms) -> None:
         self.terms = terms
         self.factors = {factor for monomial in terms for factor, _ in monomial}
         self._hash = hash(frozenset(terms.items()))
+        self.alone: Factor | None = None
+        if len(self.factors) == 1 and terms == {frozenset([(factor := next(iter(self.factors)), 1)]): 1}:
+            self.alone = factor
 
     def __hash__(self) -> int:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Polynomial) and self.terms == other.terms
+        return isinstance(other, Polynomial) and self._hash == other._hash and self.terms == other.terms
 
     def __add__(self, other: Size) -> Size:
-        return _sum([*self.terms.items(), *_terms(other).items()])
+        return self if other == 0 else _sum([*self.terms.items(), *_terms(other).items()])
 
     __radd__ = __add__
 
@@ -75,12 +78,14 @@ class Polynomial:
         return self * -1
 
     def __sub__(self, other: Size) -> Size:
-        return self + -other
+        return 0 if self == other else self + -other
 
     def __rsub__(self, other: Size) -> Size:
         return -self + other
 
     def __mul__(self, other: Size) -> Size:
+        if other == 1:
+            return self
         pairs = itertools.product(self.terms.items(), _terms(other).items())
         return _sum((_times(left, right), a * b) for (left, a), (right, b) in pairs)
 
@@ -111,10 +116,7 @@ def constant(number: float) -> Size:
 
 def as_factor(size: Size) -> Factor | None:
     """The unknown that the size is, with nothing added or multiplied."""
-    if isinstance(size, Polynomial) and len(size.factors) == 1:
-        [factor] = size.factors
-        return factor if size == unknown(factor) else None
-    return None
+    return size.alone if isinstance(size, Polynomial) else None
 
 
 def variables(size: Size) -> Iterator[Variable]:
@@ -159,8 +161,8 @@ def floor_quotient(dividend: Size, divisor: Size) -> Size:
     if isinstance(divisor, Polynomial):
         is_plain = isinstance(dividend, Polynomial) and len(dividend.terms) == len(divisor.terms) == 1
         return quotient(dividend, divisor) if is_plain else unknown(Applied("//", (dividend, divisor)))
-    if divisor <= 0:
-        return unknown()
+    if divisor <= 1:
+        return dividend if divisor == 1 else unknown()
     if isinstance(dividend, int):
         return dividend // divisor
     whole, rest = divmod(dividend.terms.get(_ONE, 0), divisor)

@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from functools import partial
 
 from torchlint.detectors.shapes import LayerMisfit
-from torchlint.fixes.patch import Patch, replace
+from torchlint.fixes.sizes import resized
 from torchlint.rules.rule import Context, Report, rule
 from torchlint.rules.shapes.reporting import reported
-from torchlint.source import tree
 
 
 @rule(
@@ -17,14 +16,4 @@ from torchlint.source import tree
     on=LayerMisfit,
 )
 def check(event: LayerMisfit, context: Context) -> Iterator[Report]:
-    yield reported(event, fix=partial(_resized, event))
-
-
-def _resized(event: LayerMisfit) -> Patch | None:
-    """Only a size that is written out: a name may serve other layers too."""
-    size, argument = event.misfit.actual, event.argument
-    if not isinstance(size, int) or argument is None:
-        return None
-    if not all(isinstance(each, tree.Constant | tree.Binary) for each in argument.node.walk()):
-        return None
-    return Patch("unsafe", f"Make it {size}", [replace(argument, str(size))])
+    yield reported(event, fix=partial(resized, event.argument, event.misfit.actual))

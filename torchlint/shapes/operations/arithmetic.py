@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import reduce
-from itertools import zip_longest
+from itertools import combinations, zip_longest
 from typing import Any
 
 from torchlint.shapes.fitting import Fit, Misfit, Undecided
@@ -82,9 +82,24 @@ def broadcast(first: Shape, second: Shape) -> Shape:
     return Shape(tuple(sizes[::-1]), lead if count == len(sizes) else Lead(Axes()) if leads else None)
 
 
+def check_alignment(fit: Fit, first: Shape, second: Shape) -> None:
+    """The first axes of a tensor are broadcast against its last ones, as after a reduction with no `keepdim`."""
+    short, long = sorted((first, second), key=lambda each: len(each.sizes))
+    count = len(short.sizes)
+    if not 0 < count < len(long.sizes) or short.lead != long.lead or short.sizes != long.sizes[:count]:
+        return
+    size, met = short.sizes[-1], long.sizes[-1]
+    if not is_settled(size) and met not in (1, size) and long.sizes[-count:] != short.sizes:
+        message = f"{{operation}} lines {short} up with the last axes of {long}, though it has the first ones"
+        advice = "keep the reduced axis with `keepdim=True`, or add axes with `[..., None]`"
+        fit.warning = Misfit("operands", message, advice, is_certain=False)
+
+
 def pointwise(fit: Fit, input: Any, *operands: Any, other: Any = 0, **keywords: Any) -> Shape:
     shapes = [fit.shape(as_shape(each)) for each in (input, *operands, other, *_tensors(keywords)) if each is not None]
     result = reduce(broadcast, shapes)
+    for pair in combinations(shapes, 2):
+        check_alignment(fit, *pair)
     first = next((each for each in shapes if each.rank != 0), result)
     return result._replace(layout=dense(first)) if first[:2] == result[:2] else result
 
@@ -119,7 +134,7 @@ def where(fit: Fit, condition: Any, input: Any, other: Any) -> Shape:
 
 def masked_fill(fit: Fit, input: Shape, mask: Shape, value: Any) -> Shape:
     """An unknown mask is taken to have no more axes than what it masks."""
-    return same(fit, input) if mask.lead and 1 not in input.sizes else broadcast(input, mask)
+    return same(fit, input) if mask.lead and 1 not in input.sizes and input.rank not in (0, 1) else broadcast(input, mask)
 
 
 def reduction(fit: Fit, input: Shape, dim: Any = None, keepdim: bool = False) -> Shape:

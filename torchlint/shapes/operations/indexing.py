@@ -48,7 +48,7 @@ def subscript(fit: Fit, input: Shape, *keys: Any) -> Shape:
     if not all(map(_is_understood, keys)):
         return _keeping_the_last(input, keys)
     count = sum(map(_consumed, keys))
-    if sum(each is ... for each in keys) > 1:
+    if sum(each is ... for each in keys) > 1 or (input.rank == 0 and count):  # torch 0.3 had `loss.data[0]`
         raise Undecided
     try:
         input = fit.trailing(input, count)

@@ -171,10 +171,7 @@ def recurrent_layer(
         raise Undecided
     directions, width = 1 + bidirectional, hidden_size if proj_size == 0 else unknown()
 
-    def forward(input: Shape | Opaque, hx: Any = None) -> Any:
-        if isinstance(input, Opaque):  # it may be packed, and then so is the result
-            state = Shape((num_layers * directions, unknown(), width))
-            return None, (state, state.with_size(-1, hidden_size)) if states == 2 else state
+    def forward(input: Shape, hx: Any = None) -> Any:
         input = _sequence(fit, input, input_size, "input_size", batch_first)
         batch = input.sizes[1 - batch_first] if input.rank == 3 and batch_first in (True, False) else unknown()
         state = Shape((num_layers * directions, *[batch] * (input.rank != 2), width))

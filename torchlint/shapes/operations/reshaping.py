@@ -7,6 +7,7 @@ from typing import Any
 
 from torchlint.shapes.fitting import Fit, Misfit, Undecided
 from torchlint.shapes.operations import strides
+from torchlint.shapes.operations.arithmetic import check_alignment
 from torchlint.shapes.operations.reading import Shapes, Some, as_size, extent, listed, positions
 from torchlint.shapes.shape import Shape, any_shape
 from torchlint.shapes.sizes import Polynomial, Size, floor_quotient, is_settled, product, quotient, unknown
@@ -155,6 +156,7 @@ def expand(fit: Fit, input: Shape, *sizes: Any, size: Any = None) -> Shape:
 
 
 def expand_as(fit: Fit, input: Shape, other: Shape) -> Shape:
+    check_alignment(fit, input, other)
     return _expanded(fit, input, other)
 
 

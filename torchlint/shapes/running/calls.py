@@ -10,13 +10,13 @@ from torchlint.flow.events import Site
 from torchlint.flow.machine import Machine
 from torchlint.flow.values.base import FALSE, UNKNOWN, Value
 from torchlint.flow.values.classes import Class, Instance
-from torchlint.flow.values.external import External
 from torchlint.flow.values.functions import Function
 from torchlint.library.core.registry import Registry
 from torchlint.library.core.schema import Spec
 from torchlint.library.core.specs import spec_of
 from torchlint.library.packages import argparse_options, dataclass_settings
 from torchlint.shapes.running import builtins, settings_files
+from torchlint.shapes.running.syntax import AN_ACTIVATION
 from torchlint.shapes.values import checkpoints, data
 from torchlint.shapes.values.applying import Operation, apply, rule_of
 from torchlint.shapes.values.containers import ModuleDict, ModuleList, Sequential, Wrapper, deep_copy
@@ -80,7 +80,7 @@ _MODELS: dict[str, Callable[[Machine, Spec, Call], Value]] = {
     "first_argument": _first,
     "deep_copy": lambda m, spec, call: deep_copy(m, m.narrow(_first(m, spec, call))),
     "checkpointed": _checkpointed,
-    "activation": lambda m, spec, call: External("torch.nn.functional.gelu"),
+    "activation": lambda m, spec, call: AN_ACTIVATION,
     "compose": _compose,
     "images": data.image_dataset,
     "tensor_dataset": data.tensor_dataset,

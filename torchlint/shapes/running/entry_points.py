@@ -73,8 +73,7 @@ def _annotated_shape(m: Machine, function: Function, parameter: tree.Parameter, 
     """jaxtyping's `Float[Tensor, "batch 3 height width"]`."""
     match parameter.annotation:
         case tree.Subscript(kind, tree.Display(items=[array, tree.Constant(str(text))])) if parameter.default is None:
-            is_jaxtyping = any(name.startswith("jaxtyping.") for name in _names(m, function, kind))
-            if not is_jaxtyping or _names(m, function, array) != ["torch.Tensor"]:
+            if not _name(m, function, kind).startswith("jaxtyping.") or _name(m, function, array) != "torch.Tensor":
                 return None
             words = text.split()
             variadic = [i for i, each in enumerate(words) if each == "..." or "*" in each[:2]]
@@ -83,8 +82,10 @@ def _annotated_shape(m: Machine, function: Function, parameter: tree.Parameter, 
     return None
 
 
-def _names(m: Machine, function: Function, node: tree.Expr) -> list[str]:
-    return annotated_types(m, function.scope, node)
+def _name(m: Machine, function: Function, node: tree.Expr) -> str:
+    with m.detached(function.scope):
+        value = m.evaluate(node)
+    return value.name if isinstance(value, External) else ""
 
 
 def _axis(word: str, axes: dict[str, Size]) -> Size:

@@ -16,7 +16,7 @@ from torchlint.flow.entry_points.exploring import LOGIC_OPERATIONS, Watcher
 from torchlint.flow.events import Site
 from torchlint.flow.imports.modules import Importer, forget_data, forget_rebound_globals
 from torchlint.flow.library import EntryPoints, Library
-from torchlint.flow.logic import ALWAYS, NEVER, Guard, TooComplex
+from torchlint.flow.logic import ALWAYS, NEVER, Atom, Guard, TooComplex
 from torchlint.flow.machine import Machine
 from torchlint.flow.values.base import UNKNOWN, Const, Value, options
 from torchlint.flow.values.classes import Class, Instance
@@ -37,9 +37,9 @@ from torchlint.source.uses import bindings
 from torchlint.source.workspace import Workspace
 
 PROGRAM_STEPS = 60_000
-ENTRY_STEPS = 8_000
+ENTRY_STEPS = 5_000
 FUNCTION_STEPS = 1_500
-FILE_STEPS = 150_000
+FILE_STEPS = 80_000
 _MAX_WRITERS = 3
 
 
@@ -160,7 +160,8 @@ class _Explorer:
         )
         forget_unsettled_attributes(m, instance)
         for method in _methods(m, definition, instance):
-            found += self._undone(partial(self._limited, partial(self._enter, method, instance, steps)))
+            allowed = steps if method.syntax.name == "forward" else FUNCTION_STEPS
+            found += self._undone(partial(self._limited, partial(self._enter, method, instance, allowed)))
         return found + self._limited(partial(self._run_what_is_left, instance))
 
     def _enter(self, function: Function, instance: Instance | None, steps: int) -> None:
@@ -175,7 +176,7 @@ class _Explorer:
         """A `Sequential` that the class calls, where the way there wasn't followed."""
         called = _called_attributes(self.m.source, instance.cls.syntax) if instance.cls else set()
         for name, value in list(instance.cells.items()):
-            if name in called:
+            if name in called or isinstance(instance, Sequential):
                 self._run_sequences(value, FUNCTION_STEPS)
 
     def _run_sequences(self, value: Value, steps: int) -> None:
@@ -213,7 +214,9 @@ def _certain(logic: SetUps, failures: Sequence[tuple[Guard, ShapeFault]]) -> lis
     found = []
     for (base, _), faults in groups.items():
         failing = logic.any_of(*(each.scene.path for each in faults))
-        runs = logic.with_defaults(logic.both(base, logic.avoiding(faults[-1].scene.excluded, (base, failing))))
+        runs = logic.both(base, logic.avoiding(faults[-1].scene.excluded, (base, failing)))
+        if logic.forces(ALWAYS, base, Atom.USUAL):  # else what leads here may go with other settings
+            runs = logic.with_defaults(runs)
         if runs != NEVER and logic.implies(runs, failing):
             found += [
                 replace(each, scene=replace(each.scene, paths_of_calls=()))

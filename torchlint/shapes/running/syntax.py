@@ -14,7 +14,6 @@ from torchlint.flow.values.base import UNKNOWN, Choice, Const, Value, options
 from torchlint.flow.values.containers import Seq, elements_of
 from torchlint.flow.values.dicts import Dict
 from torchlint.flow.values.external import External
-from torchlint.flow.values.symbols import Symbol
 from torchlint.library.core.specs import spec_of
 from torchlint.shapes.knowledge import new_fit
 from torchlint.shapes.running import loops
@@ -22,11 +21,13 @@ from torchlint.shapes.values.arguments import ValuedSlice
 from torchlint.shapes.values.containers import ModuleList
 from torchlint.shapes.values.extents import Extent
 from torchlint.shapes.values.lists import Listing, as_listing, entries_of
+from torchlint.shapes.values.modules import Layer
 from torchlint.shapes.values.numbers import Number, Setting, computed, count_of, may_be_a_number, size_of
 from torchlint.shapes.values.tensors import IS_TENSOR
 from torchlint.source import tree
 
 _MAX_REPEATS = 64
+AN_ACTIVATION, _A_CLASS_OF_ACTIVATIONS = External("torch.nn.functional.gelu"), External("torch.nn.GELU")
 
 
 def _is_arithmetic(value: Value) -> bool:
@@ -128,10 +129,25 @@ def _settled(m: Machine, value: Value) -> Value:
 def _subscript(m: Machine, node: tree.Subscript) -> Value:
     container, key = m.evaluate(node.value), _settled(m, m.evaluate(node.index))
     if isinstance(container, External) and spec_of(container.name).sizes == ("activations",):
-        return External("torch.nn.functional.gelu")
-    if any(isinstance(each, Dict) for each in options(container)) and any(isinstance(e, Symbol) for e in options(key)):
-        key = m.replace(key, lambda each: UNKNOWN if isinstance(each, Symbol) else each)  # no entry is likelier
+        return AN_ACTIVATION
+    if any(isinstance(each, Dict) for each in options(container)):
+        return m.each(container, lambda table: m.each(key, lambda each: _entry(m, table, each, m.site(node))))
     return as_listing(m, m.item(container, key, m.site(node)))
+
+
+def _entry(m: Machine, table: Value, key: Value, site: Site) -> Value:
+    """No entry is likelier than another, but in a table of activations any will do."""
+    if not isinstance(table, Dict) or isinstance(key, Const):
+        return m.item(table, key, site)
+    kinds = {_kind_of_activation(each) for each in table.entries.values()}
+    return kinds.pop() or UNKNOWN if len(kinds) == 1 and not table.is_open else m.item(table, UNKNOWN, site)
+
+
+def _kind_of_activation(value: Value) -> Value | None:
+    spec = value.spec if isinstance(value, Layer) else spec_of(value.name) if isinstance(value, External) else None
+    if spec is None or spec.sizes not in (("same",), ("elementwise",), ("identity",)) or getattr(value, "cls", None):
+        return None
+    return _A_CLASS_OF_ACTIVATIONS if isinstance(value, External) and spec.short_name[0].isupper() else AN_ACTIVATION
 
 
 EVALUATORS: dict[type, Callable[[Machine, Any], Value]] = {

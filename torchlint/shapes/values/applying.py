@@ -39,7 +39,9 @@ _MAX_RANK = 5  # of those that are tried
 _MAX_ATTEMPTS = 24
 _MAX_CASES = 5
 _MAX_SPLITS = 3
-_STEPS_FOR_AN_ATTEMPT = 4
+_STEPS_FOR_AN_ATTEMPT = 15
+
+_forwards: dict[object, Callable[..., Any]] = {}  # one of each layer's, for its signature
 
 
 class Rule(NamedTuple):
@@ -87,11 +89,12 @@ class Operation:
 
         if not built_by:
             return first
-        try:
-            forward = first(fit := new_fit(reader.m), _filler(fit, {}))
-        except Misfit:  # it was reported where the layer is made
-            raise Undecided from None
-        inputs, keyed = reader.arguments(forward, 0, call)
+        if function not in _forwards:
+            try:
+                _forwards[function] = first(fit := new_fit(reader.m), _filler(fit, {}))
+            except Misfit:
+                raise Undecided from None
+        inputs, keyed = reader.arguments(_forwards[function], 0, call)
         return lambda fit, fill: first(fit, fill)(
             *map(fill, inputs), **{key: fill(each) for key, each in keyed.items()}
         )
@@ -184,6 +187,8 @@ def _report(m: Machine, operation: Operation, outcomes: Sequence[_Outcome], tens
     state = knowledge(m)
     misfits = [found for each in outcomes if (found := each.misfit or each.fit.warning)]
     misfit = min(reversed(misfits), key=_implausibility)
+    if misfit.kind == "divisor" and operation.built_by and operation.rule.builds_a_layer:
+        return  # it was reported where the layer is made
     if state.quiet or operation.gives_arrays or (misfit.is_about_rank and any(each.assumed for each in outcomes)):
         return
     built_by, call = operation.built_by, operation.call

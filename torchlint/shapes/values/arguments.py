@@ -75,6 +75,11 @@ def signature_of(rule: Callable[..., Any], skipped: int) -> _Signature:
     return _signatures[rule.__code__]
 
 
+def _site(call: Call, value: Value, position: int | None, keyword: str | None) -> Site | None:
+    """Only an unknown needs it, for its name."""
+    return call.site_of(position, keyword) if type(value) in (Symbol, Choice) else None
+
+
 class Reader:
     def __init__(self, m: Machine, may_split: bool) -> None:
         self.m = m
@@ -87,7 +92,7 @@ class Reader:
         if len(call.positional) > len(signature.positional) and not signature.takes_more:
             raise Undecided
         kinds = [each.annotation for each in signature.positional] + ["Any"] * len(call.positional)
-        given = [self.read(value, kinds[i], call.site_of(i)) for i, value in enumerate(call.positional)]
+        given = [self.read(value, kinds[i], _site(call, value, i, None)) for i, value in enumerate(call.positional)]
         if call.unseen_positional:
             first, *rest = map(self.m.narrow, call.unseen_positional)
             if not isinstance(first, Extent) or len(given) != len(signature.positional) or not signature.takes_more:
@@ -98,7 +103,7 @@ class Reader:
         for written, value in call.keywords.items():
             name = written if written in signature.named else _SYNONYMS.get(written, written)
             if name in open_names:
-                keywords[name] = self.read(value, signature.named[name].annotation, call.site_of(None, written))
+                keywords[name] = self.read(value, signature.named[name].annotation, _site(call, value, None, written))
             elif name == "out" or name in signature.named or not (signature.takes_any_keyword or name in _NO_MATTER):
                 raise Undecided
             elif name not in _NO_MATTER:

@@ -117,13 +117,14 @@ def _name_after_the_targets(m: Machine, found: Sequence[Size]) -> None:
 
 
 def axis_size(m: Machine, tensor: Shaped, dim: int) -> Size:
-    if dim < 0 and len(tensor.cases) == 1 and tensor.cases[0].shape.lead:
+    if len(tensor.cases) == 1 and tensor.cases[0].shape.lead:
         fit = new_fit(m, dict(tensor.cases[0].ranks))
         try:
-            fit.trailing(tensor.cases[0].shape, -dim)
+            fit.trailing(tensor.cases[0].shape, -dim if dim < 0 else dim + 1)
         except Misfit:
             return unknown()
-        knowledge(m).learn(fit.learnt, m.path)
+        if not m.handlers:
+            knowledge(m).learn(fit.learnt, m.path)
     cases, memo = tensor.cases, knowledge(m).memo
     if (size := _read(new_fit(m), cases, dim)) is not None:
         return size

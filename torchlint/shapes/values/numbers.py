@@ -214,7 +214,7 @@ def count_of(m: Machine, size: Size, settings: list[Value]) -> int | None:
     if not solution or state.quiet or not is_building(m) or not is_settled(size):
         return None
     factor, value = solution
-    if not isinstance(factor, Variable) or not isinstance(value, int) or value < 1:
+    if not isinstance(value, int) or value < 1:
         return None
     usual = next((each.usual for each in settings if isinstance(each, Setting) and AS_SIZE.of(each) == size), None)
     is_usual = isinstance(usual, int) and 0 < usual <= _MAX_OWN_COUNT

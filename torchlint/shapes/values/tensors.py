@@ -42,7 +42,7 @@ class Step(NamedTuple):
         steps: list[Step] = [self]
         while steps[-1].earlier:
             steps.append(steps[-1].earlier)
-        shown = [each for each in steps if str(each.shapes[0]).strip("(.,? )")]
+        shown = [each for each in steps if reduce(joined, each.shapes).says_something]
         shown = shown if len(shown) <= _MAX_STEPS_SHOWN else [*shown[: _MAX_STEPS_SHOWN - 1], shown[-1]]
         return tuple(Note(each.site, f"{each.maker} gives {reduce(joined, each.shapes)}") for each in reversed(shown))
 
