@@ -215,8 +215,9 @@ def _certain(logic: SetUps, failures: Sequence[tuple[Guard, ShapeFault]]) -> lis
     for (base, _), faults in groups.items():
         failing = logic.any_of(*(each.scene.path for each in faults))
         runs = logic.both(base, logic.avoiding(faults[-1].scene.excluded, (base, failing)))
-        if logic.forces(ALWAYS, base, Atom.USUAL):  # else what leads here may go with other settings
-            runs = logic.with_defaults(runs)
+        set_ups = -logic.without(-base, Atom.OPAQUE)  # an opaque condition may go with any settings
+        if set_ups != NEVER:
+            runs = logic.both(runs, logic.with_defaults(set_ups))
         if runs != NEVER and logic.implies(runs, failing):
             found += [
                 replace(each, scene=replace(each.scene, paths_of_calls=()))
