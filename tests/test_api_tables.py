@@ -117,7 +117,7 @@ def test_deprecated_argument_warns(keyword, call):
 def test_loading_arguments(tmp_path):
     config = transformers.GPT2Config(n_layer=1, n_head=1, n_embd=4, vocab_size=4, n_positions=4)
     transformers.GPT2Model(config).save_pretrained(tmp_path)
-    for change in (each for each in CHANGED_ARGUMENTS if each.library == "transformers"):
+    for change in (each for each in CHANGED_ARGUMENTS if each.name.endswith("from_pretrained")):
         if change.standing(INSTALLED) is Standing.REMOVED:
             with pytest.raises(TypeError, match=change.keyword):
                 transformers.AutoModel.from_pretrained(tmp_path, **{change.keyword: False})

@@ -16,7 +16,8 @@ from torchlint.library.core.versions import LIBRARIES, OR, Versions
 from torchlint.source.document import Document
 from torchlint.source.workspace import Workspace
 
-_COPIED = ("transformers", "peft")
+_COPIED = ("transformers", "peft", "trl", "diffusers")
+_PACKAGE = "__init__.py"
 _VERSION = re.compile(rb"^__version__ = .(\d+(?:\.\d+)+)", re.MULTILINE)
 
 
@@ -27,7 +28,9 @@ class Pins:
 
     @property
     def versions(self) -> Versions:
-        return Versions({library: origin.allowed for library, origin in self.origins.items()})
+        allowed = {library: origin.allowed for library, origin in self.origins.items()}
+        copies = (name for name, origin in self.origins.items() for file, _ in origin.places if file.name == _PACKAGE)
+        return Versions(allowed, frozenset(copies))
 
     def settle(self, alternatives: Sequence[PinFile]) -> None:
         """Takes from these files each library that no earlier file has pinned."""
@@ -77,7 +80,7 @@ def _own_copies(workspace: Workspace, folder: Path) -> Iterator[PinFile]:
     """Research code often brings an edited copy of a library, which is then the one that it runs on."""
     for root in (folder, folder / "src"):
         for name in (each for each in workspace.matching(root, _COPIED) if each in _COPIED):
-            file = root / name / "__init__.py"
+            file = root / name / _PACKAGE
             if version := _VERSION.search(workspace.read(file) or b""):
                 yield PinFile(file, [Pin(name, name, (f"=={version[1].decode()}",), file=file)])
 

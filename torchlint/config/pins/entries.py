@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 from torchlint.library.core.versions import LIBRARIES
 
 # conda calls torch `pytorch`, and has had a package of its own for each kind of build.
-_PACKAGES = {name + build: name for name in LIBRARIES for build in ("", "-cpu", "-gpu")}
+_PACKAGES = {canonicalize_name(name) + build: name for name in LIBRARIES for build in ("", "-cpu", "-gpu")}
 _PACKAGES |= {"pytorch" + build: "torch" for build in ("", "-cpu", "-gpu")}
 
 ANY_VERSION = ("",)

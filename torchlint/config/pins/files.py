@@ -57,7 +57,9 @@ _KINDS: tuple[tuple[str, Reader], ...] = (
 )
 _SUBFOLDER = "requirements"
 _NAMES = [_SUBFOLDER, *(each for patterns, _ in _KINDS for each in patterns.split() if "/" not in each)]
-_LOOKS_PINNED = re.compile(rf"(?<![\w-])(?:py)?({'|'.join(LIBRARIES)})\W+(?:version\W+)?\d", re.IGNORECASE)
+_LOOKS_PINNED = re.compile(
+    rf"(?<![\w-])(?:py)?({'|'.join(LIBRARIES).replace('_', '[-_]')})\W+(?:version\W+)?\d", re.IGNORECASE
+)
 
 
 @dataclass
@@ -137,4 +139,5 @@ def _parse_text(text: str, reader: Reader) -> _Parsed:
             raise MalformedFile("it is not all in one known encoding; save it as UTF-8")
         return _Parsed(tuple(reader(NEWLINE.sub("\n", text))))
     except MalformedFile as error:
-        return _Parsed((), str(error), frozenset(map(str.lower, _LOOKS_PINNED.findall(text.replace("\0", "")))))
+        named = _LOOKS_PINNED.findall(text.replace("\0", ""))
+        return _Parsed((), str(error), frozenset(each.lower().replace("-", "_") for each in named))

@@ -11,9 +11,9 @@ from torchlint.flow.machine import Machine
 from torchlint.flow.values.base import ABSENT, UNKNOWN, is_none
 from torchlint.flow.values.symbols import Symbol
 from torchlint.library.core.changes import Change
-from torchlint.library.core.keywords import current_keywords, is_slip_of, keyword_change, keywords_of
+from torchlint.library.core.keywords import current_keywords, declaring, is_slip_of, keyword_change, keywords_of
 from torchlint.library.core.registry import Registry
-from torchlint.library.core.specs import argument_changes, change_of, usual_spelling
+from torchlint.library.core.specs import argument_changes, change_of, spec_of, usual_spelling
 from torchlint.library.events import Called, Converted, Read
 from torchlint.library.nn.modules import Module
 from torchlint.library.tensor.tensors import Tensor
@@ -61,6 +61,8 @@ def _called(m: Machine, event: Called) -> None:
     if receiver is None:
         if not (call.keywords or change_of(name) or argument_changes(name)):
             return
+        if any(imports_package(m.source, each) for each in spec_of(name).patched_by):
+            return
         objections = _objections(m, name, call)
     elif isinstance(receiver, Tensor):
         may_be_an_array = "axis" in call.keywords and receiver.dtype is UNKNOWN and receiver.gradient is UNKNOWN
@@ -105,11 +107,16 @@ def _objections(m: Machine, name: str, call: Call) -> Iterator[ChangedApiUsed | 
         if accepted is not None and keyword not in accepted:
             unused = [each for each in current_keywords(name) if each not in call.keywords]
             yield KeywordRejected(m.scene(site), name, keyword, unused)
-        elif listed := next((each for each in changes if each.keyword == keyword and not each.is_omitted), None):
+        elif listed := _listed_change(name, keyword):
             if not (listed.is_quiet_for_none and is_none(m.narrow(call.keywords[keyword]))):
                 yield ChangedApiUsed(m.scene(site), listed, name)
         elif accepted and any(accepted[keyword]):
             yield ChangedApiUsed(m.scene(site), keyword_change(name, keyword, accepted[keyword]), name)
+
+
+def _listed_change(function: str, keyword: str) -> Change | None:
+    changes = argument_changes(declaring(function, keyword))
+    return next((each for each in changes if each.keyword == keyword and not each.is_omitted), None)
 
 
 def _is_a_slip(event: ChangedApiUsed | KeywordRejected) -> bool:

@@ -35,6 +35,7 @@ class Change:
     successor: str | None = None  # a dotted name, or a keyword
     successor_added: str | None = None
     is_renamed: bool = False  # the successor takes the same arguments, and does the same
+    is_an_attribute: bool = False  # the keyword is also one of the result, which code may read by its old name
     advice: str | None = None  # where it takes more than using the successor
 
     @property

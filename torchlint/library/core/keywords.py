@@ -1,4 +1,4 @@
-"""The keywords that torch's and torchvision's functions take, in any release."""
+"""The keywords that the functions of torch and torchvision, and the trainers, take in any release."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from torchlint.library.core.changes import Change
-from torchlint.library.core.versions import Before, Share, Versions, with_companions
+from torchlint.library.core.versions import LIBRARIES, Before, Share, Versions, with_companions
 
 _KEYWORD = re.compile(r"(\w+)(?:\+([\d.]+))?(?:-([\d.]+))?")
 # torch's native functions take these too, and its Python functions don't.
@@ -25,18 +25,23 @@ class Lifetime(NamedTuple):
 
 class _Table(NamedTuple):
     keywords: dict[str, str]
+    bases: dict[str, str]  # the class of another library whose keywords it takes too
     series: dict[str, tuple[str, str]]  # the first and the last that were read, by library
 
 
 @cache
 def _table() -> _Table:
-    table = _Table({}, {})
-    for line in (Path(__file__).parents[1] / "specs/keywords.txt").read_text(encoding="utf-8").splitlines():
+    table = _Table({}, {}, {})
+    files = (Path(__file__).parents[1] / "specs" / name for name in ("keywords.txt", "trainer_keywords.txt"))
+    for line in (line for file in files for line in file.read_text(encoding="utf-8").splitlines()):
         if line.startswith("@"):
             library, first, last = line[1:].split()
             table.series[library] = first, last
         elif not line.startswith("#"):
             names, _, keywords = line.partition(":")
+            if keywords.startswith(" ^"):
+                base, _, keywords = keywords[2:].partition(" ")
+                table.bases.update(dict.fromkeys(names.split(), base))
             table.keywords.update(dict.fromkeys(names.split(), keywords))
     return table
 
@@ -51,6 +56,8 @@ def covered_series() -> Mapping[str, tuple[str, str]]:
 
 def covers(library: str, versions: Versions) -> bool:
     """Whether the project allows any of the releases that the table was made from."""
+    if library in versions.copied:
+        return False
     allowed = with_companions(versions)
     first, last = _table().series[library]
     major, minor = last.split(".")
@@ -61,14 +68,31 @@ def covers(library: str, versions: Versions) -> bool:
 @cache
 def keywords_of(function: str) -> Mapping[str, Lifetime] | None:
     """None if the function isn't known, or takes any."""
-    listed = _table().keywords.get(function) if function.startswith("torch") else None
-    if listed is None:
+    if function.partition(".")[0] not in LIBRARIES or (listed := _table().keywords.get(function)) is None:
         return None
-    return {name: Lifetime(added or None, removed or None) for name, added, removed in _KEYWORD.findall(listed)}
+    own = {name: Lifetime(added or None, removed or None) for name, added, removed in _KEYWORD.findall(listed)}
+    return {**own, **_inherited(function)}
+
+
+def _inherited(function: str) -> Mapping[str, Lifetime]:
+    """A subclass names one of these again only to give it another default."""
+    base = _table().bases.get(function)
+    return (base and keywords_of(base)) or {}
+
+
+def declaring(function: str, keyword: str) -> str:
+    """The function, or the base from which it has the keyword."""
+    return _table().bases[function] if keyword in _inherited(function) else function
+
+
+def libraries_of(function: str) -> set[str]:
+    return {each.partition(".")[0] for each in (function, _table().bases.get(function, function))}
 
 
 def keyword_change(function: str, keyword: str, lifetime: Lifetime) -> Change:
-    return Change(re.escape(function), added=lifetime.added, removed=lifetime.removed, keyword=keyword)
+    return Change(
+        re.escape(declaring(function, keyword)), added=lifetime.added, removed=lifetime.removed, keyword=keyword
+    )
 
 
 def current_keywords(function: str) -> list[str]:

@@ -30,6 +30,7 @@ class Spec:
     reads_arrays: int = 0  # how many leading arguments it reads as NumPy arrays
     reads_only_lists: bool = False  # a bare tensor gets its own method called instead
     needs_gpu: bool = False
+    patched_by: Words = ()  # packages whose import makes it take other keywords
 
     # What a slice of the project reads, which runs no model.
     stands_for_input: bool = False  # the result is a copy or a wrapper of the first argument, or iterates as that does
@@ -64,6 +65,12 @@ class Spec:
     needs_own_dtype: bool = False  # of its input
     depends_on_mode: bool = False  # it has dropout or batch norm
     legacy_weights: str = ""  # what `pretrained=True` stands for
+    # Of a pretrained model. A "causal" one shifts its labels, and any with a head gives a loss only for labels.
+    head: Literal["causal", "sequence", "other", "none"] | None = None
+    usual_tokens: Words = ()  # that many vocabularies have from the start
+    usual_pad_tokens: Words = ()
+    leaves_setup: bool = False  # a trainer that keeps the model's layers, and which of them are trained, as they are
+    sets_pad_token: bool = False  # a trainer that supplies a missing one
 
     # Blocks and decorators.
     context: Literal["plain", "unknown"] | None = None  # by default it is plain if the arguments are unchanged

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cache
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-LIBRARIES = ("torch", "torchvision", "transformers", "accelerate", "peft", "bitsandbytes")
+LIBRARIES = (
+    *("torch", "torchvision", "transformers", "accelerate", "peft", "bitsandbytes"),
+    *("trl", "diffusers", "lightning", "pytorch_lightning"),
+)
 OR = " || "
 
 
@@ -43,12 +46,14 @@ REFUSES_TO_MOVE = {
 }
 CRASHES_WITHOUT_INDEX = (Before("accelerate", "1.13"), Before("transformers", "5.0"))
 GENERATE_LEAVES_INPUTS = Before("transformers", "5.13")
+CHAT_TEMPLATE_GIVES_IDS = Before("transformers", "5.0")
 LACKS_WEIGHTS_ONLY = Before("torch", "1.13")
 
 
 @dataclass(frozen=True)
 class Versions:
     allowed: Mapping[str, str] = field(default_factory=dict)  # library -> version specifiers, with OR between them
+    copied: frozenset[str] = frozenset()  # the project brings these with it, and may have edited them
 
     def share(self, releases: Before) -> Share:
         return _share(self.allowed.get(releases.library, ""), releases.version)
@@ -83,11 +88,18 @@ def _around(bound: str) -> list[Version]:
 
 
 def with_companions(versions: Versions) -> Versions:
-    """A pin of one pins the other: a series of torchvision requires one of torch, or from 0.29 on a later one too."""
+    """A pin of one pins the other: a series of torchvision requires one of torch, or from 0.29 on a later one too.
+
+    Lightning's two packages are released together.
+    """
+    allowed = dict(versions.allowed)
     for pinned, other, side in (("torch", "torchvision", 0), ("torchvision", "torch", 1)):
         if versions.allowed.get(pinned) and not versions.allowed.get(other):
-            return Versions({**versions.allowed, other: _companion_range(pinned, versions.allowed[pinned], side)})
-    return versions
+            allowed[other] = _companion_range(pinned, allowed[pinned], side)
+    for pinned, other in (("lightning", "pytorch_lightning"), ("pytorch_lightning", "lightning")):
+        if versions.allowed.get(pinned) and not versions.allowed.get(other):
+            allowed[other] = allowed[pinned]
+    return replace(versions, allowed=allowed)
 
 
 @cache

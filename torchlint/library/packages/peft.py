@@ -4,29 +4,74 @@ from __future__ import annotations
 
 from torchlint.flow.arguments import Call
 from torchlint.flow.machine import Machine
-from torchlint.flow.values.base import FALSE, UNKNOWN, Value
+from torchlint.flow.values.base import ABSENT, FALSE, UNKNOWN, Value, serials
+from torchlint.flow.values.symbols import Symbol
 from torchlint.library.core.registry import Registry
 from torchlint.library.core.schema import Spec
 from torchlint.library.core.world import State
+from torchlint.library.facts.fine_tuning import Adapter, FrozenAdapter, Tuning
 from torchlint.library.facts.lookup import cases
 from torchlint.library.nn.modules import Module
 from torchlint.library.nn.wrappers import Wrapper, wrapped_argument
 from torchlint.library.packages.pretrained import from_pretrained
 
+_NOT_LAYERS = ("config", "generation_config", "device", "dtype")
+
+
+class Adapted(Wrapper):
+    """A `PeftModel`. The adapter's layers are put into the model that it wraps."""
+
+    __slots__ = ("adapter",)
+
+    def __init__(self, m: Machine, call: Call, model: Value, is_loaded: bool) -> None:
+        super().__init__(m, call.site, model, "<base>")
+        self.adapter = Adapter(m.scene(call.site), next(serials), is_loaded)
+        is_frozen = is_loaded and _is_loaded_frozen(m, call)
+        frozen = FrozenAdapter(self.adapter.scene)
+        for guard, base in cases(m, model, Module):
+            base.forget_all_traits(m)
+            m.overwrite(base, State.UNMODIFIED, FALSE)
+            with m.assuming(guard):
+                m.write(base, Tuning.ADAPTER, self.adapter)
+                for _, member, _ in base.members(m) if is_frozen else ():
+                    m.write(member, State.GRADIENT, frozen)
+
+    def inherited_attribute(self, m: Machine, name: str) -> Value:
+        if name not in _NOT_LAYERS:  # any of its layers can make the adapter trainable
+            self._thaw(m)
+        return super().inherited_attribute(m, name)
+
+    def _thaw(self, m: Machine) -> None:
+        if any(cases(m, base.cell(State.GRADIENT), FrozenAdapter) for _, base in cases(m, self.wrapped, Module)):
+            self.forget_all_traits(m, State.GRADIENT)
+
+    def library_method(self, m: Machine, name: str, call: Call) -> Value:
+        if name in ("set_adapter", "merge_and_unload", "unload"):
+            self._thaw(m)
+        if name in ("merge_and_unload", "unload"):
+            for _, base in cases(m, self.wrapped, Module):
+                m.overwrite(base, Tuning.ADAPTER, ABSENT)
+        return super().library_method(m, name, call)
+
+
+class LoraConfig(Symbol):
+    __slots__ = ()
+
+    def forget(self, m: Machine) -> None:
+        super().forget(m)
+        m.overwrite(self, "target_modules", Symbol())
+
+
+def _is_loaded_frozen(m: Machine, call: Call) -> bool:
+    return len(call.positional) <= 2 and m.constant(call.argument(None, "is_trainable", FALSE)) is False
+
 
 def _peft_model(m: Machine, spec: Spec, call: Call) -> Value:
-    return _adapted(m, call, wrapped_argument(m, call, "model"))
-
-
-def _adapted(m: Machine, call: Call, model: Value) -> Wrapper:
-    for _, base in cases(m, model, Module):
-        base.forget_all_traits(m)
-        m.overwrite(base, State.UNMODIFIED, FALSE)
-    return Wrapper(m, call.site, model, "<base>")
+    return Adapted(m, call, wrapped_argument(m, call, "model"), is_loaded=spec.short_name == "from_pretrained")
 
 
 def _auto_peft(m: Machine, spec: Spec, call: Call) -> Value:
-    return _adapted(m, call, from_pretrained(m, None, call))
+    return Adapted(m, call, from_pretrained(m, None, call), is_loaded=True)
 
 
 def _same_model(m: Machine, call: Call) -> Value:
@@ -35,7 +80,16 @@ def _same_model(m: Machine, call: Call) -> Value:
     return call.argument(0, "model", default=UNKNOWN)
 
 
+def _lora_config(m: Machine, call: Call) -> Value:
+    config = LoraConfig()
+    config.excluded = (None,)
+    if "target_modules" in call.keywords and call.named("target_parameters") is ABSENT:
+        config.cells["target_modules"] = m.identified(call.keywords["target_modules"])
+    return config
+
+
 def register(registry: Registry) -> None:
     registry.family(_peft_model, "adapted model")
     registry.family(_auto_peft, "pretrained adapted model")
     registry.function(_same_model, "peft.prepare_model_for_kbit_training", "peft.prepare_model_for_int8_training")
+    registry.function(_lora_config, "peft.LoraConfig")

@@ -2,25 +2,44 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from torchlint.flow.arguments import Call
-from torchlint.flow.events import Note
-from torchlint.flow.logic import NEVER, Guard
+from torchlint.flow.events import Note, Site
+from torchlint.flow.logic import ALWAYS, NEVER, Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.values.base import ABSENT, NONE, UNKNOWN, Const, Definite, Value, certainty, options
+from torchlint.flow.values.base import (
+    ABSENT,
+    FALSE,
+    NONE,
+    TRUE,
+    UNKNOWN,
+    Const,
+    Definite,
+    Value,
+    certainty,
+    is_none,
+    options,
+)
 from torchlint.flow.values.classes import Class
 from torchlint.flow.values.symbols import Symbol
 from torchlint.library.core.registry import Registry
+from torchlint.library.core.schema import Spec
 from torchlint.library.core.specs import spec_of
-from torchlint.library.core.world import State, world
+from torchlint.library.core.world import State, publish, world
+from torchlint.library.events import Assigned, Called
 from torchlint.library.facts.big_models import Inspection, Quantization
 from torchlint.library.facts.devices import default_placement
 from torchlint.library.facts.dtypes import outside_autocast
+from torchlint.library.facts.fine_tuning import Architecture, Tuning
 from torchlint.library.facts.gradients import UNTRACKED, Operation, leaf
 from torchlint.library.facts.lookup import state_of
-from torchlint.library.nn.modules import Module
+from torchlint.library.nn.modules import Module, known_module
 from torchlint.library.nn.weights import as_input, new_weights
 from torchlint.library.packages.device_maps import STRATEGIES, apply_device_map
+from torchlint.library.packages.hub import architecture_of_class, known_checkpoint
 from torchlint.library.packages.quantization import quantization_of
+from torchlint.library.packages.tokenizers import Encoding, Tokenizer
 from torchlint.library.tensor.autograd import through_weights
 from torchlint.library.tensor.devices import device_of
 from torchlint.library.tensor.dtypes import DType, typed
@@ -30,6 +49,8 @@ from torchlint.library.tensor.unseen_results import model_output, placement_of_d
 
 _LOADING_CONTEXTS = (State.DEFAULT_DEVICE, State.EMPTY_WEIGHTS)
 _FIRST_INPUTS = ("input_ids", "inputs", "pixel_values")
+_AS_LOADED = (Tuning.LAYERS, Tuning.OWN_VOCABULARY, Tuning.OWN_CONFIG)
+LOSS_USED = "use a missing loss"  # the name of a `Called` for any method or operator of a `MissingLoss`
 _NOT_LAYERS = ("config", "generation_config", "name_or_path", "training")
 
 
@@ -37,8 +58,57 @@ def is_model_class(name: str) -> bool:
     return spec_of(name).instance == "pretrained model"
 
 
+class Origin(NamedTuple):
+    """How one of the library's own classes was loaded."""
+
+    head: str | None = None
+    checkpoint: Value = UNKNOWN
+    may_be_remote: bool = True  # its code may come with the checkpoint
+
+
+class MissingLoss(Value):
+    """The `loss` of a run without labels, which is None."""
+
+    __slots__ = ("run",)
+
+    def __init__(self, run: Site) -> None:
+        self.run = run
+
+    def truth(self, m: Machine) -> Guard:
+        return NEVER
+
+    def compare(self, m: Machine, operator: str, other: Value) -> Guard | None:
+        return ALWAYS if is_none(other) else None
+
+    def is_instance(self, m: Machine, name: str) -> Guard:
+        return NEVER
+
+    def has_attribute(self, m: Machine, name: str) -> Guard:
+        return NEVER
+
+    def call_method(self, m: Machine, name: str, call: Call) -> Value:
+        publish(m, Called(LOSS_USED, call, self))
+        return UNKNOWN.call_method(m, name, call)
+
+    def operate(self, m: Machine, operator: str, other: Value, site: Site, reflected: bool) -> Value | None:
+        return None if operator in ("==", "!=") else self.call_method(m, operator, Call(site, is_written=False))
+
+
 class Pretrained(Module):
-    __slots__ = ()
+    __slots__ = ("origin",)
+
+    def __init__(self, m: Machine, cls: Class | None, site: Site, placement: Value | None = None) -> None:
+        super().__init__(m, cls, site, placement)
+        self.origin = Origin()
+
+    def forget(self, m: Machine) -> None:
+        super().forget(m)
+        self.forget_setup(m, *_AS_LOADED)
+
+    def forget_setup(self, m: Machine, *keys: Tuning) -> None:
+        for key in keys:
+            if self.cell(key) is not ABSENT:
+                m.overwrite(self, key, ABSENT)
 
     def _is_quantized(self, m: Machine, *bits: int | None) -> Guard:
         def test(value: Value) -> Guard:
@@ -68,6 +138,8 @@ class Pretrained(Module):
             return device_of(m, m.narrow(self.placement), self)
         if name == "dtype":
             return DType()
+        if name == "config":
+            self.forget_setup(m, Tuning.OWN_CONFIG)
         if name in _NOT_LAYERS:
             return m.external_symbol(f"<{name} of {self.serial}>")
         if flag := self._flag(m, name):
@@ -85,8 +157,23 @@ class Pretrained(Module):
             m.when(self.cell(State.QUANTIZATION), lambda value: -certainty(isinstance(value, Quantization)))
         ):
             placement = meet(m, "generate" if generates else "model", [as_input(self, call), given], call.site)
-        if self.cell(State.QUANTIZATION) is not ABSENT:
-            return UNKNOWN
+        output = UNKNOWN if self.cell(State.QUANTIZATION) is not ABSENT else self._output(m, call, placement, generates)
+        if not generates and self._gives_no_loss(m, call):
+            output = m.identified(output)
+            assert isinstance(output, Symbol)
+            output.cells["loss"] = output.cells["item", "loss"] = MissingLoss(call.site)
+        return output
+
+    def _gives_no_loss(self, m: Machine, call: Call) -> bool:
+        if self.origin.head in (None, "none") or self.origin.may_be_remote or State.HOOKED in self.cells:
+            return False
+        spread = {mapping for mapping, _ in call.spread_from.values()}
+        unlabelled = [each for each in spread if isinstance(each, Encoding) and "labels" in each.lacks]
+        is_all_seen = len(call.unseen_keywords) <= len(unlabelled) and not call.unseen_positional
+        has_own_forward = "forward" not in self.cells
+        return is_all_seen and has_own_forward and len(call.positional) <= 2 and "labels" not in call.keywords
+
+    def _output(self, m: Machine, call: Call, placement: Value, generates: bool) -> Value:
         gradient = UNTRACKED if generates else through_weights(m, self.cell(State.GRADIENT), [], call.site)
         dtype = UNKNOWN if generates else outside_autocast(m, state_of(m, self, State.DTYPE))
         return holding(
@@ -139,7 +226,70 @@ def mapped_by_strategy(m: Machine, call: Call) -> Value | None:
     return model
 
 
+def _built(m: Machine, spec: Spec, call: Call) -> Value:
+    return _with_origin(m, from_config(m, None, call), spec, call, UNKNOWN)
+
+
+def _loaded(m: Machine, spec: Spec, call: Call) -> Value:
+    checkpoint = call.argument(0, "pretrained_model_name_or_path", UNKNOWN)
+    model = _with_origin(m, from_pretrained(m, None, call), spec, call, checkpoint)
+    if "ignore_mismatched_sizes" not in call.keywords:
+        model.cells[Tuning.OWN_VOCABULARY] = TRUE
+    if call.named("config") is ABSENT and "pad_token_id" not in call.keywords:
+        model.cells[Tuning.OWN_CONFIG] = TRUE
+    return model
+
+
+def _with_origin(m: Machine, model: Pretrained, spec: Spec, call: Call, checkpoint: Value) -> Pretrained:
+    cls = spec.name.split(".")[1]
+
+    def architecture(name: Value) -> Value:
+        known = known_checkpoint(name) if cls.startswith("Auto") else None
+        found = known.architecture if known else architecture_of_class(cls)
+        return Architecture(found, Note(call.site, f"this is a {found} model")) if found else ABSENT
+
+    trusts = call.keywords.get("trust_remote_code", FALSE)
+    model.origin = Origin(spec.head, checkpoint, cls.startswith("Auto") and m.constant(trusts) is not False)
+    model.cells[Tuning.LAYERS] = m.replace(checkpoint, architecture)
+    return model
+
+
+def pretrained_members(m: Machine, model: Value) -> list[tuple[Guard, Pretrained]]:
+    """The model itself, or what it wraps."""
+    return [
+        (m.logic.both(guard, when), found)
+        for guard, each in m.alternatives(model)
+        if isinstance(each, Module)
+        for when, found in (
+            [(ALWAYS, each)] if isinstance(each, Pretrained) else pretrained_members(m, each.wrapped or UNKNOWN)
+        )
+    ]
+
+
+def _resized(m: Machine, event: Called) -> None:
+    size = m.narrow(event.call.argument(0, "new_num_tokens"))
+    owner = size.parent if isinstance(size, Symbol) else None
+    if isinstance(owner, Tokenizer) and size is owner.cells.get("vocab_size"):
+        return  # that leaves out the added tokens
+    for _, model in pretrained_members(m, known_module(event.receiver or UNKNOWN) or UNKNOWN):
+        model.forget_setup(m, Tuning.OWN_VOCABULARY)
+
+
+def _assigned(m: Machine, event: Assigned) -> None:
+    """A layer, or its weights, may be replaced."""
+    if not isinstance(event.value, Const):
+        for _, model in pretrained_members(m, known_module(event.owner) or UNKNOWN):
+            model.forget_setup(m, *_AS_LOADED)
+
+
+def _layer_added(m: Machine, event: Called) -> None:
+    _assigned(m, Assigned(event.name, event.receiver or UNKNOWN, UNKNOWN, event.call.site))
+
+
 def register(registry: Registry) -> None:
-    registry.family(lambda m, spec, call: from_config(m, None, call), "model from config")
-    registry.family(lambda m, spec, call: from_pretrained(m, None, call), "pretrained model")
+    registry.family(_built, "model from config")
+    registry.family(_loaded, "pretrained model")
+    registry.on(Called, _resized, "resize_token_embeddings")
+    registry.on(Called, _layer_added, "add_module", "register_module", "set_input_embeddings")
+    registry.on(Assigned, _assigned)
     registry.instance(lambda m, cls, spec, site: Pretrained(m, cls, site), "pretrained model")

@@ -7,7 +7,7 @@ from torchlint.detectors.api.standing import is_called_by_name, short_name
 from torchlint.detectors.api.uses import KeywordRejected
 from torchlint.fixes.arguments import rename_keyword
 from torchlint.fixes.patch import Patch
-from torchlint.library.core.keywords import covers, is_near_miss, nearest_keyword
+from torchlint.library.core.keywords import covers, is_near_miss, libraries_of, nearest_keyword
 from torchlint.rules.rule import Context, Report, rule
 
 _MOST_LISTED = 8
@@ -19,7 +19,7 @@ def check(event: KeywordRejected, context: Context) -> Iterator[Report]:
     # A release that the table lacks may have new keywords, but none that is a typo of an old one.
     is_typo = any(is_near_miss(event.keyword, each) for each in event.unused)
     if (
-        (is_typo or covers(event.function.partition(".")[0], context.versions))
+        (is_typo or all(covers(each, context.versions) for each in libraries_of(event.function)))
         and is_called_by_name(site.parent, event.function)
         and not (event.scene.error_is_expected or is_patched(site, event.function))
         and not is_behind_a_version_check(event, context.analysis)

@@ -1,0 +1,1 @@
+"""For TL25x and TL26x: transformers, peft and trl."""
