@@ -8,7 +8,7 @@ from torchlint.detectors.fine_tuning.runs import RUNS, ids_of, library_model, tr
 from torchlint.flow.events import Event, Scene, Site
 from torchlint.flow.logic import NEVER, Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.values.base import TRUE, Obj, certainty
+from torchlint.flow.values.base import ABSENT, TRUE, Obj, certainty
 from torchlint.flow.values.comparisons import compare
 from torchlint.library.core.registry import Registry
 from torchlint.library.core.world import world
@@ -30,19 +30,21 @@ class TokensOutgrewEmbeddings(Event):
     added: Guard
     unresized: Guard  # the model is from the tokenizer's checkpoint, and as it was loaded
     model: Site
+    is_only_padding: bool
     is_certain: bool  # the tokens are known to be new, and the model to have no rows to spare
 
 
 def _run(m: Machine, event: Called) -> None:
-    model = library_model(event)
-    for guard, added in _added_tokens(m) if model else ():
-        if sources := encodings_of(m, ids_of(event.call)[0]):
+    model, (ids, _) = library_model(event), ids_of(event.call)
+    if model is None or ids is ABSENT:
+        return
+    for guard, added in _added_tokens(m):
+        if sources := encodings_of(m, ids):
             own = [(when, each) for when, each in sources if each.tokenizer is added.tokenizer]
             has_them = m.logic.any_of(*(when for when, each in own if each.is_padded or not added.is_only_padding))
         else:
             has_padded = isinstance(added.tokenizer, Obj) and added.tokenizer.cell(Tuning.HAS_PADDED) is TRUE
             has_them = certainty(has_padded or not added.is_only_padding)
-        assert model is not None
         _check(m, guard, added, has_them, model, event.call.site)
 
 
@@ -73,7 +75,11 @@ def _check(m: Machine, guard: Guard, added: AddedTokens, is_used: Guard, model: 
         if known.has_no_spare_embedding if known else _may_lack_them(added, model):
             unresized = m.logic.all_of(is_used, is_its_own, when)
             is_certain = known is not None and added.are_literal
-            m.emit(TokensOutgrewEmbeddings(added.scene, m.scene(site), guard, unresized, model.site, is_certain))
+            m.emit(
+                TokensOutgrewEmbeddings(
+                    added.scene, m.scene(site), guard, unresized, model.site, added.is_only_padding, is_certain
+                )
+            )
 
 
 def _may_lack_them(added: AddedTokens, model: Pretrained) -> bool:

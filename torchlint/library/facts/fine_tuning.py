@@ -25,7 +25,8 @@ class Tuning(Enum):
     ADAPTER = auto()
     # Of the world.
     ADDED_TOKENS = auto()
-    ENCODED = auto()  # with the site of a tokenizer's call
+    # Of a tensor of ids.
+    ENCODED = auto()
 
 
 @dataclass(slots=True, eq=False)

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from torchlint.flow.arguments import Call
+from torchlint.flow.logic import ALWAYS, Guard
 from torchlint.flow.machine import Machine
 from torchlint.flow.values.base import ABSENT, FALSE, UNKNOWN, Value, serials
 from torchlint.flow.values.symbols import Symbol
 from torchlint.library.core.registry import Registry
 from torchlint.library.core.schema import Spec
+from torchlint.library.core.specs import spec_of
 from torchlint.library.core.world import State
+from torchlint.library.events import Called
 from torchlint.library.facts.fine_tuning import Adapter, FrozenAdapter, Tuning
 from torchlint.library.facts.lookup import cases
-from torchlint.library.nn.modules import Module
+from torchlint.library.nn.modules import Module, known_module
 from torchlint.library.nn.wrappers import Wrapper, wrapped_argument
 from torchlint.library.packages.pretrained import from_pretrained
 
+_CLASS = "peft.PeftModel"
 _NOT_LAYERS = ("config", "generation_config", "device", "dtype")
 
 
@@ -35,6 +39,12 @@ class Adapted(Wrapper):
                 m.write(base, Tuning.ADAPTER, self.adapter)
                 for _, member, _ in base.members(m) if is_frozen else ():
                     m.write(member, State.GRADIENT, frozen)
+
+    def is_instance(self, m: Machine, name: str) -> Guard:
+        return ALWAYS if name == _CLASS else super().is_instance(m, name)
+
+    def has_attribute(self, m: Machine, name: str) -> Guard:
+        return ALWAYS if name in spec_of(_CLASS).attributes else super().has_attribute(m, name)
 
     def inherited_attribute(self, m: Machine, name: str) -> Value:
         if name not in _NOT_LAYERS:  # any of its layers can make the adapter trainable
@@ -88,7 +98,15 @@ def _lora_config(m: Machine, call: Call) -> Value:
     return config
 
 
+def _injected(m: Machine, event: Called) -> None:
+    """The models of transformers and diffusers take an adapter with no wrapper."""
+    model = known_module(event.receiver or UNKNOWN)
+    if model and cases(m, event.call.argument(0, "adapter_config"), LoraConfig):
+        m.write(model, Tuning.ADAPTER, Adapter(m.scene(event.call.site), next(serials), is_loaded=False))
+
+
 def register(registry: Registry) -> None:
+    registry.on(Called, _injected, "add_adapter")
     registry.family(_peft_model, "adapted model")
     registry.family(_auto_peft, "pretrained adapted model")
     registry.function(_same_model, "peft.prepare_model_for_kbit_training", "peft.prepare_model_for_int8_training")

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from torchlint.flow.arguments import Call
 from torchlint.flow.events import Note, Site
-from torchlint.flow.logic import Guard
+from torchlint.flow.logic import Atom, Guard
 from torchlint.flow.machine import Machine
 from torchlint.flow.values.base import ABSENT, FALSE, TRUE, UNKNOWN, Const, Value, is_none
 from torchlint.flow.values.containers import Seq
@@ -19,20 +19,33 @@ from torchlint.library.core.world import publish, world
 from torchlint.library.events import Called
 from torchlint.library.facts.devices import default_placement
 from torchlint.library.facts.fine_tuning import AddedTokens, Encoded, NoPadToken, RightPadding, Tuning
-from torchlint.library.facts.gradients import Operation
-from torchlint.library.facts.lookup import cases
+from torchlint.library.facts.lookup import cases, state_of
 from torchlint.library.facts.shapes import NOT_SCALAR
 from torchlint.library.packages.hub import known_checkpoint
 from torchlint.library.packages.texts import has_several_texts
 from torchlint.library.tensor.arrays import host_data
+from torchlint.library.tensor.conversions import is_conversion
 from torchlint.library.tensor.tensors import Tensor
 
-TOKENIZE = "tokenize text"  # the name of a `Called` for any method that encodes, and of the operation that gives ids
+TOKENIZE = "tokenize text"  # the name of a `Called` for any method that encodes
 _RETURN_AN_ENCODING = ("__call__", "encode_plus", "batch_encode_plus", "pad")
 _ENCODE = (*_RETURN_AN_ENCODING, "encode", "apply_chat_template")
 _SPECIAL_TOKENS = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token")
+_PAD_TOKEN = ("pad_token", "pad_token_id")
 _SETTINGS = (Tuning.PAD_TOKEN, Tuning.PADDING_SIDE)
 _RIGHT_BY_DEFAULT = "a tokenizer pads on the right, unless its checkpoint says otherwise"
+
+
+class _Ids(Tensor):
+    """A move keeps their rows as they were encoded. A slice, which may cut the padding off, doesn't."""
+
+    __slots__ = ()
+
+    def call_method(self, m: Machine, name: str, call: Call) -> Value:
+        result = super().call_method(m, name, call)
+        if is_conversion(name) and isinstance(result, Tensor):
+            result.cells[Tuning.ENCODED] = self.cells[Tuning.ENCODED]
+        return result
 
 
 class Encoding(Dict):
@@ -97,12 +110,17 @@ class Preprocessor(Symbol):
         return self.call_method(m, "__call__", call)
 
     def call_method(self, m: Machine, name: str, call: Call) -> Value:
+        return self._result(m, name, call, None)
+
+    def _result(self, m: Machine, name: str, call: Call, encoded: Encoded | None) -> Value:
         if call.named("return_tensors") is ABSENT and name in ("encode", "convert_tokens_to_ids"):
             return host_data()
         if m.constant(call.named("return_tensors")) != "pt" or "device" in call.keywords:
             return UNKNOWN
         placement = default_placement(m, call.site, "these tensors are made on the CPU")
-        tensor = Tensor(m, placement, NOT_SCALAR, operation=Operation(TOKENIZE, call.site))
+        tensor = (_Ids if encoded else Tensor)(m, placement, NOT_SCALAR)
+        if encoded:
+            tensor.cells[Tuning.ENCODED] = encoded
         if name == "apply_chat_template":
             return self._chat(m, tensor, call)
         if name not in _RETURN_AN_ENCODING:
@@ -131,6 +149,10 @@ class Tokenizer(Preprocessor):
         if not call.unseen_keywords:
             self.cells[Tuning.PAD_TOKEN] = m.replace(self.checkpoint, self._own_pad_token)
             self.cells[Tuning.PADDING_SIDE] = m.replace(self.checkpoint, self._own_side)
+        is_missing = m.logic.atom(Atom.USUAL)  # code that asks for the pad token is meant for both answers
+        for name in _PAD_TOKEN:
+            token = self.cells[name] = Symbol(self)
+            token.answers["==", None] = is_missing
         self._set_special_tokens(m, call.keywords, call.site)
         if "padding_side" in call.keywords:
             self.cells[Tuning.PADDING_SIDE] = _side(m, call.keywords["padding_side"], call.site)
@@ -148,7 +170,7 @@ class Tokenizer(Preprocessor):
         return UNKNOWN if isinstance(name, Const) else ABSENT
 
     def set_attribute(self, m: Machine, name: str, value: Value) -> None:
-        if name in ("pad_token", "pad_token_id"):
+        if name in _PAD_TOKEN:
             self._supply_pad_token(m, m.statement)
         elif name == "padding_side":
             side = _side(m, value, m.statement)
@@ -169,9 +191,7 @@ class Tokenizer(Preprocessor):
             self._set_special_tokens(m, {str(key): token for key, token in given.entries.items()}, call.site)
         elif name in ("add_special_tokens", "enable_padding"):
             self.forget(m)
-        elif name in _ENCODE:
-            self._encode(m, name, call)
-        return super().call_method(m, name, call)
+        return self._result(m, name, call, self._encode(m, name, call) if name in _ENCODE else None)
 
     def _supply_pad_token(self, m: Machine, site: Site) -> None:
         """The code believes that the checkpoint doesn't provide for padding, which then has the library's default."""
@@ -179,6 +199,8 @@ class Tokenizer(Preprocessor):
         side = m.replace(self.cell(Tuning.PADDING_SIDE), lambda s: RightPadding(notes, False) if s is ABSENT else s)
         m.overwrite(self, Tuning.PADDING_SIDE, side)
         m.overwrite(self, Tuning.PAD_TOKEN, UNKNOWN)
+        for name in _PAD_TOKEN:
+            m.write(self, name, Symbol(self))
 
     def _set_special_tokens(self, m: Machine, tokens: dict[str, Value], site: Site) -> None:
         if "pad_token" in tokens:
@@ -202,7 +224,7 @@ class Tokenizer(Preprocessor):
             added = AddedTokens(m.scene(site), self, self.checkpoint, is_padding, are_literal)
             m.write(world(m), Tuning.ADDED_TOKENS, added)
 
-    def _encode(self, m: Machine, name: str, call: Call) -> None:
+    def _encode(self, m: Machine, name: str, call: Call) -> Encoded:
         padding = m.constant(call.named("padding", TRUE if name == "pad" else FALSE))
         may_pad = padding in (True, "longest", "max_length")
         texts = m.narrow(call.argument(0, "text"))
@@ -211,10 +233,10 @@ class Tokenizer(Preprocessor):
         side = m.narrow(self.cell(Tuning.PADDING_SIDE)) if side is ABSENT else _side(m, side, call.site)
         is_padded = padding == "max_length" or (may_pad and is_a_batch)
         encoded = Encoded(call.site, self, may_pad, is_a_batch, is_padded, side)
-        m.write(world(m), (Tuning.ENCODED, call.site), encoded)
         if encoded.is_padded:
             m.overwrite(self, Tuning.HAS_PADDED, TRUE)
         publish(m, Called(TOKENIZE, call, encoded))
+        return encoded
 
 
 def _side(m: Machine, given: Value, site: Site) -> Value:
@@ -224,12 +246,7 @@ def _side(m: Machine, given: Value, site: Site) -> Value:
 
 def encodings_of(m: Machine, ids: Value) -> list[tuple[Guard, Encoded]]:
     """The calls of a tokenizer that gave this tensor."""
-    return [
-        (m.logic.both(guard, when), encoded)
-        for guard, tensor in cases(m, ids, Tensor)
-        if tensor.operation and tensor.operation.name == TOKENIZE
-        for when, encoded in cases(m, world(m).cell((Tuning.ENCODED, tensor.operation.site)), Encoded)
-    ]
+    return cases(m, state_of(m, ids, Tuning.ENCODED), Encoded)
 
 
 class Collator(Symbol):

@@ -64,7 +64,9 @@ class LibraryTrainer(Symbol):
 
 
 def _trainer(m: Machine, spec: Spec, call: Call) -> Value:
-    keys = {*Tuning} if spec.leaves_setup and call.named("peft_config") is ABSENT else {Tuning.OWN_VOCABULARY}
+    """Its arguments escape, all but what it is known to leave alone."""
+    leaves_setup = spec.leaves_setup and call.named("peft_config") is ABSENT
+    keys = {*Tuning} if leaves_setup else {Tuning.OWN_VOCABULARY}
     if spec.sets_pad_token:
         keys -= {Tuning.PAD_TOKEN, Tuning.PADDING_SIDE, Tuning.OWN_CONFIG}
     kept = [
@@ -72,7 +74,7 @@ def _trainer(m: Machine, spec: Spec, call: Call) -> Value:
         for owner in m.reachable(call.values())
         if isinstance(owner, Obj)
         for key, value in owner.cells.items()
-        if key in keys or (key is State.GRADIENT and Tuning.ADAPTER in keys and cases(m, value, FrozenAdapter))
+        if key in keys or (leaves_setup and key is State.GRADIENT and cases(m, value, FrozenAdapter))
     ]
     UNKNOWN.call(m, call)
     for owner, key, value in kept:

@@ -14,7 +14,11 @@ from torchlint.rules.rule import Context, Report, rule
     on=TokensOutgrewEmbeddings,
 )
 def check(event: TokensOutgrewEmbeddings, context: Context) -> Iterator[Report]:
-    if event.use.is_inevitable(event.unresized, given=event.added):
+    if event.is_only_padding:  # a new pad token is often the last of several resorts, which no checkpoint gets to
+        is_evident = event.use.is_inevitable(event.unresized, event.added)
+    else:
+        is_evident = event.use.is_inevitable(event.unresized, given=event.added)
+    if is_evident:
         yield Report(
             "error" if event.is_certain else "warning",
             "the tokenizer gains tokens that the model has no embeddings for",
