@@ -170,8 +170,8 @@ class Pretrained(Module):
         spread = {mapping for mapping, _ in call.spread_from.values()}
         unlabelled = [each for each in spread if isinstance(each, Encoding) and "labels" in each.lacks]
         is_all_seen = len(call.unseen_keywords) <= len(unlabelled) and not call.unseen_positional
-        has_own_forward = "forward" not in self.cells
-        return is_all_seen and has_own_forward and len(call.positional) <= 2 and "labels" not in call.keywords
+        is_unpatched = "forward" not in self.cells
+        return is_all_seen and is_unpatched and len(call.positional) <= 2 and "labels" not in call.keywords
 
     def _output(self, m: Machine, call: Call, placement: Value, generates: bool) -> Value:
         gradient = UNTRACKED if generates else through_weights(m, self.cell(State.GRADIENT), [], call.site)

@@ -19,7 +19,7 @@ from torchlint.library.core.world import publish, world
 from torchlint.library.events import Called
 from torchlint.library.facts.devices import default_placement
 from torchlint.library.facts.fine_tuning import AddedTokens, Encoded, NoPadToken, RightPadding, Tuning
-from torchlint.library.facts.lookup import cases, state_of
+from torchlint.library.facts.lookup import cases
 from torchlint.library.facts.shapes import NOT_SCALAR
 from torchlint.library.packages.hub import known_checkpoint
 from torchlint.library.packages.texts import has_several_texts
@@ -246,7 +246,8 @@ def _side(m: Machine, given: Value, site: Site) -> Value:
 
 def encodings_of(m: Machine, ids: Value) -> list[tuple[Guard, Encoded]]:
     """The calls of a tokenizer that gave this tensor."""
-    return cases(m, state_of(m, ids, Tuning.ENCODED), Encoded)
+    calls = m.replace(ids, lambda each: each.cell(Tuning.ENCODED) if isinstance(each, Tensor) else ABSENT)
+    return cases(m, calls, Encoded)
 
 
 class Collator(Symbol):
