@@ -30,6 +30,8 @@ _LOADER = "torch.utils.data.DataLoader"
 _KEEP_THE_ORDER = ("clone", "contiguous", "detach", "pin_memory", "unsqueeze", "astype")
 _MAKE_A_TENSOR = ("torch.tensor", "torch.as_tensor", "torch.from_numpy", "torch.LongTensor")
 
+_Form = tuple[object, ...]
+
 
 @dataclass(frozen=True)
 class LabelsShiftedTwice(Event):
@@ -71,20 +73,45 @@ class LabelsGiven(Question):
         return list(dict.fromkeys(cut for each in starts for cut in _last_cuts(slicer, each, _MAX_STEPS)))
 
 
+class _Bound(NamedTuple):
+    """An expression plus a number."""
+
+    form: _Form
+    offset: int
+
+
 class _Cut(NamedTuple):
-    """`whole[lower:upper]` along the sequence, as the text of each without its spaces."""
+    """`whole[lower:upper]`, along the sequence."""
 
     site: Site
-    whole: str
-    lower: str
-    upper: str
+    whole: _Form
+    lower: _Bound
+    upper: _Bound | None
+
+
+def _form(node: tree.Expr) -> _Form:
+    """Equal for two expressions that differ only in their layout."""
+    fields = (getattr(each, name, None) for each in node.walk() for name in ("id", "name", "operator", "value"))
+    return (*map(type, node.walk()), *(each for each in fields if isinstance(each, str | int)))
+
+
+def _bound(node: tree.Expr | None) -> _Bound:
+    match node:
+        case None:
+            return _Bound((), 0)
+        case tree.Constant(int(number)):
+            return _Bound((), number)
+        case tree.Unary("-", tree.Constant(int(number))):
+            return _Bound((), -number)
+        case tree.Binary(rest, "+", tree.Constant(int(number))) | tree.Binary(tree.Constant(int(number)), "+", rest):
+            return _Bound(_form(rest), number)
+    return _Bound(_form(node), 0)
 
 
 def _is_ahead(labels: _Cut, ids: _Cut) -> bool:
-    if (ids.lower or "0", ids.upper, labels.lower, labels.upper) == ("0", "-1", "1", ""):
-        return True
-    is_next = labels.lower in (f"{ids.lower}+1", f"1+{ids.lower}") or (ids.lower or "0", labels.lower) == ("0", "1")
-    return is_next and labels.whole == ids.whole and labels.upper != ids.upper
+    """Labels may be a masked copy of the ids, which `[:-1]` and `[1:]` show to have the same length."""
+    are_aligned = labels.whole == ids.whole or (ids.upper, labels.upper) == (_Bound((), -1), None)
+    return are_aligned and labels.lower == (ids.lower.form, ids.lower.offset + 1) and labels.upper != ids.upper
 
 
 def _last_cuts(slicer: Slicer, start: Flow, steps: int) -> Iterator[_Cut | None]:
@@ -105,8 +132,7 @@ def _cut_at(flow: Flow) -> _Cut | None:
         case tree.Subscript(whole, tree.Slice(_, _, None) as cut) | tree.Subscript(
             whole, tree.Display("tuple", [_, tree.Slice(_, _, None) as cut])
         ) if not flow.part and (cut.lower or cut.upper):
-            texts = ("".join(flow.source.text(each).split()) if each else "" for each in (whole, cut.lower, cut.upper))
-            return _Cut(flow.site, *texts)
+            return _Cut(flow.site, _form(whole), _bound(cut.lower), _bound(cut.upper) if cut.upper else None)
     return None
 
 

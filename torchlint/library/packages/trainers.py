@@ -10,6 +10,7 @@ from torchlint.flow.machine import Machine
 from torchlint.flow.values.base import ABSENT, FALSE, UNKNOWN, Obj, Value
 from torchlint.flow.values.classes import Instance
 from torchlint.flow.values.symbols import Symbol
+from torchlint.library.core.keywords import keywords_of
 from torchlint.library.core.registry import Registry
 from torchlint.library.core.schema import Spec
 from torchlint.library.core.world import State, publish
@@ -65,7 +66,8 @@ class LibraryTrainer(Symbol):
 
 def _trainer(m: Machine, spec: Spec, call: Call) -> Value:
     """Its arguments escape, all but what it is known to leave alone."""
-    leaves_setup = spec.leaves_setup and call.named("peft_config") is ABSENT
+    may_adapt = "peft_config" in (keywords_of(spec.name) or ()) and call.named("peft_config") is not ABSENT
+    leaves_setup = spec.leaves_setup and not may_adapt
     keys = {*Tuning} if leaves_setup else {Tuning.OWN_VOCABULARY}
     if spec.sets_pad_token:
         keys -= {Tuning.PAD_TOKEN, Tuning.PADDING_SIDE, Tuning.OWN_CONFIG}
