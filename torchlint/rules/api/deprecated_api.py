@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from torchlint.detectors.api.standing import stands_as, subject
 from torchlint.detectors.api.uses import ChangedApiUsed
+from torchlint.fixes.migrations import migrate
 from torchlint.library.core.changes import Standing
-from torchlint.rules.api.migrating import migration
+from torchlint.rules.api.grading import unsafe_if_readable
 from torchlint.rules.rule import Context, Report, rule
 
 
@@ -25,5 +26,5 @@ def check(event: ChangedApiUsed, context: Context) -> Iterator[Report]:
             f"{subject(event)} is deprecated in {change.library} {change.deprecated} and later",
             label=f"warns, and fails from {change.removed} on" if change.removed else "warns when it runs",
             help=change.remedy(versions),
-            fix=lambda: migration(event, context),
+            fix=lambda: unsafe_if_readable(change, migrate(event, versions, context.program)),
         )

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from torchlint.detectors.api.standing import stands_as, subject
 from torchlint.detectors.api.uses import ChangedApiUsed
+from torchlint.fixes.migrations import migrate
 from torchlint.library.core.changes import Standing
-from torchlint.rules.api.migrating import migration
 from torchlint.rules.rule import Context, Report, rule
 
 
@@ -25,5 +25,5 @@ def check(event: ChangedApiUsed, context: Context) -> Iterator[Report]:
             f"{subject(event)} is private",
             label="may move in any release",
             help=event.change.remedy(context.versions),
-            fix=lambda: migration(event, context),
+            fix=lambda: migrate(event, context.versions, context.program),
         )

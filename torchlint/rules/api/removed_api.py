@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from torchlint.detectors.api.standing import stands_as, subject
 from torchlint.detectors.api.uses import ChangedApiUsed
+from torchlint.fixes.migrations import migrate
 from torchlint.library.core.changes import Standing
 from torchlint.library.core.versions import Share
-from torchlint.rules.api.migrating import migration
+from torchlint.rules.api.grading import unsafe_if_readable
 from torchlint.rules.rule import Context, Report, rule
 
 
@@ -27,5 +28,5 @@ def check(event: ChangedApiUsed, context: Context) -> Iterator[Report]:
             f"{subject(event)} was removed in {change.library} {change.removed}",
             label="fails in " + ("every release that the project allows" if always_fails else "that release and later"),
             help=change.remedy(versions) or f"drop it, or require `{change.library}<{change.removed}`",
-            fix=lambda: migration(event, context),
+            fix=lambda: unsafe_if_readable(change, migrate(event, versions, context.program)),
         )
