@@ -8,7 +8,7 @@ from torchlint.detectors.advice import formulas, fresh_moves, hot_loops, inferen
 from torchlint.detectors.api import uses
 from torchlint.detectors.autograd import activations, backward, contexts, dropout, losses, modes
 from torchlint.detectors.big_models import empty_weights, moves, pipelines, training
-from torchlint.detectors.checkpoints import best_weights, loads, map_location, same_run, saves
+from torchlint.detectors.checkpoints import best_weights, live_model, loads, map_location, resuming, same_run, saves
 from torchlint.detectors.devices import (
     availability,
     comparisons,
@@ -22,13 +22,36 @@ from torchlint.detectors.devices import (
     mismatches,
     mps,
     offers,
+    refused_devices,
     stray_tensors,
     unmoved_models,
 )
-from torchlint.detectors.distributed import collectives, local_rank, ranks, samplers, workers, wrappers
+from torchlint.detectors.distributed import (
+    collectives,
+    local_rank,
+    process_group,
+    ranks,
+    samplers,
+    shared_gpu,
+    skipped_batches,
+    unused_layers,
+    whole_dataset,
+    workers,
+    wrappers,
+)
 from torchlint.detectors.fine_tuning import registration as fine_tuning
-from torchlint.detectors.modules import assignments, dtypes, structure
-from torchlint.detectors.optimizers import accumulation, clearing, parameters, scalers, schedulers, step_order, steps
+from torchlint.detectors.modules import assignments, discarded, dtypes, fresh_layers, refusals, structure
+from torchlint.detectors.optimizers import (
+    accumulation,
+    clearing,
+    parameters,
+    periodic_steps,
+    scalers,
+    schedule_units,
+    schedulers,
+    step_order,
+    steps,
+)
 from torchlint.flow.entry_points.exploring import Watcher, explore
 from torchlint.flow.events import Analysis
 from torchlint.flow.imports.resolution import Resolver
@@ -43,13 +66,14 @@ def full_registry() -> Registry:
     register_models(registry)
     for module in (
         *(invalid_devices, mismatches, hard_coded_cuda, offers, conversions, host_reads, availability, comparisons),
-        *(cpu_arguments, half_fetched_results, distant_operands, unmoved_models, stray_tensors, mps),
+        *(cpu_arguments, half_fetched_results, distant_operands, unmoved_models, stray_tensors, mps, refused_devices),
         *(moves, empty_weights, training, pipelines, fine_tuning),
-        *(map_location, same_run, saves, loads, best_weights),
-        *(steps, parameters, clearing, step_order, accumulation, scalers, schedulers),
+        *(map_location, same_run, saves, loads, resuming, best_weights, live_model),
+        *(steps, parameters, clearing, step_order, accumulation, periodic_steps, scalers, schedulers, schedule_units),
         *(backward, contexts, modes, dropout, activations, losses),
-        *(dtypes, assignments, structure),
+        *(dtypes, refusals, assignments, structure, fresh_layers, discarded),
         *(local_rank, ranks, collectives, wrappers, samplers, workers),
+        *(skipped_batches, whole_dataset, unused_layers, shared_gpu, process_group),
         uses,
         *(inference, hot_loops, fresh_moves, loader_speed, formulas, seeds),
     ):

@@ -73,6 +73,7 @@ class WeightsRestored(Event):
     prefixes: Sequence[str | None]  # that the receiver may expect
     model: Site | None
     is_strict: bool
+    is_presumed: bool = False  # no path shows that the file is the one which this program saves
 
 
 @dataclass(frozen=True)

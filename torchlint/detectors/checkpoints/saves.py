@@ -18,6 +18,7 @@ from torchlint.library.dispatch.assembly import models_with, new_library
 from torchlint.library.events import Called
 from torchlint.library.facts.roles import IS_NAMESPACE
 from torchlint.library.nn.modules import Module
+from torchlint.library.nn.wrappers import Wrapper
 from torchlint.library.tensor.arrays import Array
 from torchlint.source.parsing import Source
 
@@ -28,6 +29,7 @@ class Content(NamedTuple):
     kind: Literal["weights", "object", "other"]
     note: Note | None = None
     prefix: str | None = None
+    is_unconditional: bool = False  # whenever that wrapper is made, the weights are saved through it
 
 
 @dataclass(frozen=True)
@@ -59,8 +61,12 @@ def _saved(m: Machine, event: Called) -> None:
     call = event.call
     if path := file_name(m, call.argument(1, "f")):
         contents: dict[Keys, list[Content]] = {}
-        for keys, _, part in saved_parts(m, call.argument(0, "obj")):
-            contents.setdefault(keys, []).append(_content(part, call.site))
+        for keys, guard, part in saved_parts(m, call.argument(0, "obj")):
+            content = _content(part, call.site)
+            if isinstance(part, StateDict) and isinstance(part.owner, Wrapper):
+                is_always = m.logic.implies(m.logic.both(m.path, part.owner.born), guard)
+                content = content._replace(is_unconditional=is_always)
+            contents.setdefault(keys, []).append(content)
         m.emit(CheckpointSaved(m.scene(call.site), path, contents))
 
 

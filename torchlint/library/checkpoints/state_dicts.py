@@ -23,10 +23,11 @@ from torchlint.library.training.staleness import replace_parameters
 class StateDict(Symbol):
     """The live tensors, and no copies. `prefix` is what wrappers have put before the keys, where that is known."""
 
-    __slots__ = ("is_edited", "prefix", "site")
+    __slots__ = ("is_edited", "owner", "prefix", "site")
 
-    def __init__(self, site: Site, prefix: str | None) -> None:
+    def __init__(self, site: Site, owner: Value, prefix: str | None) -> None:
         super().__init__()
+        self.owner = owner
         self.site = site
         self.prefix = prefix
         self.is_edited = False
@@ -84,7 +85,7 @@ def _state_dict(m: Machine, module: Module, name: str, call: Call) -> Value:
 
 
 def snapshot(m: Machine, owner: Value, prefix: str | None, call: Call) -> Value:
-    weights = StateDict(call.site, prefix)
+    weights = StateDict(call.site, owner, prefix)
     if isinstance(owner, Module) or (IS_MODULE.holds(owner)):
         record(m, Act.SNAPSHOT, call.site, weights, target=owner)
     return weights

@@ -63,6 +63,7 @@ class Action(Remark):
     resumes: bool = False  # it is a generator, whose code goes on at any later time
     batch_loss: Site | None = None  # where a backward pass's loss was computed, if it is still one batch's mean
     graphs: frozenset[Obj] = frozenset()
+    rules_out: frozenset[Act] = frozenset()  # unseen: what its syntax shows the code not to do
 
     @property
     def site(self) -> Site:
@@ -71,6 +72,10 @@ class Action(Remark):
     @property
     def path(self) -> Guard:
         return self.scene.path
+
+    def may_do(self, act: Act) -> bool:
+        """Of unseen code that isn't tied to one subject."""
+        return self.subject is UNKNOWN and self.detail is not Detail.ONLY_GRADIENTS and act not in self.rules_out
 
     def note(self, message: str) -> Note:
         return Note(self.site, message)

@@ -43,6 +43,7 @@ class State(Enum):
     GRAD_MODE = auto()
     AUTOCAST = auto()
     BACKEND = auto()
+    GROUP = auto()  # this run has started the process group
     DEFAULT_DEVICE = auto()
     EMPTY_WEIGHTS = auto()
 
@@ -65,6 +66,7 @@ class World(Obj):
         self.constructor_methods: set[str] = set()  # of that module
         self.model_entry: Value | None = None  # where the module is, if a method of one is the entry point
         self.optimizers: list[Obj] = []
+        self.ranks: list[Symbol] = []  # what the code has given to a process group as its rank
         self.watched: set[Value] = set()  # the subjects of the timeline's actions
         self.trains_at_top_level = False
         self.keeps_data_on_a_device = False  # some dataset does, so a batch needn't arrive on the CPU

@@ -5,7 +5,7 @@ from __future__ import annotations
 from torchlint.flow.arguments import Call
 from torchlint.flow.logic import Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.values.base import UNKNOWN, Value, certainty
+from torchlint.flow.values.base import UNKNOWN, Value, certainty, options
 from torchlint.flow.values.external import External
 from torchlint.library.core.registry import Registry
 from torchlint.library.core.specs import spec_of
@@ -14,6 +14,7 @@ from torchlint.library.events import Called, Read
 from torchlint.library.facts.devices import UNSEEN, Placement
 from torchlint.library.nn.wrappers import Wrapper, wrapped_argument
 from torchlint.library.tensor.unseen_results import model_output
+from torchlint.library.training.staleness import IS_SHARDED
 
 DATA_PARALLEL, DISTRIBUTED = "torch.nn.DataParallel", "torch.nn.parallel.DistributedDataParallel"
 
@@ -55,6 +56,13 @@ class Parallel(Wrapper):
 
     def forward(self, m: Machine, call: Call) -> Value:
         return model_output(m, call, self.first_placement(m))
+
+
+def synchronizes(model: Value) -> bool:
+    """Whether a backward pass through it waits for the other processes."""
+    if isinstance(model, Parallel) and model.kind == DISTRIBUTED:
+        return True
+    return IS_SHARDED.holds(model) or (isinstance(model, Wrapper) and any(map(synchronizes, options(model.wrapped))))
 
 
 def _distributed(m: Machine, call: Call) -> Value:

@@ -10,8 +10,9 @@ from torchlint.flow.values.base import ABSENT, UNKNOWN, Value, is_none
 from torchlint.flow.values.facts import AS_INT, MINIMUM, TYPE, Fact
 from torchlint.flow.values.symbols import Symbol
 from torchlint.library.core.registry import Registry
-from torchlint.library.core.world import publish
+from torchlint.library.core.world import publish, world
 from torchlint.library.events import Compared
+from torchlint.library.facts.lookup import cases
 from torchlint.source import tree
 
 GLOBAL_RANK = Fact[Note]()
@@ -61,14 +62,29 @@ def global_rank(m: Machine, site: Site) -> Symbol:
 
 def is_first_rank(m: Machine) -> list[Guard]:
     """For each kind of rank, when this process has rank 0."""
-    ranks = (m.external_symbol(f"<{name}>") for name in ("RANK", "LOCAL_RANK"))
-    return [rank.ask(m, "==", 0) for rank in ranks if rank.answers]
+    return [rank.ask(m, "==", 0) for rank in known_ranks(m) if rank.answers]
 
 
-def is_main_process(m: Machine) -> Value:
-    rank = m.external_symbol("<RANK>")
+def known_ranks(m: Machine) -> list[Symbol]:
+    return [*(m.external_symbol(f"<{name}>") for name in ("RANK", "LOCAL_RANK")), *world(m).ranks]
+
+
+def given_as_rank(m: Machine, value: Value) -> None:
+    for _, rank in cases(m, value, Symbol):
+        if rank not in known_ranks(m):
+            MINIMUM.learn(rank, 0)
+            world(m).ranks.append(rank)
+
+
+def process_index(m: Machine, name: str) -> Symbol:
+    """A rank as a framework gives it."""
+    rank = m.external_symbol(f"<{name}>")
     MINIMUM.learn(rank, 0)
-    return m.boolean(rank.ask(m, "==", 0))
+    return rank
+
+
+def is_main_process(m: Machine, name: str = "RANK") -> Value:
+    return m.boolean(process_index(m, name).ask(m, "==", 0))
 
 
 def register(registry: Registry) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from torchlint.flow.arguments import Call
 from torchlint.flow.events import Note, Site, Trace
-from torchlint.flow.logic import Guard
+from torchlint.flow.logic import ALWAYS, Guard
 from torchlint.flow.machine import Machine
 from torchlint.flow.values.base import UNKNOWN, Value
 from torchlint.flow.values.symbols import Symbol
@@ -37,7 +37,7 @@ class Wrapper(Module):
         return (Note(self.site, "this wraps the mapped model"),)
 
     def has_attribute(self, m: Machine, name: str) -> Guard:
-        return m.when(self.wrapped, lambda model: model.has_attribute(m, name))
+        return ALWAYS if name == self.field else m.when(self.wrapped, lambda model: model.has_attribute(m, name))
 
     def inherited_attribute(self, m: Machine, name: str) -> Value:
         return m.attribute(self.wrapped, name)

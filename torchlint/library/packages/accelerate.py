@@ -6,15 +6,16 @@ from contextlib import AbstractContextManager
 
 from torchlint.flow.arguments import Call
 from torchlint.flow.events import Note, Site
+from torchlint.flow.logic import ALWAYS
 from torchlint.flow.machine import Machine
-from torchlint.flow.values.base import ABSENT, UNKNOWN, Definite, Value
+from torchlint.flow.values.base import ABSENT, NONE, UNKNOWN, Const, Definite, Value, certainty, is_none
 from torchlint.flow.values.containers import Seq
 from torchlint.flow.values.symbols import Symbol
 from torchlint.library.core.registry import Registry
 from torchlint.library.core.specs import spec_of
 from torchlint.library.core.timeline import Act, Detail, record
 from torchlint.library.core.world import State, publish, world
-from torchlint.library.distributed.ranks import is_main_process
+from torchlint.library.distributed.ranks import is_main_process, process_index
 from torchlint.library.events import Called
 from torchlint.library.facts.devices import META, Placement
 from torchlint.library.facts.lookup import state_of
@@ -29,6 +30,12 @@ from torchlint.library.training.data_loaders import Loader
 from torchlint.library.training.optimizers import Optimizer
 
 _ABOUT_SEVERAL_PROCESSES = ("num_processes", "process_index", "local_process_index", "split_between_processes")
+_RANKS = {
+    **dict.fromkeys(("is_main_process", "process_index"), "RANK"),
+    **dict.fromkeys(("is_local_main_process", "local_process_index"), "LOCAL_RANK"),
+}
+_WAIT_FOR_ALL = ("wait_for_everyone", "gather", "gather_for_metrics", "reduce", "pad_across_processes")
+_GATHER_SHARDS = ("get_state_dict", "save_state", "save_model")
 
 
 class _EmptyWeights(Definite):
@@ -76,11 +83,14 @@ def _remove_hooks(m: Machine, call: Call) -> Value:
 
 
 class Accelerator(Symbol):
-    __slots__ = ("expects_several_processes", "places")
+    __slots__ = ("accumulates", "expects_several_processes", "places", "shards")
 
-    def __init__(self, places: bool) -> None:
+    def __init__(self, m: Machine, call: Call) -> None:
         super().__init__()
-        self.places = places
+        self.places = call.argument(0, "device_placement") is ABSENT
+        self.shards = m.when(call.keywords.get("fsdp_plugin", NONE), lambda each: certainty(not is_none(each)))
+        batches = call.keywords.get("gradient_accumulation_steps", Const(1))
+        self.accumulates = m.when(batches, lambda each: certainty(m.constant(each) != 1))
         self.expects_several_processes = False
         self.excluded = (None,)
         device = self.cells["device"] = Symbol()
@@ -90,7 +100,9 @@ class Accelerator(Symbol):
     def attribute(self, m: Machine, name: str) -> Value:
         if name in _ABOUT_SEVERAL_PROCESSES:
             self.expects_several_processes = True
-        return is_main_process(m) if name == "is_main_process" else self.cell(name)
+        if name in _RANKS:
+            return is_main_process(m, _RANKS[name]) if name.startswith("is_") else process_index(m, _RANKS[name])
+        return self.cell(name)
 
     def call_method(self, m: Machine, name: str, call: Call) -> Value:
         if name in _ABOUT_SEVERAL_PROCESSES:
@@ -101,8 +113,11 @@ class Accelerator(Symbol):
             backward(m, state_of(m, loss, State.GRADIENT), None, call, 2)
         if name == "clip_grad_norm_":
             record(m, Act.CLIP, call.site, detail=Detail.BY_FRAMEWORK)
-        if name == "wait_for_everyone":
-            record(m, Act.COLLECTIVE, call.site, name=name)
+        if name in _WAIT_FOR_ALL or name in _GATHER_SHARDS:
+            with m.assuming(ALWAYS if name in _WAIT_FOR_ALL else self.shards):
+                record(m, Act.COLLECTIVE, call.site, name=name)
+        if name == "accumulate":
+            publish(m, Called(name, call, self))
         if spec_of(f"accelerate.Accelerator.{name}").arguments == "unchanged":
             return UNKNOWN
         if name not in ("prepare", "prepare_model"):
@@ -126,10 +141,6 @@ class Accelerator(Symbol):
         return placed_by_a_framework(m, value, placement, call.site)
 
 
-def _accelerator(m: Machine, call: Call) -> Value:
-    return Accelerator(places=call.argument(0, "device_placement") is ABSENT)
-
-
 def register(registry: Registry) -> None:
     registry.function(_init_empty_weights, "accelerate.init_empty_weights")
     registry.function(_infer_map, "accelerate.infer_auto_device_map")
@@ -138,4 +149,4 @@ def register(registry: Registry) -> None:
     registry.function(
         _remove_hooks, "accelerate.hooks.remove_hook_from_module", "accelerate.hooks.remove_hook_from_submodules"
     )
-    registry.function(_accelerator, "accelerate.Accelerator")
+    registry.function(Accelerator, "accelerate.Accelerator")

@@ -12,7 +12,8 @@ from torchlint.flow.values.base import FALSE, UNKNOWN, Obj, Value, options
 from torchlint.library.core.registry import Registry
 from torchlint.library.core.specs import spec_of
 from torchlint.library.core.timeline import Act, Detail, record
-from torchlint.library.core.world import State, world
+from torchlint.library.core.world import State, publish, world
+from torchlint.library.events import Applied
 from torchlint.library.facts.gradients import (
     UNTRACKED,
     Freed,
@@ -71,12 +72,18 @@ def change_in_place(m: Machine, tensor: Obj, operation: Operation | None, site: 
     m.write(tensor, State.GRADIENT, after)
 
 
+def ask_for_gradient(m: Machine, tensor: Value, flag: Value, site: Site) -> None:
+    if flag is not FALSE:
+        publish(m, Applied("requires_grad", [(tensor, None), (flag, None)], site))
+
+
 def set_requires_grad(m: Machine, tensor: Obj, flag: Value, site: Site) -> None:
     def switched_on(gradient: Value) -> Value:
         if not isinstance(gradient, Gradient) or gradient.is_tracked is not False:
             return gradient
         return restarted(gradient, Note(site, "starts a new graph here"))
 
+    ask_for_gradient(m, tensor, flag, site)
     on = m.replace(m.narrow(tensor.cells[State.GRADIENT]), switched_on)
     m.write(tensor, State.GRADIENT, m.either(m.truth(flag), on, UNTRACKED))
 

@@ -35,8 +35,10 @@ from torchlint.library.facts.gradients import (
 from torchlint.library.facts.lookup import state_of
 from torchlint.library.facts.shapes import NOT_SCALAR, SCALAR, Shape
 from torchlint.library.tensor.arrays import Array, dtype_of_host_data, is_host_data, is_number
+from torchlint.library.tensor.autograd import ask_for_gradient
 from torchlint.library.tensor.devices import as_device, placed_by
 from torchlint.library.tensor.dtypes import typed
+from torchlint.library.tensor.generators import GENERATOR, Generator, draw
 from torchlint.library.tensor.methods import shape_from
 from torchlint.library.tensor.tensors import ITEM_OF, Tensor, as_tensors, shape_of, tensor_view
 
@@ -61,7 +63,10 @@ def _made(
         note_move(m, placement)
     dtype = typed(m, call.named("dtype"), call.site, dtype)
     placement = placed_by(m, call, device, "made on {}", placement, dtype)
-    return Tensor(m, placement, shape, dtype, _starting(m, call, past), Operation("made", call.site))
+    tensor = Tensor(m, placement, shape, dtype, _starting(m, call, past), Operation("made", call.site))
+    ask_for_gradient(m, tensor, call.named("requires_grad", FALSE), call.site)
+    draw(m, placement, call)
+    return tensor
 
 
 def _starting(m: Machine, call: Call, past: Value) -> Value:
@@ -96,7 +101,20 @@ def _shaped(m: Machine, spec: Spec, call: Call) -> Value:
     position = -1 if spec.short_name == "randint" else 0  # its bounds come first, and the lower one may be left out
     size = call.keywords.get("size") or (call.positional[position] if call.positional else UNKNOWN)
     shape = shape_from(m, [size], False) if isinstance(size, Seq) else NOT_SCALAR
-    return _made(m, call, spec, shape, _integers(call) if spec.short_name == "randint" else UNKNOWN)
+    dtype = _integers(call) if spec.short_name == "randint" else _dtype_of_fill(m, call.argument(1, "fill_value"), call)
+    return _made(m, call, spec, shape, dtype)
+
+
+def _dtype_of_fill(m: Machine, fill: Value, call: Call) -> Value:
+    def inferred(value: Value) -> Value:
+        if not isinstance(value, Const) or not isinstance(value.value, int | float):
+            return UNKNOWN
+        if isinstance(value.value, float):
+            return default_dtype(m, call.site)
+        name = "bool" if isinstance(value.value, bool) else "int64"
+        return KnownDType(name, (*value.trace, Note(call.site, f"so this makes {name}")))
+
+    return m.replace(m.narrow(fill), inferred)
 
 
 def _ranked(m: Machine, spec: Spec, call: Call) -> Value:
@@ -214,6 +232,7 @@ def _parameter(m: Machine, call: Call) -> Value:
     gradient = m.either(m.truth(trains), leaf(Note(call.site, "this parameter requires a gradient")), UNTRACKED)
     operation = Operation("Parameter", call.site) if m.constant(trains) is not False else None
     placement = parameter_placement(m, placement_of(m, data))
+    ask_for_gradient(m, data, trains, call.site)
     return Tensor(m, placement, shape_of(data), state_of(m, data, State.DTYPE), gradient, operation, is_parameter=True)
 
 
@@ -221,6 +240,7 @@ def _variable(m: Machine, call: Call) -> Value:
     def wrap(data: Value) -> Value:
         if not isinstance(data, Tensor):
             return data
+        ask_for_gradient(m, data, call.named("requires_grad", FALSE), call.site)
         past = detached(m, m.narrow(data.gradient), Note(call.site, "`Variable` leaves the graph behind"))
         gradient = _starting(m, call, past) if len(call.positional) == 1 else UNKNOWN
         return Tensor(m, m.narrow(data.placement), data.shape, m.narrow(data.dtype), gradient)
@@ -235,6 +255,7 @@ def register(registry: Registry) -> None:
     registry.family(_like, "like factory")
     registry.family(_from_data, "data factory")
     registry.family(_legacy, "legacy type")
+    registry.function(Generator, GENERATOR)
     registry.function(_from_numpy, "torch.from_numpy")
     registry.function(_parameter, "torch.nn.Parameter")
     registry.function(_variable, "torch.autograd.Variable")

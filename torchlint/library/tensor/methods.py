@@ -106,7 +106,8 @@ def _type_as(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
     other = as_tensors(m, call.argument(0, "other"), is_required=True)
     note_device_use(m, placement_of(m, other))
     note_move(m, tensor.placement)
-    return Tensor(m, placement_of(m, other), tensor.shape, state_of(m, other, State.DTYPE), operation=tensor.operation)
+    operation = tensor.operation and tensor.operation.copied
+    return Tensor(m, placement_of(m, other), tensor.shape, state_of(m, other, State.DTYPE), operation=operation)
 
 
 def _type(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
@@ -164,6 +165,8 @@ def _elementwise(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
     result = tensor.computed(m, tensor.shape, operation)
     if "dtype" in call.keywords:
         result.cells[State.DTYPE] = UNKNOWN
+    elif tensor_method(name).dtype == "input":
+        result.cells[State.DTYPE] = m.narrow(tensor.dtype)
     return as_mask(result) if tensor_method(name).dtype == "bool" else result
 
 

@@ -34,6 +34,7 @@ from torchlint.source import tree
 
 ITEM_OF = Fact["Tensor"]()  # the number that `.item()` gave
 _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
+_KEEP_A_MASK = ("~", "&", "|", "^")
 _SUBCLASS = re.compile("(?i)tensor|param|variable|buffer")
 
 
@@ -175,16 +176,17 @@ class Tensor(Obj):
         return Elements([self.view(m, self.shape.changed_by(-1), m.statement)], exact=False)
 
     def item(self, m: Machine, key: Value, site: Site) -> Value:
-        keys = key.elements(m).items if isinstance(key, Seq) and key.kind == "tuple" else [key]
+        keys = _keys(m, key)
         is_data = self.operation is not None and self.operation.name == "data"
         if is_number(key) and (self.shape.rank == 0 or (is_data and not self.shape.least_rank)):
             return UNKNOWN  # `loss.data[0]` is how code for torch 0.3 gets a number
         node = site.node
         own = Input(self.placement, site.at(node.value) if isinstance(node, tree.Subscript) else None)
+        self._index_with(m, keys, site)
         for index in keys:
             if isinstance(index, Symbol) and ARGUMENT_OF.of(index) == "model" and IS_TENSOR.holds(index):
                 index = Tensor(m, tensor_view(m, index).placement, NOT_SCALAR)
-            if least_rank(index) or (isinstance(index, Tensor) and _is_a_mask(index) and index.shape != SCALAR):
+            if least_rank(index) or (_is_a_mask(index) and shape_of(index) != SCALAR):
                 where = site.at(node.index) if isinstance(node, tree.Subscript) and len(keys) == 1 else None
                 meet(m, "index", [own, Input(placement_of(m, index), where, may_stay_on_cpu=True)], site)
         is_basic = all(isinstance(index, Slice) or is_number(index) for index in keys)
@@ -197,7 +199,15 @@ class Tensor(Obj):
         piece.may_be_a_lookalike = _may_be_a_lookalike(self)
         return piece
 
+    def _index_with(self, m: Machine, keys: Sequence[Value], site: Site) -> None:
+        is_alone = isinstance(site.node, tree.Subscript) and len(keys) == 1
+        written = site.at(site.node.index) if is_alone and isinstance(site.node, tree.Subscript) else None
+        for index in keys:
+            if any(isinstance(each, Tensor) for each in options(index)):
+                publish(m, Applied("index", [(index, written)], site))
+
     def set_item(self, m: Machine, key: Value, value: Value) -> None:
+        self._index_with(m, _keys(m, key), m.statement)
         self.overwrite(m, m.statement, [value])
 
     def overwrite(self, m: Machine, site: Site, sources: Sequence[Value]) -> None:
@@ -215,6 +225,8 @@ class Tensor(Obj):
                 sides = (right, left) if reflected else (left, right)
         operands = [(value, site.at(node) if node else None) for value, node in zip((self, other), sides, strict=True)]
         is_in_place = isinstance(site.node, tree.AugAssign) and not reflected
+        if self.dtype is not UNKNOWN:
+            publish(m, Applied(f"{operator}=" if is_in_place else operator, operands, site))
         if is_in_place:
             self.overwrite(m, site, [other])
         result = combine(m, operands, Operation(operator, site), is_pointwise=operator != "@", is_in_place=is_in_place)
@@ -222,6 +234,8 @@ class Tensor(Obj):
             accumulate(m, state_of(m, self if reflected else other, State.GRADIENT), site)
         if is_in_place:
             return self
+        if operator in _KEEP_A_MASK and _is_a_mask(self) and (operator == "~" or _is_a_mask(other)):
+            return as_mask(result)
         result.may_be_a_lookalike = any(map(_may_be_a_lookalike, (self, other)))
         if self.is_parameter and isinstance(other, Const):
             result.operation = copy_of_new_parameter(self.operation, operands[0][1], site) or result.operation
@@ -246,14 +260,18 @@ class Tensor(Obj):
         return UNKNOWN if self.is_unproven else result_of_other_operation(m, spec, self, call)
 
 
+def _keys(m: Machine, key: Value) -> Sequence[Value]:
+    return key.elements(m).items if isinstance(key, Seq) and key.kind == "tuple" else [key]
+
+
 def _may_be_a_lookalike(value: Value) -> bool:
     if isinstance(value, Tensor):
         return value.is_unproven or value.may_be_a_lookalike
     return value is UNKNOWN or (isinstance(value, Symbol) and TYPE.of(value) is None)
 
 
-def _is_a_mask(tensor: Tensor) -> bool:
-    return isinstance(tensor.dtype, KnownDType) and tensor.dtype.name == "bool"
+def _is_a_mask(value: Value) -> bool:
+    return isinstance(value, Tensor) and isinstance(value.dtype, KnownDType) and value.dtype.name == "bool"
 
 
 def as_mask(tensor: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from torchlint.flow.arguments import Call
-from torchlint.flow.events import Note, Site
+from torchlint.flow.events import Note
 from torchlint.flow.logic import NEVER
 from torchlint.flow.machine import Machine
 from torchlint.flow.values.base import ABSENT, NONE, UNKNOWN, Const, Elements, Value, is_none
@@ -30,13 +30,14 @@ _DATASET_LIBRARIES = ("datasets.", "torchaudio.datasets.")
 
 
 class Loader(Symbol):
-    __slots__ = ("dataset", "has_workers", "pins", "sample", "sampler", "site", "stays_on_the_cpu")
+    __slots__ = ("dataset", "has_workers", "made_with", "pins", "sample", "sampler", "site", "stays_on_the_cpu")
 
-    def __init__(self, dataset: Value, sampler: Value, site: Site, stays_on_the_cpu: bool) -> None:
+    def __init__(self, dataset: Value, sampler: Value, call: Call, stays_on_the_cpu: bool) -> None:
         super().__init__()
         self.dataset = dataset
         self.sampler = sampler
-        self.site = site
+        self.made_with = call
+        self.site = call.site
         self.stays_on_the_cpu = stays_on_the_cpu
         self.has_workers = self.pins = NEVER
         self.sample: Value = UNKNOWN  # what a worker gives, or what is pinned
@@ -48,6 +49,7 @@ class Loader(Symbol):
         super().set_attribute(m, name, value)
 
     def start(self, m: Machine) -> None:
+        publish(m, Called("__iter__", self.made_with, self))
         for guard, sampler in m.alternatives(self.sampler):
             record(m, Act.ITERATE, m.statement, sampler, target=self, guard=guard)
 
@@ -97,7 +99,7 @@ def _loader(m: Machine, call: Call) -> Value:
     loader = Loader(
         dataset if is_default and is_batched else UNKNOWN,
         m.narrow(call.named("sampler", NONE)),
-        call.site,
+        call,
         _stays_on_the_cpu(m, call, dataset, has_a_plain_collate),
     )
     if call.passes("num_workers"):

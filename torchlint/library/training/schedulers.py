@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from torchlint.flow.arguments import Call
-from torchlint.flow.events import Site
 from torchlint.flow.logic import Guard
 from torchlint.flow.machine import Machine
 from torchlint.flow.values.base import NONE, UNKNOWN, Value, certainty
@@ -18,13 +17,14 @@ from torchlint.library.events import Called
 
 
 class Scheduler(Symbol):
-    __slots__ = ("kind", "optimizer", "site")
+    __slots__ = ("kind", "made_with", "optimizer", "site")
 
-    def __init__(self, kind: str, optimizer: Value, site: Site) -> None:
+    def __init__(self, kind: str, optimizer: Value, call: Call) -> None:
         super().__init__()
         self.kind = kind
         self.optimizer = optimizer
-        self.site = site
+        self.made_with = call
+        self.site = call.site
         self.excluded = (None,)
         MADE_BY.learn(self, f"torch.optim.lr_scheduler.{kind}")
 
@@ -42,7 +42,7 @@ class Scheduler(Symbol):
 
 
 def _scheduler(m: Machine, spec: Spec, call: Call) -> Value:
-    return Scheduler(spec.short_name, m.narrow(call.argument(0, "optimizer", UNKNOWN)), call.site)
+    return Scheduler(spec.short_name, m.narrow(call.argument(0, "optimizer", UNKNOWN)), call)
 
 
 def register(registry: Registry) -> None:

@@ -6,7 +6,10 @@ from torchlint.flow.arguments import Call
 from torchlint.flow.events import Site
 from torchlint.flow.logic import NEVER, Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.values.base import TRUE, UNKNOWN, Value
+from torchlint.flow.values.base import FALSE, TRUE, UNKNOWN, Value, certainty
+from torchlint.flow.values.external import External
+from torchlint.flow.values.facts import Flag
+from torchlint.flow.values.symbols import Symbol
 from torchlint.library.core.registry import Registry
 from torchlint.library.core.world import State, world
 from torchlint.library.events import Assigned, Called
@@ -16,6 +19,7 @@ from torchlint.library.nn.modules import Module, known_module
 from torchlint.library.nn.moves import empty_members
 from torchlint.library.training.optimizers import Optimizer, Stale
 
+IS_SHARDED = Flag()  # a `FullyShardedDataParallel`, of whose parameters each process holds a part
 _MAX_OPTIMIZERS = 6
 
 
@@ -48,9 +52,19 @@ def _materialized(m: Machine, event: Called) -> None:
 
 
 def _shard(m: Machine, call: Call) -> Value:
-    for guard, module in cases(m, call.argument(0, "module"), Module) if "use_orig_params" not in call.keywords else ():
-        replace_parameters(m, module, call.site, "sharding", guard)
+    keeps_them = m.when(call.keywords.get("use_orig_params", FALSE), lambda each: certainty(getattr(each, "value", 1)))
+    for guard, given in m.alternatives(call.argument(0, "module")):
+        if module := known_module(given):
+            replace_parameters(m, module, call.site, "sharding", m.logic.both(guard, -keeps_them))
     return UNKNOWN.call(m, call)
+
+
+def _shard_in_a_wrapper(m: Machine, call: Call) -> Value:
+    _shard(m, call)
+    wrapper, strategy = Symbol(), m.narrow(call.named("sharding_strategy"))
+    wrapper.excluded = (None,)
+    IS_SHARDED.learn(wrapper, not (isinstance(strategy, External) and strategy.name.endswith(".NO_SHARD")))
+    return wrapper
 
 
 def _shard_in_place(m: Machine, call: Call) -> Value:
@@ -60,7 +74,9 @@ def _shard_in_place(m: Machine, call: Call) -> Value:
 
 
 def register(registry: Registry) -> None:
-    registry.function(_shard_in_place, "torch.distributed.fsdp.fully_shard")
-    registry.function(_shard, "torch.distributed.fsdp.FullyShardedDataParallel")
+    registry.function(
+        _shard_in_place, *(f"torch.distributed.{each}.fully_shard" for each in ("fsdp", "_composable.fsdp"))
+    )
+    registry.function(_shard_in_a_wrapper, "torch.distributed.fsdp.FullyShardedDataParallel")
     registry.on(Assigned, _assigned)
     registry.on(Called, _materialized, "to_empty")

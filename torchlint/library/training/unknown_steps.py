@@ -21,6 +21,7 @@ from torchlint.source.parsing import Source, per_source
 from torchlint.source.references import Code
 
 _SCALED = Fact[tuple[Symbol, Value]]()  # what may be a scaler, and the loss that its `scale` was given
+_WAITING_METHODS = ("barrier", "wait_for_everyone", "gather", "gather_for_metrics", "reduce", "state_dict")
 _STEP_METHODS = ("zero_grad", "backward", "step", "train", "eval", "unscale_", "update")
 
 
@@ -60,7 +61,20 @@ def record_unfollowed(m: Machine, function: Function, call: Call) -> None:
     """It may reach a model or an optimizer through a global, or through `self`."""
     takes_part, detail = part_in_training(*function.site)
     if takes_part:
-        record(m, Act.UNSEEN, call.site, detail=detail, resumes=function.syntax.is_generator)
+        resumes, rules_out = function.syntax.is_generator, _left_undone(*function.site)
+        record(m, Act.UNSEEN, call.site, detail=detail, resumes=resumes, rules_out=rules_out)
+
+
+@per_source
+def _left_undone(source: Source, function: tree.Node) -> frozenset[Act]:
+    reached = Code(source, function).with_its_callees()
+    collectives = names_with_model("torch", "collective")
+    done = {
+        Act.BACKWARD: any(each.calls("backward") for each in reached),
+        Act.STEP: any(map(_may_step, reached)),
+        Act.COLLECTIVE: any(each.refers_to(*collectives) or each.calls(*_WAITING_METHODS) for each in reached),
+    }
+    return frozenset(act for act, is_done in done.items() if not is_done)
 
 
 @per_source
@@ -69,6 +83,11 @@ def part_in_training(source: Source, function: tree.Node) -> tuple[bool, Detail 
     if any(each.calls("set_epoch") for each in reached):
         return True, Detail.MAY_SET_EPOCH
     return any(map(_trains, reached)), Detail.MAY_AUTOCAST if any(map(uses_autocast, reached)) else None
+
+
+def _may_step(code: Code) -> bool:
+    """An optimizer's or a scaler's `step` takes one argument at most. A step by hand reads the gradients."""
+    return any(len(each.arguments) <= 1 for each in code.calls_of("step")) or code.accesses("grad")
 
 
 def _trains(code: Code) -> bool:

@@ -1,0 +1,101 @@
+"""Several processes on one machine that all put their model on the same GPU."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from torchlint.flow.events import Event, Remark, Scene, Trace
+from torchlint.flow.logic import ALWAYS, NEVER, Guard
+from torchlint.flow.machine import Machine
+from torchlint.flow.values.base import Value, certainty
+from torchlint.library.core.registry import Registry
+from torchlint.library.core.world import State, world
+from torchlint.library.distributed.collectives import START
+from torchlint.library.distributed.parallel import Parallel
+from torchlint.library.events import Called, Converted, EntryPointEnded
+from torchlint.library.facts.devices import CPU, Moved, Place
+from torchlint.library.nn.modules import Module
+from torchlint.library.tensor.devices import Device
+from torchlint.project.index import Project
+from torchlint.source.parsing import Source
+from torchlint.source.references import Code
+
+_VISIBLE = "CUDA_VISIBLE_DEVICES"
+
+
+@dataclass(frozen=True)
+class GpuShared(Event):
+    """The scene is the call of DDP."""
+
+    trace: Trace
+    is_the_current_one: bool  # which `set_device` changes
+
+    def is_evident(self, project: Project) -> bool:
+        files = project.running_with(self.scene.site.source, f"set_device|{_VISIBLE}")
+        return files is not None and not any(map(self._may_choose_the_gpu, files))
+
+    def _may_choose_the_gpu(self, source: Source) -> bool:
+        file = Code.of(source)
+        statements = (source.statement(each) for each in file.references("os.environ"))
+        hides = any(getattr(node, "value", None) == _VISIBLE for each in statements for node in each.walk())
+        sets = file.refers_to("torch.cuda.set_device", "torch.accelerator.set_device_index") or file.calls("set_device")
+        return hides or (sets and self.is_the_current_one)
+
+
+@dataclass(frozen=True)
+class _MovedToTheCurrentGpu(Remark):
+    guard: Guard
+
+
+@dataclass(frozen=True)
+class _Wrapped(Remark):
+    placements: Sequence[tuple[Guard, Value]]
+
+
+@dataclass(frozen=True)
+class _GpuSettled(Remark):
+    """The group has one process, or is told its GPU."""
+
+
+def _converted(m: Machine, event: Converted) -> None:
+    if isinstance(event.subject, Module) and State.GROUP in world(m).cells:
+        is_bare = event.name == "cuda" and not event.call.values()
+        named = m.when(event.conversion.device, lambda each: certainty(isinstance(each, Device) and each.lacks_index))
+        m.emit(_MovedToTheCurrentGpu(m.scene(event.call.site), ALWAYS if is_bare else named))
+
+
+def _started(m: Machine, event: Called) -> None:
+    if m.constant(event.call.named("world_size")) == 1 or event.call.passes("device_id"):
+        m.emit(_GpuSettled(m.scene(event.call.site)))
+
+
+def _wrapped(m: Machine, event: Called) -> None:
+    if isinstance(event.receiver, Parallel) and State.GROUP in world(m).cells:
+        m.emit(_Wrapped(m.scene(event.call.site), m.alternatives(event.receiver.first_placement(m))))
+
+
+def _ended(m: Machine, ended: EntryPointEnded) -> None:
+    events = ended.timeline.events
+    wrapped = [each for each in events if isinstance(each, _Wrapped)]
+    if not wrapped or any(isinstance(each, _GpuSettled) for each in events) or not _shares_a_machine(m):
+        return
+    bare = {each.scene.site: each.guard for each in events if isinstance(each, _MovedToTheCurrentGpu)}
+    for each in wrapped:
+        match [case for case in each.placements if getattr(case[1], "place", None) != CPU]:
+            case [(guard, Moved(Place("cuda", gpu), trace, scene=Scene() as move))]:
+                is_current = m.logic.implies(m.logic.both(guard, each.scene.path), bare.get(move.site, NEVER))
+                if gpu is not None or is_current:
+                    m.events.append(GpuShared(each.scene, trace, gpu is None))
+
+
+def _shares_a_machine(m: Machine) -> bool:
+    """Else a scheduler may well show each process a single GPU."""
+    return "LOCAL_RANK" in world(m).environment or m.code(m.source).refers_to("torch.multiprocessing.spawn")
+
+
+def register(registry: Registry) -> None:
+    registry.on(Converted, _converted)
+    registry.on(Called, _started, START)
+    registry.on(Called, _wrapped, "__init__")
+    registry.on(EntryPointEnded, _ended)

@@ -1,0 +1,61 @@
+"""Wrappers and schedulers that are made, and never used."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from torchlint.flow.events import Event, Site
+from torchlint.flow.machine import Machine
+from torchlint.flow.values.classes import READ_THE_FRAME
+from torchlint.library.core.registry import Registry
+from torchlint.library.distributed.parallel import DATA_PARALLEL, DISTRIBUTED
+from torchlint.library.events import Called
+from torchlint.source import tree
+from torchlint.source.references import Code
+from torchlint.source.uses import is_discarded, is_read_later, later_reads
+
+_WRAPPERS = ("torch.compile", DATA_PARALLEL, DISTRIBUTED)
+
+
+@dataclass(frozen=True)
+class WrapperDiscarded(Event):
+    name: str
+    wrapped: Site
+
+
+@dataclass(frozen=True)
+class SchedulerUnused(Event):
+    pass
+
+
+def _wrapped(m: Machine, event: Called) -> None:
+    call = event.call
+    wrapped = call.site_of(0, "model" if event.name == "torch.compile" else "module")
+    if wrapped is None or not is_discarded(*call.site):
+        return
+    node = wrapped.node
+    is_used = isinstance(node, tree.Name) and is_read_later(wrapped.source, call.site.parent.node, node.id)
+    if is_used or isinstance(node, tree.Attribute):
+        m.emit(WrapperDiscarded(m.scene(call.site), event.name.rpartition(".")[2], wrapped))
+
+
+def _scheduler_made(m: Machine, event: Called) -> None:
+    source, node = site = event.call.site
+    if event.call.is_written and (is_discarded(source, node) or _is_never_read(site)):
+        m.emit(SchedulerUnused(m.scene(site)))
+
+
+def _is_never_read(value: Site) -> bool:
+    """Where the same function or script goes on to train. Others may import a variable of a file that doesn't."""
+    source, scope = value.source, value.source.scope(value.node)
+    match value.parent.node:
+        case tree.Assign([tree.Name(name)]) as assignment if later_reads(source, assignment, name) == []:
+            code = Code(source, scope)
+            trains = any(each.calls("backward") for each in code.with_its_callees())
+            return trains and not code.refers_to(*READ_THE_FRAME, "builtins.globals", "builtins.eval")
+    return False
+
+
+def register(registry: Registry) -> None:
+    registry.on(Called, _wrapped, *_WRAPPERS)
+    registry.on(Called, _scheduler_made, where=lambda spec: spec.model == "scheduler")
