@@ -18,7 +18,7 @@ from torchlint.library.events import Called
 from torchlint.project.index import Project
 from torchlint.source import tree
 from torchlint.source.parsing import Source
-from torchlint.source.references import calls_to, visible_bindings
+from torchlint.source.references import calls_to, has_main_guard, visible_bindings
 
 _SAMPLER = "torch.utils.data.DistributedSampler"
 _NEED_THE_GROUP = ("torch.distributed.get_rank", "torch.distributed.get_world_size", DISTRIBUTED, _SAMPLER)
@@ -43,7 +43,7 @@ class GroupMissing(Event):
             return False
         if scene.handlers or any(map(_may_start_it, analysis.external_calls.values())):
             return False
-        if self.follows_unseen_code and not self.start(analysis):
+        if not self.start(analysis) and (self.follows_unseen_code or not has_main_guard(project.checked)):
             return False
         seen = {each.scene.site.node for each in analysis.events_of(_GroupStarted) if each.scene.entry is scene.entry}
         files = project.running_with(project.checked, "init_process_group")

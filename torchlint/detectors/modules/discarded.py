@@ -15,6 +15,7 @@ from torchlint.source.references import Code
 from torchlint.source.uses import is_discarded, is_read_later, later_reads
 
 _WRAPPERS = ("torch.compile", DATA_PARALLEL, DISTRIBUTED)
+_READ_VARIABLES = (*READ_THE_FRAME, "builtins.globals", "builtins.eval")
 
 
 @dataclass(frozen=True)
@@ -41,18 +42,23 @@ def _wrapped(m: Machine, event: Called) -> None:
 
 def _scheduler_made(m: Machine, event: Called) -> None:
     source, node = site = event.call.site
-    if event.call.is_written and (is_discarded(source, node) or _is_never_read(site)):
+    scope = Code(source, source.scope(node))
+    if is_discarded(source, node):
+        is_unused = isinstance(scope.node, tree.FunctionDef) or _trains(scope)
+    else:  # others may import a variable of a file that doesn't train
+        is_unused = _is_never_read(site) and _trains(scope) and not scope.refers_to(*_READ_VARIABLES)
+    if is_unused and event.call.is_written:
         m.emit(SchedulerUnused(m.scene(site)))
 
 
+def _trains(code: Code) -> bool:
+    return any(each.calls("backward") for each in code.with_its_callees())
+
+
 def _is_never_read(value: Site) -> bool:
-    """Where the same function or script goes on to train. Others may import a variable of a file that doesn't."""
-    source, scope = value.source, value.source.scope(value.node)
     match value.parent.node:
-        case tree.Assign([tree.Name(name)]) as assignment if later_reads(source, assignment, name) == []:
-            code = Code(source, scope)
-            trains = any(each.calls("backward") for each in code.with_its_callees())
-            return trains and not code.refers_to(*READ_THE_FRAME, "builtins.globals", "builtins.eval")
+        case tree.Assign([tree.Name(name)]) as assignment:
+            return later_reads(value.source, assignment, name) == []
     return False
 
 
