@@ -6,12 +6,15 @@ from torchlint.flow.arguments import Call
 from torchlint.flow.logic import ALWAYS
 from torchlint.flow.machine import Machine
 from torchlint.flow.values.base import ABSENT, TRUE, UNKNOWN, Const, Value, certainty
+from torchlint.flow.values.external import External
+from torchlint.flow.values.symbols import Symbol
 from torchlint.library.core.registry import Registry
 from torchlint.library.core.schema import Spec
 from torchlint.library.core.timeline import Act, record
 from torchlint.library.core.world import State, world
 from torchlint.library.distributed.ranks import given_as_rank
 from torchlint.library.events import Called
+from torchlint.library.facts.lookup import cases
 from torchlint.library.nn.modules import Module
 from torchlint.library.training.staleness import IS_SHARDED
 
@@ -47,6 +50,14 @@ def _on_shards(m: Machine, spec: Spec, call: Call) -> Value:
     return UNKNOWN.call(m, call)
 
 
+def _asked_for_whole_weights(m: Machine, event: Called) -> None:
+    """That shows an unknown model to be sharded."""
+    kind = m.narrow(event.call.argument(1, "state_dict_type"))
+    if isinstance(kind, External) and kind.name.endswith(".FULL_STATE_DICT"):
+        for _, model in cases(m, event.call.argument(0, "module"), Symbol):
+            IS_SHARDED.learn(model)
+
+
 def _method_called(m: Machine, event: Called) -> None:
     if IS_SHARDED.holds(event.receiver) or (event.name == "full_tensor" and not event.call.values()):
         record(m, Act.COLLECTIVE, event.call.site, name=event.name)
@@ -54,6 +65,7 @@ def _method_called(m: Machine, event: Called) -> None:
 
 def register(registry: Registry) -> None:
     registry.family(_on_shards, "collective on shards")
+    registry.on(Called, _asked_for_whole_weights, "torch.distributed.fsdp.FullyShardedDataParallel.state_dict_type")
     registry.on(Called, _method_called, "state_dict", "clip_grad_norm_", "full_tensor")
     registry.function(_start, START)
     registry.family(_collective, "collective")
