@@ -6,7 +6,16 @@ from functools import cache
 
 from torchlint.detectors.advice import formulas, fresh_moves, hot_loops, inference, loader_speed, seeds
 from torchlint.detectors.api import uses
-from torchlint.detectors.autograd import activations, backward, contexts, dropout, losses, modes
+from torchlint.detectors.autograd import (
+    activations,
+    backward,
+    buffers,
+    contexts,
+    dropout,
+    losses,
+    modes,
+    unseen_switches,
+)
 from torchlint.detectors.big_models import empty_weights, moves, pipelines, training
 from torchlint.detectors.checkpoints import best_weights, loads, map_location, same_run, saves
 from torchlint.detectors.devices import (
@@ -15,6 +24,7 @@ from torchlint.detectors.devices import (
     conversions,
     cpu_arguments,
     distant_operands,
+    distant_reads,
     half_fetched_results,
     hard_coded_cuda,
     host_reads,
@@ -25,9 +35,9 @@ from torchlint.detectors.devices import (
     stray_tensors,
     unmoved_models,
 )
-from torchlint.detectors.distributed import collectives, local_rank, ranks, samplers, workers, wrappers
+from torchlint.detectors.distributed import collectives, local_rank, prepared_models, ranks, samplers, workers, wrappers
 from torchlint.detectors.fine_tuning import registration as fine_tuning
-from torchlint.detectors.modules import assignments, dtypes, structure
+from torchlint.detectors.modules import assignments, dtypes, identities, structure
 from torchlint.detectors.optimizers import accumulation, clearing, parameters, scalers, schedulers, step_order, steps
 from torchlint.flow.entry_points.exploring import Watcher, explore
 from torchlint.flow.events import Analysis
@@ -50,6 +60,7 @@ def full_registry() -> Registry:
         *(backward, contexts, modes, dropout, activations, losses),
         *(dtypes, assignments, structure),
         *(local_rank, ranks, collectives, wrappers, samplers, workers),
+        *(distant_reads, prepared_models, unseen_switches, buffers, identities),
         uses,
         *(inference, hot_loops, fresh_moves, loader_speed, formulas, seeds),
     ):

@@ -36,6 +36,7 @@ class TrainedInEvalMode(Event):
     run: Scene
     sensitive: bool | None
     layer: Site | None
+    switch: Site | None = None  # the `eval()`, where the scene is the call of a method that has it
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ def _eval_not_left(timeline: Timeline) -> Iterator[Event]:
         before = [each for each in timeline.between(None, switched, Act.RUN) if each in runs]
         for run in (each for each in timeline.between(switched, None, Act.RUN) if each in runs):
             first = next((each for each in before if run.repeats(each)), None)
-            if first is None or not _is_trained(timeline, run) or _was_evaluating(timeline, first, model):
+            if first is None or not is_trained(timeline, run) or _was_evaluating(timeline, first, model):
                 continue
             ways_back = timeline.between(switched, run, Act.TRAIN, Act.UNSEEN)
             ways_back = [each for each in ways_back if _may_switch(m, each, model)]
@@ -104,7 +105,7 @@ def _may_switch(m: Machine, action: Action, model: Value) -> bool:
     return not is_about_gradients and _may_be_related(m, action.subject, model)
 
 
-def _is_trained(timeline: Timeline, run: Action) -> bool:
+def is_trained(timeline: Timeline, run: Action) -> bool:
     backward = timeline.next(run, Act.BACKWARD)
     is_same_pass = backward is not None and backward.passes[: len(run.passes)] == run.passes
     return backward is not None and is_same_pass and timeline.next(backward, Act.STEP, Act.SCALER_STEP) is not None

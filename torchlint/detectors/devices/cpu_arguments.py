@@ -12,6 +12,7 @@ from torchlint.flow.values.base import UNKNOWN, Value
 from torchlint.flow.values.facts import MADE_BY
 from torchlint.flow.values.symbols import Symbol
 from torchlint.library.core.registry import Registry
+from torchlint.library.core.world import world
 from torchlint.library.events import Called
 from torchlint.library.facts.devices import Placement, off_the_cpu, placement_of
 from torchlint.library.facts.lookup import cases
@@ -24,6 +25,7 @@ class CpuTensorNeeded(Event):
     guard: Guard
     placement: Placement
     written: Site | None
+    is_in_the_batch: bool  # it is an entry of the input of `forward`
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,9 @@ def _require_on_the_cpu(m: Machine, call: Call, position: int, name: str, kind: 
     tensors = m.replace(m.narrow(call.argument(position, name)), tensor)
     for guard, placement in cases(m, placement_of(m, tensors), Placement):
         away = m.logic.both(guard, off_the_cpu(m, placement.place))
-        m.emit(kind(m.scene(call.site), away, placement, call.site_of(position, name)))
+        model = world(m).model_entry
+        is_in_the_batch = isinstance(model, Placement) and placement.trace[:1] == model.trace
+        m.emit(kind(m.scene(call.site), away, placement, call.site_of(position, name), is_in_the_batch))
 
 
 def _packed(m: Machine, event: Called) -> None:

@@ -120,7 +120,7 @@ def _combined(m: Machine, event: Combined) -> None:
 def _meets(m: Machine, literal: Scene, guard: Guard, other: Value, written: Site) -> None:
     """`other` is the placement of an operand that meets what was put on CUDA by name."""
     scene = m.scene(written)
-    if not (m.logic.implies(m.path, guard) and m.logic.forces(m.conditions[0], literal.path, Atom.HARDWARE)):
+    if not (m.logic.implies(m.path, guard) and m.logic.forces(m.conditions[0], literal.conditions[0], Atom.HARDWARE)):
         return
     known = cases(m, other, Placement)
     moved = m.logic.any_of(*(when for when, each in known if each.place.kind == "cuda"))

@@ -3,31 +3,34 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import zip_longest
 
-from torchlint.flow.events import Event, Site
+from torchlint.flow.events import Event, Scene, Site
 from torchlint.flow.logic import NEVER, Guard
 from torchlint.flow.machine import Machine
 from torchlint.flow.values.base import FALSE, Value
 from torchlint.flow.values.containers import Seq
+from torchlint.flow.values.symbols import Symbol
 from torchlint.library.core.registry import Registry
 from torchlint.library.core.specs import spec_of
-from torchlint.library.core.world import world
+from torchlint.library.core.world import State, world
 from torchlint.library.events import Applied, Called
 from torchlint.library.facts.devices import Place, Placement, off_the_cpu
 from torchlint.library.facts.dtypes import KnownDType
 from torchlint.library.facts.gradients import Gradient, is_grad_enabled
 from torchlint.library.facts.lookup import cases
-from torchlint.library.facts.roles import IS_BATCH_DEVICE, IS_INPUT_DEVICE, MAY_BE_GPU
+from torchlint.library.facts.roles import ARGUMENT_OF, IS_BATCH_DEVICE, IS_INPUT_DEVICE, MAY_BE_GPU
 from torchlint.library.facts.unseen_code import names_cuda
 from torchlint.library.tensor.arrays import Array
 from torchlint.library.tensor.tensors import Tensor, as_tensors
-from torchlint.project.callers import references
+from torchlint.project.callers import references, references_in
 from torchlint.project.devices import forwards_may_give_arrays, may_have_come_back, uses_an_accelerator
 from torchlint.project.index import Project
 from torchlint.project.placement.assumptions import callers_rule_it_out
+from torchlint.project.slicing.calls import bound_parameters
+from torchlint.project.slicing.flows import argument
 from torchlint.source import tree
 from torchlint.source.references import Code
 
@@ -89,6 +92,7 @@ class ArrayGivenAsTensor(Event):
     made: Site
     written: Site | None
     api: str
+    needed: Site
 
 
 def _asks(test: Code) -> bool:
@@ -122,7 +126,15 @@ def _read_arguments(m: Machine, event: Called) -> None:
 
     for position, parameter in zip_longest(range(spec.reads_arrays), spec.parameters[: spec.reads_arrays]):
         written = call.site_of(position, parameter)
-        m.each(as_tensors(m, call.argument(position, parameter)), partial(read, written=written, depth=0))
+        given = as_tensors(m, call.argument(position, parameter))
+        if name.partition(".")[0] == "torchaudio":  # it takes no arrays
+            given = m.replace(given, _as_held_tensor)
+        m.each(given, partial(read, written=written, depth=0))
+
+
+def _as_held_tensor(value: Value) -> Value:
+    is_a_result = isinstance(value, Symbol) and State.AS_TENSOR in value.cells and not ARGUMENT_OF.of(value)
+    return value.cells[State.AS_TENSOR] if is_a_result and isinstance(value, Symbol) else value
 
 
 def _may_be_an_array(m: Machine, tensor: Tensor) -> bool:
@@ -140,7 +152,22 @@ def _to_numpy(m: Machine, event: Called) -> None:
 def _applied(m: Machine, event: Applied) -> None:
     for value, written in event.operands if event.needs_tensors else ():
         for guard, array in cases(m, value, Array):
-            m.emit(ArrayGivenAsTensor(m.scene(event.site), guard, array.site, written, event.name))
+            scene, given = _blamed(m, m.scene(event.site), array, written)
+            m.emit(ArrayGivenAsTensor(scene, guard, array.site, given, event.name, event.site))
+
+
+def _blamed(m: Machine, scene: Scene, array: Array, written: Site | None) -> tuple[Scene, Site | None]:
+    """A function that has other callers is taken to be right for those, so the call that gives it an array is not."""
+    function, call = m.frame.function, m.frame.caller
+    if not (function and call and written and call.source is written.source and isinstance(call.node, tree.Call)):
+        return scene, written
+    made_in = array.site.source.scope(array.site.node)
+    parameters = bound_parameters(function.site, call)
+    parameter = next((each for each in parameters if each.name == written.text), None)
+    if not parameter or made_in is function.syntax or len(references_in(call.source, function.site)) < 2:
+        return scene, written
+    given = argument(call.node, parameters.index(parameter) if parameter.kind == "positional" else None, parameter.name)
+    return (replace(scene, site=call, callers=scene.callers[:-1]), call.at(given)) if given else (scene, written)
 
 
 def register(registry: Registry) -> None:

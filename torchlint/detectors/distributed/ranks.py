@@ -17,6 +17,7 @@ from torchlint.library.packages.environment import Environment
 from torchlint.project.index import Project
 from torchlint.project.launching import LOOPBACK, runs_on_one_machine
 from torchlint.source import tree
+from torchlint.source.references import Code
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,25 @@ def _used_as_gpu_index(m: Machine, guard: Guard, index: Value, site: Site) -> No
     for when, option in m.alternatives(index):
         origin = GLOBAL_RANK.of(option)
         if origin and not any(map(_is_compared_with_the_gpus, (site, origin.site))):
-            m.emit(GlobalRankUsedAsGpu(m.scene(site), m.logic.both(guard, when), origin))
+            with m.assuming(when if _is_read_whenever_there_is_one(site, origin.site) else ALWAYS):
+                m.emit(GlobalRankUsedAsGpu(m.scene(site), m.logic.both(guard, when), origin))
+
+
+def _is_read_whenever_there_is_one(use: Site, read: Site) -> bool:
+    """Whether it is assigned under no test of its own but that for a process group."""
+    is_assigned = isinstance(read.parent.node, tree.Assign | tree.IfExp)
+    is_near = use.source is read.source and use.source.scope(use.node) is read.source.scope(read.node)
+    tests = [each for each in read.tests if each not in use.tests]
+    return is_assigned and is_near and bool(tests) and all(map(_asks_for_a_group, tests))
+
+
+def _asks_for_a_group(test: Code) -> bool:
+    match test.node:
+        case tree.BoolOp(left, "and", right):
+            return all(_asks_for_a_group(test._replace(node=each)) for each in (left, right))
+        case tree.Call(_, []):
+            return test.refers_to("torch.distributed.is_initialized", "torch.distributed.is_available")
+    return False
 
 
 def _is_compared_with_the_gpus(site: Site) -> bool:

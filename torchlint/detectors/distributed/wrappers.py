@@ -27,14 +27,19 @@ from torchlint.source import tree
 @dataclass(frozen=True)
 class WrapperLacksAttribute(Event):
     name: str
-    wrapper: Parallel
+    wrapper: Parallel | None  # None for the one that Accelerate makes, where there are several processes
     receiver: Site
+    trace: Trace
 
     @property
-    def may_be_assigned(self) -> bool:
-        """Code that wasn't followed may have put it on the wrapper."""
-        stores = self.scene.site.source.module.attribute_stores.get(self.name, ())
-        return not self.wrapper.is_unmodified and any(not store.is_on_self for store in stores)
+    def is_provided_for(self) -> bool:
+        """The code reads `.module` in the other branch of a test, or unseen code may have put it on the wrapper."""
+        scene, wrapper = self.scene, self.wrapper
+        if wrapper is None:
+            return False
+        stores = scene.site.source.module.attribute_stores.get(self.name, ())
+        is_chosen = any(scene.logic.both(scene.path, path) == NEVER for path in wrapper.unwrapped_when)
+        return is_chosen or (not wrapper.is_unmodified and any(not store.is_on_self for store in stores))
 
 
 @dataclass(frozen=True)
@@ -84,7 +89,8 @@ def _looked_up(m: Machine, wrapper: Parallel, name: str, site: Site | None) -> N
         return  # `__init__` calls this method, perhaps before it wraps the model
     match site:
         case Site(_, tree.Attribute(receiver) | tree.Call(tree.Attribute(receiver))) if wrapper.lacks(name):
-            m.emit(WrapperLacksAttribute(m.scene(site), name, wrapper, site.at(receiver)))
+            trace = (Note(wrapper.site, "the model is wrapped here"),)
+            m.emit(WrapperLacksAttribute(m.scene(site), name, wrapper, site.at(receiver), trace))
 
 
 def _has_dtype(m: Machine, wrapper: Parallel, name: str) -> bool:

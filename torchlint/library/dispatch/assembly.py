@@ -22,6 +22,7 @@ from torchlint.library.packages import (
     environment,
     fabric,
     lightning,
+    matplotlib,
     peft,
     pretrained,
     quantization,
@@ -55,7 +56,7 @@ def register_models(registry: Registry) -> None:
         *(paths, state_dicts, files),
         *(ranks, collectives, parallel),
         *(quantization, pretrained, tokenizers, trainers, accelerate, peft, deepspeed, lightning, fabric),
-        *(torchvision, timm, tqdm, argparse_options, environment, dataclass_settings),
+        *(torchvision, timm, tqdm, matplotlib, argparse_options, environment, dataclass_settings),
         results,
     ):
         module.register(registry)

@@ -189,6 +189,8 @@ def _converted(m: Machine, symbol: Symbol, name: str, call: Call) -> Value:
     placement = placed_by(m, call, device, "moved to {}", before.placement)
     dtype = dtype_argument(m, name, call, before.dtype)
     unknown_tensors.converted(m, symbol, before, conversion, call)
+    if device is not NONE and (MADE_BY.of(symbol) or "").endswith(".from_pretrained"):
+        IS_MODULE.learn(symbol)
     if device is not NONE:
         part_moved(m, symbol, conversion, placement, call)
         for field, value in list(symbol.cells.items()):  # a graph, or a batch object, moves what it holds

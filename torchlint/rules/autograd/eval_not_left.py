@@ -20,6 +20,7 @@ def check(event: TrainedInEvalMode, context: Context) -> Iterator[Report]:
             label="from here on, dropout is off and batch norm is frozen",
             help="call `model.train()` after the evaluation, or at the start of each epoch",
             trace=(
+                *([Note(event.switch, "the method switches its model here")] if event.switch else []),
                 *([Note(event.layer, "this depends on the mode")] if event.layer else []),
                 Note(event.run.site, "the next pass trains in evaluation mode"),
             ),

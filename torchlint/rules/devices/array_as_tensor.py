@@ -16,5 +16,8 @@ def check(event: ArrayGivenAsTensor, context: Context) -> Iterator[Report]:
             f"{quoted(event.written, 'the argument')} is a NumPy array, but `{event.api}` needs a tensor",
             label="raises",
             help="convert it with `torch.as_tensor(array, device=...)`",
-            trace=(Note(event.made, "this gives a NumPy array"),),
+            trace=(
+                Note(event.made, "this gives a NumPy array"),
+                *([Note(event.needed, "and it gets here")] if event.needed != event.scene.site else []),
+            ),
         )

@@ -5,8 +5,6 @@ from functools import partial
 
 from torchlint.detectors.distributed.wrappers import WrapperLacksAttribute
 from torchlint.fixes.patch import suffix_fix
-from torchlint.flow.events import Note
-from torchlint.flow.logic import NEVER
 from torchlint.rules.rule import Context, Report, rule
 from torchlint.rules.wording import quoted
 
@@ -19,16 +17,17 @@ from torchlint.rules.wording import quoted
 )
 def check(event: WrapperLacksAttribute, context: Context) -> Iterator[Report]:
     scene = event.scene
-    # Code that reads `.module` in the other branch of a test knows which of the two it has.
-    is_chosen = any(scene.logic.both(scene.path, path) == NEVER for path in event.wrapper.unwrapped_when)
-    if not scene.handlers and not is_chosen and scene.needs_no_coincidence() and not event.may_be_assigned:
+    if not scene.handlers and scene.needs_no_coincidence() and not event.is_provided_for:
+        is_made_here = event.wrapper is not None
         yield Report(
-            "error" if scene.is_inevitable() else "warning",
-            f"{quoted(event.receiver, 'this')} is a parallel wrapper, which has no `{event.name}`",
+            "error" if is_made_here and scene.is_inevitable() else "warning",
+            f"{quoted(event.receiver, 'this')} {'is' if is_made_here else 'may be'} a parallel wrapper, "
+            f"which has no `{event.name}`",
             label="raises AttributeError",
-            help="the model is in `.module`",
-            trace=(Note(event.wrapper.site, "the model is wrapped here"),),
-            fix=partial(suffix_fix, event.receiver, ".module") if _is_always_wrapped(event) else None,
+            help="the model is in `.module`" if is_made_here else "read it from `accelerator.unwrap_model(model)`",
+            trace=event.trace,
+            fix=partial(suffix_fix, event.receiver, ".module") if is_made_here and _is_always_wrapped(event) else None,
+            cause=None if is_made_here else (event.receiver.text, event.name),
         )
 
 
