@@ -20,13 +20,20 @@ def _moves(source: Source) -> list[Site]:
 
 
 def _is_for_every_entry(move: Site) -> bool:
-    match move.parent.node, move.parent.parent.node, move.receiver and move.receiver.node:
-        case tree.Assign([tree.Subscript(_, tree.Name(key)) as entry]), tree.For(
-            tree.Name(each)
-        ), tree.Subscript() as own:
-            return key == each and move.at(entry).text == move.at(own).text
-        case tree.Comprehension("dict", _, [tree.Clause(tree.Display(_, [_, tree.Name(each)]), _, [])]), _, tree.Name(
-            own
+    moved, around = move.receiver, move.parent
+    match around.node, moved and moved.node:
+        case tree.Assign([tree.Subscript(mapping, tree.Name(key)) as entry]), tree.Node() as own:
+            is_put_back = move.at(entry).text == move.at(own).text
+            return is_put_back and _goes_through(around.parent, move.at(mapping).text, key)
+        case tree.Comprehension("dict", _, [tree.Clause(tree.Display(_, [_, tree.Name(value)]), _, [])]), tree.Name(
+            name
         ):
-            return own == each
+            return name == value
+    return False
+
+
+def _goes_through(loop: Site, mapping: str, key: str) -> bool:
+    match loop.node:
+        case tree.For(tree.Name(name), tree.Call(tree.Attribute(keys, "keys")) | keys):
+            return name == key and loop.at(keys).text == mapping
     return False

@@ -1,4 +1,4 @@
-"""Softmax and sigmoid, and what applies one to the result of another."""
+"""Softmax and sigmoid, and what gets a result with one too many of them, or one too few."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from torchlint.flow.machine import Machine
 from torchlint.flow.values.base import ABSENT, is_none
 from torchlint.library.core.registry import Registry
 from torchlint.library.events import Applied
-from torchlint.library.facts.gradients import Operation
+from torchlint.library.facts.gradients import Gradient, Operation
 from torchlint.library.facts.lookup import cases
 from torchlint.library.tensor.tensors import Tensor
 
@@ -24,6 +24,14 @@ _TAKES_SCORES = {
     "binary_cross_entropy_with_logits": "sigmoid",
     "sigmoid": "sigmoid",
 }
+_TAKES_PROBABILITIES = ("Categorical", "Bernoulli", "binary_cross_entropy")
+
+
+@dataclass(frozen=True)
+class ScoresTakenAsProbabilities(Event):
+    guard: Guard
+    last: Operation
+    consumer: str
 
 
 @dataclass(frozen=True)
@@ -51,5 +59,19 @@ def _applied(m: Machine, event: Applied) -> None:
             m.emit(SoftmaxOverTheBatch(m.scene(event.site)))
 
 
+def _given_as_probabilities(m: Machine, event: Applied) -> None:
+    is_a_loss = event.name == "binary_cross_entropy"
+    if event.options is None:
+        return
+    given = event.operands[0][0] if is_a_loss else event.options.argument(0, "probs")
+    for guard, tensor in cases(m, given, Tensor):
+        last = tensor.operation
+        # Fixed weights may only smooth a map of probabilities.
+        is_trained = any(each.is_tracked for _, each in cases(m, tensor.gradient, Gradient))
+        if last and (last.name == "log_softmax" or (last.name == "layer" and (is_trained or not is_a_loss))):
+            m.emit(ScoresTakenAsProbabilities(m.scene(event.site), guard, last, event.name))
+
+
 def register(registry: Registry) -> None:
+    registry.on(Applied, _given_as_probabilities, *_TAKES_PROBABILITIES)
     registry.on(Applied, _applied, *_TAKES_SCORES)

@@ -62,8 +62,7 @@ def _lasting_switch(slicer: Slicer, method: Site) -> Site | None:
 
 
 def _may_switch_back(code: Site) -> bool:
-    reached = (node for each in code.code.with_its_callees() for node in each.node.walk())
-    return any(isinstance(each, tree.Attribute) and each.name in ("train", "training") for each in reached)
+    return any(each.accesses("train", "training") for each in code.code.with_its_callees())
 
 
 def _calls_on(model: Site, loop: tree.Node) -> Iterator[tuple[Site, Site, str]]:

@@ -133,8 +133,8 @@ def _read_arguments(m: Machine, event: Called) -> None:
 
 
 def _as_held_tensor(value: Value) -> Value:
-    is_a_result = isinstance(value, Symbol) and State.AS_TENSOR in value.cells and not ARGUMENT_OF.of(value)
-    return value.cells[State.AS_TENSOR] if is_a_result and isinstance(value, Symbol) else value
+    """For what unseen code gave, where only a tensor will do."""
+    return value.cells.get(State.AS_TENSOR, value) if isinstance(value, Symbol) and not ARGUMENT_OF.of(value) else value
 
 
 def _may_be_an_array(m: Machine, tensor: Tensor) -> bool:
