@@ -26,6 +26,7 @@ class CpuTensorNeeded(Event):
     placement: Placement
     written: Site | None
     is_in_the_batch: bool  # it is an entry of the input of `forward`
+    may_be_a_list: bool
 
 
 @dataclass(frozen=True)
@@ -43,11 +44,12 @@ def _require_on_the_cpu(m: Machine, call: Call, position: int, name: str, kind: 
         return UNKNOWN if may_be_a_list or is_one_of_several else view
 
     tensors = m.replace(m.narrow(call.argument(position, name)), tensor)
+    is_open = any(each.is_unproven for _, each in cases(m, tensors, Tensor))
     for guard, placement in cases(m, placement_of(m, tensors), Placement):
         away = m.logic.both(guard, off_the_cpu(m, placement.place))
         model = world(m).model_entry
         is_in_the_batch = isinstance(model, Placement) and placement.trace[:1] == model.trace
-        m.emit(kind(m.scene(call.site), away, placement, call.site_of(position, name), is_in_the_batch))
+        m.emit(kind(m.scene(call.site), away, placement, call.site_of(position, name), is_in_the_batch, is_open))
 
 
 def _packed(m: Machine, event: Called) -> None:

@@ -30,6 +30,7 @@ from torchlint.project.devices import forwards_may_give_arrays, may_have_come_ba
 from torchlint.project.index import Project
 from torchlint.project.placement.assumptions import callers_rule_it_out
 from torchlint.project.slicing.calls import bound_parameters
+from torchlint.project.slicing.definitions import reaching
 from torchlint.project.slicing.flows import argument
 from torchlint.source import tree
 from torchlint.source.references import Code
@@ -161,10 +162,15 @@ def _blamed(m: Machine, scene: Scene, array: Array, written: Site | None) -> tup
     function, call = m.frame.function, m.frame.caller
     if not (function and call and written and call.source is written.source and isinstance(call.node, tree.Call)):
         return scene, written
-    made_in = array.site.source.scope(array.site.node)
+    bound = (
+        [each.value for each in reaching(written.source, written.node, ())]
+        if isinstance(written.node, tree.Name)
+        else []
+    )
     parameters = bound_parameters(function.site, call)
-    parameter = next((each for each in parameters if each.name == written.text), None)
-    if not parameter or made_in is function.syntax or len(references_in(call.source, function.site)) < 2:
+    parameter = next((each for each in parameters if each in bound), None)
+    is_made_here = array.site.source.scope(array.site.node) is function.syntax
+    if not parameter or is_made_here or len(references_in(call.source, function.site)) < 2:
         return scene, written
     given = argument(call.node, parameters.index(parameter) if parameter.kind == "positional" else None, parameter.name)
     return (replace(scene, site=call, callers=scene.callers[:-1]), call.at(given)) if given else (scene, written)

@@ -18,7 +18,8 @@ def check(event: CpuTensorNeeded, context: Context) -> Iterator[Report]:
         return
     is_open = event.is_in_the_batch and not place.is_with_the_model
     move = context.project.fact(move_of_every_entry) if is_open else None
-    if place.is_with_the_model or move:
+    is_moved = move and not (event.may_be_a_list and move.tests)  # a loop that picks the tensors leaves a list alone
+    if place.is_with_the_model or is_moved:
         yield Report(
             severity_at(place),
             f"{quoted(event.written, 'the tensor of lengths')} {is_on(place)}, but packing needs it on the CPU",
