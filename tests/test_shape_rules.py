@@ -149,7 +149,9 @@ def module_samples():
             yield from writable(write, (each for each in samples if each.forward_input))
 
 
-@pytest.mark.parametrize(("samples", "least_known", "least_found"), [(operator_samples, 0.85, 0.2), (module_samples, 0.85, 0.4)])
+@pytest.mark.parametrize(
+    ("samples", "least_known", "least_found"), [(operator_samples, 0.85, 0.2), (module_samples, 0.85, 0.4)]
+)
 def test_rules_agree_with_torchs_samples(samples, least_known, least_found, tmp_path):
     known, results, found, errors = hold_against_torch((each for one in samples() for each in variants(one)), tmp_path)
     print(known, results, found, errors)
@@ -157,7 +159,9 @@ def test_rules_agree_with_torchs_samples(samples, least_known, least_found, tmp_
 
 
 def test_subscripts_agree_with_torch(tmp_path):
-    keys = "1 : 1: :-1 ::2 -9:9 None ... torch.zeros(2).long() torch.zeros(2,2).long() torch.zeros(3).bool() [0,1]".split()
+    keys = (
+        "1 : 1: :-1 ::2 -9:9 None ... torch.zeros(2).long() torch.zeros(2,2).long() torch.zeros(3).bool() [0,1]".split()
+    )
     subscripts = [", ".join(each) for count in (1, 2, 3) for each in itertools.product(keys, repeat=count)][::2]
     known, results, found, _ = hold_against_torch((f"torch.zeros(3, 4, 5)[{each}]" for each in subscripts), tmp_path)
     assert known > results / 2 and found > 20
@@ -165,7 +169,7 @@ def test_subscripts_agree_with_torch(tmp_path):
 
 def test_views_of_every_layout_agree_with_torch(tmp_path):
     orders = [f".permute{each}" for each in itertools.permutations(range(3))]
-    steps = ["", "[:, 1:]", "[1:]", "[..., :2]", "[:1]", "[0]", ".relu()", ".clone()", ".float()", ".mul(2)", ".double()"]
+    steps = ["", *"[:,1:] [1:] [...,:2] [:1] [0] .relu() .clone() .float() .mul(2) .double()".split()]
     views = [".view(-1)", ".view(2, -1)", ".view(-1, 2)", ".flatten(0, 1).view(-1)"]
     starts = ["torch.zeros(2, 4, 6)", "torch.zeros(2, 1, 6)"]
     _, _, found, errors = hold_against_torch(map("".join, itertools.product(starts, orders, steps, views)), tmp_path)

@@ -6,7 +6,16 @@ from functools import cache
 
 from torchlint.detectors.advice import formulas, fresh_moves, hot_loops, inference, loader_speed, seeds
 from torchlint.detectors.api import uses
-from torchlint.detectors.autograd import activations, backward, contexts, dropout, losses, modes
+from torchlint.detectors.autograd import (
+    activations,
+    backward,
+    buffers,
+    contexts,
+    dropout,
+    losses,
+    modes,
+    unseen_switches,
+)
 from torchlint.detectors.big_models import empty_weights, moves, pipelines, training
 from torchlint.detectors.checkpoints import best_weights, live_model, loads, map_location, resuming, same_run, saves
 from torchlint.detectors.devices import (
@@ -15,6 +24,7 @@ from torchlint.detectors.devices import (
     conversions,
     cpu_arguments,
     distant_operands,
+    distant_reads,
     half_fetched_results,
     hard_coded_cuda,
     host_reads,
@@ -29,6 +39,7 @@ from torchlint.detectors.devices import (
 from torchlint.detectors.distributed import (
     collectives,
     local_rank,
+    prepared_models,
     process_group,
     ranks,
     samplers,
@@ -40,7 +51,7 @@ from torchlint.detectors.distributed import (
     wrappers,
 )
 from torchlint.detectors.fine_tuning import registration as fine_tuning
-from torchlint.detectors.modules import assignments, discarded, dtypes, fresh_layers, refusals, structure
+from torchlint.detectors.modules import assignments, discarded, dtypes, fresh_layers, identities, refusals, structure
 from torchlint.detectors.optimizers import (
     accumulation,
     clearing,
@@ -67,13 +78,14 @@ def full_registry() -> Registry:
     for module in (
         *(invalid_devices, mismatches, hard_coded_cuda, offers, conversions, host_reads, availability, comparisons),
         *(cpu_arguments, half_fetched_results, distant_operands, unmoved_models, stray_tensors, mps, refused_devices),
+        distant_reads,
         *(moves, empty_weights, training, pipelines, fine_tuning),
         *(map_location, same_run, saves, loads, resuming, best_weights, live_model),
         *(steps, parameters, clearing, step_order, accumulation, periodic_steps, scalers, schedulers, schedule_units),
-        *(backward, contexts, modes, dropout, activations, losses),
-        *(dtypes, refusals, assignments, structure, fresh_layers, discarded),
+        *(backward, contexts, modes, unseen_switches, dropout, activations, losses, buffers),
+        *(dtypes, refusals, assignments, structure, fresh_layers, discarded, identities),
         *(local_rank, ranks, collectives, wrappers, samplers, workers),
-        *(skipped_batches, whole_dataset, unused_layers, shared_gpu, process_group),
+        *(skipped_batches, whole_dataset, unused_layers, shared_gpu, process_group, prepared_models),
         uses,
         *(inference, hot_loops, fresh_moves, loader_speed, formulas, seeds),
     ):

@@ -3,31 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import zip_longest
 
-from torchlint.flow.events import Event, Site
+from torchlint.flow.events import Event, Scene, Site
 from torchlint.flow.logic import NEVER, Guard
 from torchlint.flow.machine import Machine
 from torchlint.flow.values.base import FALSE, Value
 from torchlint.flow.values.containers import Seq
+from torchlint.flow.values.symbols import Symbol
 from torchlint.library.core.registry import Registry
 from torchlint.library.core.specs import spec_of
-from torchlint.library.core.world import world
+from torchlint.library.core.world import State, world
 from torchlint.library.events import Applied, Called
 from torchlint.library.facts.devices import Place, Placement, off_the_cpu
 from torchlint.library.facts.dtypes import KnownDType
 from torchlint.library.facts.gradients import Gradient, is_grad_enabled
 from torchlint.library.facts.lookup import cases
-from torchlint.library.facts.roles import IS_BATCH_DEVICE, IS_INPUT_DEVICE, MAY_BE_GPU
+from torchlint.library.facts.roles import ARGUMENT_OF, IS_BATCH_DEVICE, IS_INPUT_DEVICE, MAY_BE_GPU
 from torchlint.library.facts.unseen_code import names_cuda
 from torchlint.library.tensor.arrays import Array
 from torchlint.library.tensor.tensors import Tensor, as_tensors
-from torchlint.project.callers import references
+from torchlint.project.callers import references, references_in
 from torchlint.project.devices import forwards_may_give_arrays, may_have_come_back, uses_an_accelerator
 from torchlint.project.index import Project
 from torchlint.project.placement.assumptions import callers_rule_it_out
+from torchlint.project.slicing.calls import bound_parameters
+from torchlint.project.slicing.definitions import reaching
+from torchlint.project.slicing.flows import argument
 from torchlint.source import tree
 from torchlint.source.references import Code
 
@@ -89,6 +93,7 @@ class ArrayGivenAsTensor(Event):
     made: Site
     written: Site | None
     api: str
+    needed: Site
 
 
 def _asks(test: Code) -> bool:
@@ -122,7 +127,15 @@ def _read_arguments(m: Machine, event: Called) -> None:
 
     for position, parameter in zip_longest(range(spec.reads_arrays), spec.parameters[: spec.reads_arrays]):
         written = call.site_of(position, parameter)
-        m.each(as_tensors(m, call.argument(position, parameter)), partial(read, written=written, depth=0))
+        given = as_tensors(m, call.argument(position, parameter))
+        if name.partition(".")[0] == "torchaudio":  # it takes no arrays
+            given = m.replace(given, _as_held_tensor)
+        m.each(given, partial(read, written=written, depth=0))
+
+
+def _as_held_tensor(value: Value) -> Value:
+    """For what unseen code gave, where only a tensor will do."""
+    return value.cells.get(State.AS_TENSOR, value) if isinstance(value, Symbol) and not ARGUMENT_OF.of(value) else value
 
 
 def _may_be_an_array(m: Machine, tensor: Tensor) -> bool:
@@ -140,7 +153,27 @@ def _to_numpy(m: Machine, event: Called) -> None:
 def _applied(m: Machine, event: Applied) -> None:
     for value, written in event.operands if event.needs_tensors else ():
         for guard, array in cases(m, value, Array):
-            m.emit(ArrayGivenAsTensor(m.scene(event.site), guard, array.site, written, event.name))
+            scene, given = _blamed(m, m.scene(event.site), array, written)
+            m.emit(ArrayGivenAsTensor(scene, guard, array.site, given, event.name, event.site))
+
+
+def _blamed(m: Machine, scene: Scene, array: Array, written: Site | None) -> tuple[Scene, Site | None]:
+    """A function that has other callers is taken to be right for those, so the call that gives it an array is not."""
+    function, call = m.frame.function, m.frame.caller
+    if not (function and call and written and call.source is written.source and isinstance(call.node, tree.Call)):
+        return scene, written
+    bound = (
+        [each.value for each in reaching(written.source, written.node, ())]
+        if isinstance(written.node, tree.Name)
+        else []
+    )
+    parameters = bound_parameters(function.site, call)
+    parameter = next((each for each in parameters if each in bound), None)
+    is_made_here = array.site.source.scope(array.site.node) is function.syntax
+    if not parameter or is_made_here or len(references_in(call.source, function.site)) < 2:
+        return scene, written
+    given = argument(call.node, parameters.index(parameter) if parameter.kind == "positional" else None, parameter.name)
+    return (replace(scene, site=call, callers=scene.callers[:-1]), call.at(given)) if given else (scene, written)
 
 
 def register(registry: Registry) -> None:

@@ -134,7 +134,9 @@ def where(fit: Fit, condition: Any, input: Any, other: Any) -> Shape:
 
 def masked_fill(fit: Fit, input: Shape, mask: Shape, value: Any) -> Shape:
     """An unknown mask is taken to have no more axes than what it masks."""
-    return same(fit, input) if mask.lead and 1 not in input.sizes and input.rank not in (0, 1) else broadcast(input, mask)
+    return (
+        same(fit, input) if mask.lead and 1 not in input.sizes and input.rank not in (0, 1) else broadcast(input, mask)
+    )
 
 
 def reduction(fit: Fit, input: Shape, dim: Any = None, keepdim: bool = False) -> Shape:
