@@ -8,6 +8,7 @@ import warnings
 from pathlib import Path
 from unittest import mock
 
+import einops
 import pytest
 import torch
 from torch import nn
@@ -15,6 +16,7 @@ from torch.nn import functional
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 from torch.utils.data import DataLoader
 
+from torchlint.diagnosis.hints import HINTS
 from torchlint.diagnosis.known_errors import KNOWN_ERRORS, recognize
 from torchlint.diagnosis.pasted import Traceback, read_tracebacks
 from torchlint.diagnosis.suspects import LEADS, SUSPECTS
@@ -56,6 +58,12 @@ def placed_without_a_value():
     set_module_tensor_to_device(nn.Linear(1, 1, device="meta"), "weight", "cpu")
 
 
+def adapted_at_no_layer():
+    from peft import LoraConfig, get_peft_model
+
+    get_peft_model(nn.Sequential(nn.Linear(1, 1)), LoraConfig(target_modules=["q_proj"]))
+
+
 class Uninitialized(nn.Module):
     def __init__(self):
         self.layer = nn.ReLU()
@@ -95,7 +103,61 @@ RAISED = [
     ("grad-tensor-to-numpy", lambda: leaf().numpy()),
     ("target-dtype", lambda: functional.cross_entropy(torch.ones(2, 3), torch.ones(2))),
     ("target-dtype", lambda: functional.binary_cross_entropy(torch.ones(2), torch.ones(2).long())),
-    ("target-dtype", lambda: functional.binary_cross_entropy_with_logits(torch.ones(2), torch.ones(2).long())),
+    ("result-does-not-fit", lambda: torch.ones(2).long().div_(2)),
+    ("gradient-of-integers", lambda: nn.Parameter(torch.ones(2).long())),
+    ("gradient-of-integers", lambda: torch.ones(2).long().requires_grad_()),
+    ("mask-dtype", lambda: torch.ones(2).masked_fill(torch.ones(2).long(), 0)),
+    ("mask-dtype", lambda: torch.where(torch.ones(2), 0, 1)),
+    ("mask-dtype", lambda: torch.ones(2).masked_select(torch.ones(2))),
+    ("index-dtype", lambda: torch.ones(2)[torch.ones(2)]),
+    ("index-dtype", lambda: torch.ones(2).gather(0, torch.ones(2))),
+    ("index-dtype", lambda: torch.ones(2).index_select(0, torch.ones(2))),
+    ("unsupported-dtype", lambda: torch.ones(2).long().mean()),
+    ("unsupported-dtype", lambda: torch.ones(2).long().softmax(0)),
+    ("unsupported-dtype", lambda: 1 - torch.ones(2).bool()),
+    ("invalid-probabilities", lambda: torch.multinomial(-torch.ones(2), 1)),
+    ("invalid-probabilities", lambda: functional.binary_cross_entropy(-torch.ones(2), torch.ones(2))),
+    ("attribute-of-identity", lambda: nn.Identity().weight),
+    ("matrix-sizes", lambda: nn.Linear(3, 1)(torch.ones(2, 4))),
+    ("matrix-sizes", lambda: torch.ones(1, 2, 3).bmm(torch.ones(1, 2, 3))),
+    ("matrix-sizes", lambda: torch.ones(2, 3) @ torch.ones(2)),
+    ("channel-count", lambda: nn.Conv2d(3, 1, 1)(torch.ones(1, 4, 2, 2))),
+    ("channel-count", lambda: nn.BatchNorm1d(3)(torch.ones(2, 4))),
+    ("feature-count", lambda: nn.LayerNorm(3)(torch.ones(2, 4))),
+    ("feature-count", lambda: nn.GRU(3, 1)(torch.ones(1, 2, 4))),
+    ("feature-count", lambda: nn.GRU(4, 1)(torch.ones(1, 2, 4), torch.ones(1, 1, 1))),
+    ("feature-count", lambda: nn.TransformerEncoderLayer(2, 1)(torch.ones(1, 2, 4))),
+    ("axis-count", lambda: nn.Conv2d(3, 1, 1)(torch.ones(3, 2))),
+    ("axis-count", lambda: nn.BatchNorm2d(3)(torch.ones(3, 2, 2))),
+    ("axis-count", lambda: torch.ones(2, 3).permute(2, 0, 1)),
+    ("axis-count", lambda: torch.cat([torch.ones(2, 3), torch.ones(3)])),
+    ("input-too-small", lambda: nn.Conv2d(1, 1, 3)(torch.ones(1, 1, 2, 2))),
+    ("input-too-small", lambda: nn.MaxPool2d(2)(torch.ones(1, 1, 1, 1))),
+    ("one-value-for-each-channel", lambda: nn.BatchNorm1d(3)(torch.ones(1, 3))),
+    ("element-count", lambda: torch.ones(6).view(4, -1)),
+    ("element-count", lambda: torch.ones(6).split([2, 2])),
+    ("element-count", lambda: einops.rearrange(torch.ones(6), "(a b) -> a b", a=4)),
+    ("view-of-strided-tensor", lambda: torch.ones(2, 3).t().view(-1)),
+    ("indivisible-width", lambda: nn.MultiheadAttention(10, 3)),
+    ("indivisible-width", lambda: nn.GroupNorm(3, 10)),
+    ("no-broadcast", lambda: torch.ones(2) + torch.ones(3)),
+    ("no-broadcast", lambda: torch.ones(2).expand(3)),
+    ("no-broadcast", lambda: torch.ones(2)[torch.ones(3).bool()]),
+    ("no-broadcast", lambda: torch.einsum("i,i", torch.ones(2), torch.ones(3))),
+    ("unequal-parts", lambda: torch.cat([torch.ones(1, 2), torch.ones(1, 3)])),
+    ("unequal-parts", lambda: list(DataLoader([torch.ones(2), torch.ones(3)], batch_size=2))),
+    ("target-shape", lambda: functional.cross_entropy(torch.ones(2, 3), torch.zeros(4).long())),
+    ("target-shape", lambda: functional.cross_entropy(torch.ones(2, 3), torch.zeros(2, 1).long())),
+    ("target-shape", lambda: functional.cross_entropy(torch.ones(2, 3, 4), torch.zeros(2, 3).long())),
+    ("target-shape", lambda: functional.binary_cross_entropy_with_logits(torch.ones(2, 1), torch.ones(2))),
+    ("label-out-of-range", lambda: functional.cross_entropy(torch.ones(1, 3), torch.tensor([3]))),
+    ("label-out-of-range", lambda: functional.one_hot(torch.tensor([3]), 3)),
+    ("embedding-out-of-range", lambda: nn.Embedding(3, 1)(torch.tensor([3]))),
+    ("index-out-of-bounds", lambda: torch.ones(2)[2]),
+    ("index-out-of-bounds", lambda: torch.ones(2).size(1)),
+    ("no-process-group", lambda: torch.distributed.get_rank()),
+    ("no-loss", lambda: None.backward()),
+    ("lora-targets", adapted_at_no_layer),
     ("mixed-dtypes", lambda: nn.Linear(1, 1)(torch.ones(1, 1).double())),
     ("mixed-dtypes", lambda: nn.Conv1d(1, 1, 1)(torch.ones(1, 1).double())),
     ("mixed-dtypes", lambda: nn.Embedding(2, 2)(torch.ones(1))),
@@ -168,7 +230,15 @@ QUOTED = [
     ("cuda-in-loader", "torch/cuda/__init__.py", "Cannot re-initialize CUDA in forked subprocess", ""),
     ("out-of-memory", "accelerate/utils/memory.py", "MPS backend out of memory", ""),
     ("float64-on-mps", "torch/testing/_internal/*.py", "Cannot convert a MPS Tensor to float64", " dtype"),
+    ("generator-on-another-device", "torch/include/ATen/core/Generator.h", "Expected a '", "cuda' device type for generator but found 'cpu'"),
+    ("device-side-assert", "torch/testing/_internal/*.py", "device-side assert triggered", ""),
+    ("collective-timeout", NATIVE, "Timed out waiting ", "2000ms for recv operation to complete"),
+    ("unused-parameters", NATIVE, "Expected to have finished reduction in the prior iteration", ""),
+    ("no-pad-token", "transformers/tokenization_utils_base.py", "Asking to pad but the tokenizer does not have a padding token", ""),
+    ("no-loss", "transformers/trainer*.py", "The model did not return a loss from the inputs", ""),
 ]
+# NCCL is no part of a CPU build, so this text comes from public reports.
+REPORTED = [("ranks-share-a-gpu", "Duplicate GPU detected : rank 0 and rank 1 both on CUDA device 1000")]
 # The same text means something else under these frames.
 NARROWED = [
     ("weight-not-loaded", "meta-weight", "transformers/modeling_utils.py from_pretrained"),
@@ -205,6 +275,20 @@ def test_frames_narrow_an_error(name, usual, frame):
     assert recognize(raised(next(action for each, action in RAISED if each == usual)), frame).name == name
 
 
+@pytest.mark.parametrize(("name", "text"), REPORTED)
+def test_reported_text_is_recognized(name, text):
+    last_error = f"NCCL error in: NCCLUtils.hpp:275, invalid usage\nncclInvalidUsage: invalid usage.\nLast error:\n{text}"
+    assert recognize(Traceback((), "DistBackendError", last_error)).name == name
+
+
+def test_error_with_no_message_is_known_by_its_frames():
+    from transformers import BatchEncoding
+
+    error = raised(lambda: BatchEncoding({}).shape)
+    assert recognize(error, f"{error.frames[-1].path} {error.frames[-1].function}").name == "encoding-as-ids"
+    assert recognize(error) is None
+
+
 def test_devices_that_meet_in_an_optimizer_are_its_state_unless_it_ran_a_closure():
     error = Traceback((), "RuntimeError", SAME_DEVICE + "cuda:0 and cpu!")
     assert recognize(error, "x/torch/optim/adam.py step").name == "optimizer-state-on-another-device"
@@ -212,9 +296,10 @@ def test_devices_that_meet_in_an_optimizer_are_its_state_unless_it_ran_a_closure
 
 
 def test_every_entry_is_tested():
-    tested = {each[0] for each in (*RAISED, *QUOTED, *NARROWED)} | {"optimizer-state-on-another-device"}
+    tested = {each[0] for each in (*RAISED, *QUOTED, *NARROWED, *REPORTED)}
+    tested |= {"optimizer-state-on-another-device", "encoding-as-ids"}
     assert sorted(known.name for known in KNOWN_ERRORS) == sorted(tested)
-    assert SUSPECTS.keys() | LEADS.keys() <= tested
+    assert SUSPECTS.keys() | LEADS.keys() | HINTS.keys() <= tested
 
 
 def test_every_name_in_the_table_is_a_rule():

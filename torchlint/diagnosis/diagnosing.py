@@ -91,6 +91,9 @@ def _choose(failures: Sequence[_Failure]) -> _Failure:
     # An optional import that fails is often the start of a chain, and no part of its cause.
     known = (e for e in reversed(real) if e.known and (not e.known.needs_a_rule or e is (own or real)[-1]))
     last = next(known, None)
+    if last is None and not own:  # a process that was aborted leaves only its launcher's traceback
+        last = next((each for each in failures if each.known and not each.known.needs_a_rule), None)
+        real = failures if last else real
     if last is None or last.known is None:
         return (own or real)[-1]
     chosen = next((each for each in own if each.known and each.known.pattern == last.known.pattern), last)

@@ -41,5 +41,17 @@ def _for_memory(message: str) -> str | None:
     return None
 
 
+def _for_timeouts(message: str) -> str | None:
+    if re.search(r"SeqNum=1,", message):
+        return "this is the job's first collective: see that every rank starts, and that NCCL can reach the others"
+    if re.search(r"OpType=ALLREDUCE, NumelIn=1,", message):
+        return "it is a barrier, or a sum of one number: look for long work on one rank, such as an evaluation or a save"
+    return None
+
+
 # By the name of the known error.
-HINTS: dict[str, Callable[[str], str | None]] = {"mixed-dtypes": _for_dtypes, "out-of-memory": _for_memory}
+HINTS: dict[str, Callable[[str], str | None]] = {
+    "mixed-dtypes": _for_dtypes,
+    "out-of-memory": _for_memory,
+    "collective-timeout": _for_timeouts,
+}

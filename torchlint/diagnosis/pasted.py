@@ -9,7 +9,7 @@ from __future__ import annotations
 import html
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from torchlint.source.document import NEWLINE
@@ -41,7 +41,9 @@ _FRAMES = (
 _ERRORS = (
     rf"(?<![\w.])(?P<error>{_ERROR})(?::|[ \t]*$)",
     r"^(?P<error>\w+Warning):",  # raised, since one that is only printed comes after its place
+    r"(?P<error>ProcessGroupNCCL)\.cpp:\d+\](?=.{0,80}Watchdog caught)",  # it aborts the process, with no traceback
 )
+_KERNEL_ASSERTION = re.compile(r"thread: \[[\d,]+\] (Assertion .{1,200}? failed)")
 _PATTERNS = [
     (kind, re.compile(pattern, re.MULTILINE))
     for kind, patterns in (("header", _HEADERS), ("frame", _FRAMES), ("error", _ERRORS))
@@ -98,8 +100,9 @@ def squeezed(text: str) -> str:
 
 def read_tracebacks(text: str) -> list[Traceback]:
     """In the order of the text. An error that is quoted with no frames counts too."""
+    text = _cleaned(text)
     groups: list[list[_Landmark]] = [[]]
-    for landmark in _landmarks(_cleaned(text)):
+    for landmark in _landmarks(text):
         if landmark.kind == "header":
             groups.append([])
         groups[-1].append(landmark)
@@ -108,7 +111,16 @@ def read_tracebacks(text: str) -> list[Traceback]:
         if not traceback.error and found and not found[-1].frames:  # the error stands above the header
             traceback = Traceback(traceback.frames, found[-1].error, found.pop().message)
         found.append(traceback)
-    return found
+    assertion = _KERNEL_ASSERTION.search(text)
+    return _with_assertion(found, assertion[1]) if assertion else found
+
+
+def _with_assertion(tracebacks: list[Traceback], assertion: str) -> list[Traceback]:
+    """A GPU kernel prints what went wrong, and Python later raises only that something did."""
+    return [
+        replace(each, message=f"{assertion}: {each.message}") if each.message.startswith("CUDA error") else each
+        for each in tracebacks or [Traceback((), "RuntimeError", "CUDA error")]
+    ]
 
 
 def _cleaned(text: str) -> str:

@@ -15,7 +15,7 @@ KNOWN_ERRORS = (*devices.ERRORS, *training.ERRORS, *shapes.ERRORS, *distributed.
 
 def recognize(traceback: Traceback, surroundings: str = "") -> KnownError | None:
     """The known text must start on the message's first line: what follows may be the rest of the log."""
-    plain = traceback.message.replace("`", "")
+    plain = traceback.message.replace("`", "") or traceback.error
     message, lead = " ".join(plain.split()), min(len(plain.partition("\n")[0]), _MAX_LEAD)
     fitting = [
         (found.start(), known)

@@ -118,7 +118,8 @@ ERRORS = (
         "tensors on two different GPUs meet",
         "take the device from a tensor or the model in place of a fixed one, and don't move a mapped model",
         here="device-mismatch",
-        earlier="move-after-device-map global-rank-as-device local-rank-unset auto-map-in-distributed",
+        earlier="move-after-device-map global-rank-as-device local-rank-unset auto-map-in-distributed"
+        " same-gpu-on-every-rank",
         topic="device",
     ),
     KnownError(
@@ -128,7 +129,7 @@ ERRORS = (
         "move the one that was left behind, or make it on the other's device",
         here="device-mismatch",
         earlier="discarded-conversion unregistered-parameter unregistered-layers local-rank-unset"
-        " move-after-device-map",
+        " move-after-device-map model-left-on-cpu layer-made-in-forward",
         topic="device",
     ),
     KnownError(
@@ -178,7 +179,7 @@ ERRORS = (
         r"(CUDA|CUDA error:|MPS backend) out of memory",
         "the GPU has too little free memory, and this is only where it ran out",
         "use a smaller batch or dtype, evaluate under `torch.no_grad()`, and see what else holds the GPU",
-        earlier="graph-kept inference-with-grad",
+        earlier="graph-kept graph-kept-in-buffer inference-with-grad same-gpu-on-every-rank",
         is_outside=True,
     ),
     KnownError(
@@ -198,6 +199,13 @@ ERRORS = (
         here="needs-cpu-tensor",
         calls="pack_padded_sequence",
         topic="device",
+    ),
+    KnownError(
+        "generator-on-another-device",
+        r"Expected a '\w+' device type for generator but found",
+        "a generator draws numbers for another kind of device than its own",
+        "make the generator with that device, or draw on the CPU and move the result",
+        here="generator-device",
     ),
     KnownError(
         "float64-on-mps",

@@ -29,30 +29,31 @@ ERRORS = (
     KnownError(
         "collective-timeout",
         r"Watchdog caught collective operation timeout|Timed out waiting \d+ms for \w+ operation"
-        r"|NCCL (communicator was aborted|timeout)"
-        r"|Connection (closed|reset) by peer \[|collective timeout",
+        r"|NCCL communicator was aborted|Connection closed by peer \[|\]:\d+: Connection reset by peer",
         "this rank waited in a collective that another rank never made, or the other has died",
         "look for a collective or a backward pass that only some ranks get to, and for another rank's own error",
-        earlier="collective-on-one-rank",
+        earlier="collective-on-one-rank rank-skips-batch",
     ),
     KnownError(
         "unused-parameters",
         r"Expected to have finished reduction in the prior iteration",
         "DDP waited for the gradient of a parameter that took no part in the loss",
         "remove or freeze the unused layer, or pass `find_unused_parameters=True`",
+        earlier="ddp-unused-parameter",
     ),
     KnownError(
         "no-process-group",
         r"Default process group (has not been|is not) initialized",
         "a collective or DDP is used with no process group",
         "call `init_process_group` first, and start the script with torchrun",
+        here="no-process-group",
     ),
     KnownError(
         "ranks-share-a-gpu",
-        r"Duplicate GPU detected",
+        r"(NCCL error .{0,600})?Duplicate GPU detected",
         "two ranks use one GPU",
         "call `torch.cuda.set_device(local_rank)`, and put the model on that device",
-        earlier="local-rank-unset",
+        earlier="same-gpu-on-every-rank local-rank-unset",
     ),
     KnownError(
         "sampler-with-shuffle",

@@ -122,14 +122,14 @@ ERRORS = (
         r"|Assertion (cur_target|t) >= 0 && (cur_target|t) < n_classes",
         "a label isn't below the number of classes",
         "give the last layer one output for each class, and number the labels from 0",
-        here="index-out-of-range",
+        earlier="index-out-of-range",  # a GPU reports it at some later line
     ),
     KnownError(
         "embedding-out-of-range",
-        r"index out of range in self|Assertion srcIndex < srcSelectDimSize",
+        r"index out of range in self|Assertion (srcIndex < srcSelectDimSize|ind >=0 && ind < ind_dim_size)",
         "an id or a position is past the last row of an embedding",
         "resize the embedding to the vocabulary, and cut sequences to the model's length",
-        here="index-out-of-range",
+        earlier="index-out-of-range tokens-without-resize",
         topic="shape",
     ),
     _Shapes(
@@ -145,6 +145,6 @@ ERRORS = (
         r"device-side assert triggered|CUBLAS_STATUS_(NOT_INITIALIZED|ALLOC_FAILED) when calling cublasCreate",
         "a kernel met a label or an index that is out of range, at this line or at an earlier one",
         "run on the CPU, or with `CUDA_LAUNCH_BLOCKING=1`, for the line and the value",
-        earlier="index-out-of-range",
+        earlier="index-out-of-range tokens-without-resize scores-as-probabilities",
     ),
 )

@@ -89,7 +89,7 @@ ERRORS = (
         r"optimizer got an empty parameter list",
         "the optimizer gets no parameters: their iterator is spent, or the model has registered none",
         "make a list of the parameters, and keep layers in an `nn.ModuleList`",
-        earlier="spent-parameter-iterator unregistered-layers unregistered-parameter",
+        earlier="spent-parameter-iterator unregistered-layers unregistered-parameter frozen-adapter-trained",
     ),
     KnownError(
         "half-gradients-scaled",
@@ -111,7 +111,7 @@ ERRORS = (
         r"does not require grad and does not have a grad_fn",
         "the loss is cut off from the parameters, or they are all frozen",
         "look for `torch.tensor(...)`, `.item()`, `.detach()` or `no_grad` on the way to it",
-        earlier="graph-cut checkpoint-without-gradient",
+        earlier="graph-cut checkpoint-without-gradient frozen-adapter-trained",
         calls="backward grad",
     ),
     KnownError(
@@ -119,7 +119,7 @@ ERRORS = (
         r"Trying to backward through the graph a second time",
         "this loss depends on a graph that an earlier `backward` has freed",
         "detach what is carried over from the last step, or sum the losses and call `backward` once",
-        earlier="backward-twice",
+        earlier="backward-twice graph-kept-in-buffer",
         calls="backward",
     ),
     KnownError(
@@ -171,11 +171,46 @@ ERRORS = (
     KnownError(
         "target-dtype",
         r"expected (scalar type|target dtype to be) Long\b|Found dtype \w+ but expected|nll_loss\S* not implemented for"
-        r"|result type \w+ can't be cast to the desired output type|Expected floating point type for target",
+        r"|Expected floating point type for target",
         "the target of a loss has the wrong dtype",
         "class indices must be `long`, and other targets must have the prediction's dtype",
         here="wrong-target-dtype dtype-mismatch",
         earlier="wrong-target-dtype",
+        topic="dtype",
+    ),
+    KnownError(
+        "result-does-not-fit",
+        r"result type \w+ can't be cast to the desired output type",
+        "floats are written into a tensor of integers, by an in-place operation or by a loss with such a target",
+        "cast that tensor with `.float()` first",
+        here="inplace-result-type wrong-target-dtype",
+        earlier="wrong-target-dtype",
+        topic="dtype",
+    ),
+    KnownError(
+        "gradient-of-integers",
+        r"[Oo]nly Tensors of floating point (and complex )?dtype can require gradients",
+        "a tensor of integers is to require a gradient",
+        "make it from floats, or keep it as a buffer",
+        here="integer-requires-grad",
+        topic="dtype",
+    ),
+    KnownError(
+        "mask-dtype",
+        r"only supports boolean masks|expected condition to be a boolean tensor|expected BoolTensor for mask"
+        r"|Expected attn_mask dtype to be bool|only bool and floating types of \w+ are supported",
+        "a mask is not of booleans",
+        "cast it with `.bool()`",
+        here="non-bool-mask",
+        topic="dtype",
+    ),
+    KnownError(
+        "index-dtype",
+        r"tensors used as indices must be long|Expected dtype int(32( or |/)int)?64 for index"
+        r"|one_hot is only applicable to index tensor",
+        "a tensor of floats is used as an index",
+        "cast it with `.long()`, and divide whole numbers with `//`",
+        here="float-index",
         topic="dtype",
     ),
     KnownError(
@@ -187,6 +222,23 @@ ERRORS = (
         here="dtype-mismatch",
         earlier="discarded-conversion",
         topic="dtype",
+    ),
+    KnownError(
+        "unsupported-dtype",
+        r"could not infer output dtype|\" not implemented for '\w+'|only support floating point and complex dtypes"
+        r"|operator, with (a|two) bool tensors? is not supported",
+        "an operation isn't defined for this dtype on this device",
+        "cast the operand, most often with `.float()`",
+        here="unsupported-dtype",
+        topic="dtype",
+    ),
+    KnownError(
+        "invalid-probabilities",
+        r"probability tensor contains either|Expected parameter probs|all elements of input should be between 0 and 1"
+        r"|Assertion input_val >= zero && input_val <= one",
+        "numbers that should be probabilities are negative, above 1 or NaN",
+        "apply a softmax or a sigmoid to scores, or use the form that takes logits; if they are NaN, find the first",
+        earlier="scores-as-probabilities",
     ),
     KnownError(
         "bfloat16-to-numpy",
@@ -217,6 +269,13 @@ ERRORS = (
         "a plain tensor is assigned in place of a parameter",
         "wrap it in `nn.Parameter`",
         here="tensor-over-parameter",
+    ),
+    KnownError(
+        "attribute-of-identity",
+        r"'Identity' object has no attribute",
+        "a layer's attribute is read from the `nn.Identity` that stands in for it",
+        "test for `nn.Identity` first",
+        here="attribute-of-identity",
     ),
     KnownError(
         "module-not-initialized",

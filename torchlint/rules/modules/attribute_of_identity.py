@@ -8,7 +8,7 @@ from torchlint.flow.logic import ALWAYS
 from torchlint.rules.rule import Context, Report, rule
 
 
-@rule("TL630", "attribute-of-identity", "A layer's attribute is read from an `nn.Identity`", on=IdentityLacksAttribute)
+@rule("TL622", "attribute-of-identity", "A layer's attribute is read from an `nn.Identity`", on=IdentityLacksAttribute)
 def check(event: IdentityLacksAttribute, context: Context) -> Iterator[Report]:
     if not event.scene.handlers and event.is_evident:
         is_certain = event.guard == ALWAYS
