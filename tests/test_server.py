@@ -288,6 +288,20 @@ async def test_hover_on_values(code, opened):
     assert await document.hover(4, 0) is None
 
 
+async def test_hover_shows_shapes(code, opened):
+    lines = [
+        "from torch import nn",
+        "class Net(nn.Module):",
+        "    def __init__(self, width):",
+        "        super().__init__()",
+        "        self.up = nn.Linear(width, 4 * width)",
+        "    def forward(self, x):",
+        "        hidden = self.up(x)",
+        "        return hidden",
+    ]
+    assert r"shape: (..., 4 \* width), at line 5" in await opened(code, "a.py", "\n".join(lines)).hover(6, 9)
+
+
 async def test_hover_on_a_rule(code, opened):
     document = opened(code, "a.py", "x = 1  # noqa: TL301  # torchlint: ignore[none-as-device]\n")
     assert (await document.hover(0, 16)).startswith("# load-without-map-location (TL301)")

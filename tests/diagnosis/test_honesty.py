@@ -16,14 +16,14 @@ def test_unknown_error_gets_the_innermost_own_frame(project, causes, form):
     project("app/a.py", SHAPES)
     project("app/module.py", "def call():\n    return run()\n")
     text = written(
-        "RuntimeError: shape '[3]' is invalid for input of size 4",
+        "RuntimeError: Sparse tensors have no strides",
         ("/x/app/a.py", 7, "<module>", "outer(data)"),
         ("/x/app/a.py", 5, "outer", "return inner(x)"),
         ("/x/app/a.py", 2, "inner", "return x.view(3)"),
         ("/env/site-packages/torch/nn/module.py", 2, "call", "return run()"),
     )
     assert causes(FORMS[form](text)) == [("not recognized", "unknown-error", "a.py", 2)]
-    assert "shape '[3]' is invalid" in causes.found[0]["message"]
+    assert "have no strides" in causes.found[0]["message"]
 
 
 @pytest.mark.parametrize(

@@ -230,11 +230,21 @@ QUOTED = [
     ("cuda-in-loader", "torch/cuda/__init__.py", "Cannot re-initialize CUDA in forked subprocess", ""),
     ("out-of-memory", "accelerate/utils/memory.py", "MPS backend out of memory", ""),
     ("float64-on-mps", "torch/testing/_internal/*.py", "Cannot convert a MPS Tensor to float64", " dtype"),
-    ("generator-on-another-device", "torch/include/ATen/core/Generator.h", "Expected a '", "cuda' device type for generator but found 'cpu'"),
-    ("device-side-assert", "torch/testing/_internal/*.py", "device-side assert triggered", ""),
+    (
+        "generator-on-another-device",
+        "torch/include/ATen/core/Generator.h",
+        "Expected a '",
+        "cuda' device type for generator but found 'cpu'",
+    ),
+    ("device-side-assert", "transformers/testing_utils.py", "device-side assert triggered", ""),
     ("collective-timeout", NATIVE, "Timed out waiting ", "2000ms for recv operation to complete"),
     ("unused-parameters", NATIVE, "Expected to have finished reduction in the prior iteration", ""),
-    ("no-pad-token", "transformers/tokenization_utils_base.py", "Asking to pad but the tokenizer does not have a padding token", ""),
+    (
+        "no-pad-token",
+        "transformers/tokenization_utils_base.py",
+        "Asking to pad but the tokenizer does not have a padding token",
+        "",
+    ),
     ("no-loss", "transformers/trainer*.py", "The model did not return a loss from the inputs", ""),
 ]
 # NCCL is no part of a CPU build, so this text comes from public reports.
@@ -277,7 +287,9 @@ def test_frames_narrow_an_error(name, usual, frame):
 
 @pytest.mark.parametrize(("name", "text"), REPORTED)
 def test_reported_text_is_recognized(name, text):
-    last_error = f"NCCL error in: NCCLUtils.hpp:275, invalid usage\nncclInvalidUsage: invalid usage.\nLast error:\n{text}"
+    last_error = (
+        f"NCCL error in: NCCLUtils.hpp:275, invalid usage\nncclInvalidUsage: invalid usage.\nLast error:\n{text}"
+    )
     assert recognize(Traceback((), "DistBackendError", last_error)).name == name
 
 

@@ -75,10 +75,10 @@ def _seen(case: Case) -> _Seen:
         if (node.start, node.end) not in spans or m.frame.scope.source.path != failed.source.path:
             return
         for each in options(m.narrow(value)):
-            is_a_receiver = isinstance(m.frame.scope.source.parents[node], tree.Attribute)
-            if isinstance(each, Module) and (not is_a_receiver or not each.cls or not _holds(each, m, node)):
-                seen.modules.append(each.site)
-                seen.layers += _layers(m, each, "", set())
+            if isinstance(each, Module):
+                for module in _modules_meant(m, each, m.frame.scope.source.parents[node]):
+                    seen.modules.append(module.site)
+                    seen.layers += _layers(m, module, "", set())
             elif isinstance(each, Shaped) and each.history:
                 seen.tensors.setdefault(m.site(node).text, list(each.history.trace))
 
@@ -88,9 +88,12 @@ def _seen(case: Case) -> _Seen:
     return seen
 
 
-def _holds(module: Module, m: Machine, node: tree.Node) -> bool:
-    """Whether the statement goes on to one of its parts, as in `self.head`."""
-    return getattr(m.frame.scope.source.parents[node], "name", None) in module.cells
+def _modules_meant(m: Machine, module: Module, use: tree.Node) -> list[Module]:
+    """Its part, where the statement goes on to one as in `self.head(x)`."""
+    if isinstance(use, tree.Attribute) and use.name in module.cells:
+        parts = (each for each in options(m.narrow(module.cells[use.name])) if isinstance(each, Module))
+        return [each for part in parts for each in _modules_meant(m, part, m.frame.scope.source.parents[use])]
+    return [module]
 
 
 def _layers(m: Machine, module: Module, key: str, visited: set[Module]) -> Iterator[_Layer]:
