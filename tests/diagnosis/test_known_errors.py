@@ -287,9 +287,7 @@ def test_frames_narrow_an_error(name, usual, frame):
 
 @pytest.mark.parametrize(("name", "text"), REPORTED)
 def test_reported_text_is_recognized(name, text):
-    last_error = (
-        f"NCCL error in: NCCLUtils.hpp:275, invalid usage\nncclInvalidUsage: invalid usage.\nLast error:\n{text}"
-    )
+    last_error = f"NCCL error in: NCCLUtils.hpp:275, invalid usage\nLast error:\n{text}"
     assert recognize(Traceback((), "DistBackendError", last_error)).name == name
 
 

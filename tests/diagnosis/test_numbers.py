@@ -71,8 +71,8 @@ def test_layer_is_found_by_the_numbers(project, causes, message, failed, name, c
 def test_checkpoint_of_another_size_leads_to_the_models_layer(project, causes):
     project("a.py", MODEL)
     error = (
-        "RuntimeError: Error(s) in loading state_dict for Net:\n\tsize mismatch for head.1.weight: copying a param with "
-        "shape torch.Size([5, 64]) from checkpoint, the shape in current model is torch.Size([10, 64])."
+        "RuntimeError: Error(s) in loading state_dict for Net:\n\tsize mismatch for head.1.weight: copying a param "
+        "with shape torch.Size([5, 64]) from checkpoint, the shape in current model is torch.Size([10, 64])."
     )
     assert causes(written(error, ("/x/a.py", 20, "<module>", ROWS[19]))) == [("suspected", "size-mismatch", "a.py", 19)]
     assert causes.found[0]["trace"][0]["location"]["row"] == 11

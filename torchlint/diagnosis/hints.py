@@ -45,9 +45,7 @@ def _for_timeouts(message: str) -> str | None:
     if re.search(r"SeqNum=1,", message):
         return "this is the job's first collective: see that every rank starts, and that NCCL can reach the others"
     if re.search(r"OpType=ALLREDUCE, NumelIn=1,", message):
-        return (
-            "it is a barrier, or a sum of one number: look for long work on one rank, such as an evaluation or a save"
-        )
+        return "it is a barrier, or a sum of one number: look for long work on one rank, such as an evaluation"
     return None
 
 

@@ -17,6 +17,7 @@ from torchlint.library.dispatch import unknown_tensors
 from torchlint.library.dispatch.calls import call_external
 from torchlint.library.events import GPU_INDEX, IN_PLACE, Assigned, Called, DeviceNamed
 from torchlint.library.facts.devices import Placement
+from torchlint.library.facts.frameworks import is_for_another_framework
 from torchlint.library.facts.gradients import is_grad_disabled
 from torchlint.library.facts.lookup import cases
 from torchlint.library.facts.roles import (
@@ -40,10 +41,7 @@ from torchlint.library.tensor.tensors import Tensor, holding, tensor_method, ten
 from torchlint.library.tensor.unseen_results import accelerated_argument, method_result, model_output
 from torchlint.library.training.batches import given_to_unseen_code, part_moved
 from torchlint.library.training.unknown_steps import training_method
-from torchlint.source.parsing import Source, per_source
-from torchlint.source.references import imports_package
 
-_WITH_TORCHS_METHODS = ("paddle", "oneflow", "jittor", "mindspore", "megengine", "tinygrad", "mlx", "mxnet", "chainer")
 _GIVE_HOST_DATA = ("tolist", "numpy", "to_numpy", "astype")
 _SETTINGS_OF_A_LAYER = {"requires_grad": State.GRADIENT, "grad": State.UNINITIALIZED, "training": State.MODE}
 _CHANGE_A_TRAIT = {
@@ -106,7 +104,7 @@ def attribute(m: Machine, symbol: Symbol, name: str) -> Value:
 def method(m: Machine, symbol: Symbol, name: str, call: Call) -> Value | None:
     if (maker := MADE_BY.of(symbol)) and is_named(f"{maker}.{name}"):
         return call_external(m, f"{maker}.{name}", call)
-    if _is_for_another_framework(call.site.source):
+    if is_for_another_framework(call.site.source):
         return None
     publish(m, Called(name, call, symbol))
     if name == "add_argument":
@@ -151,12 +149,6 @@ def method(m: Machine, symbol: Symbol, name: str, call: Call) -> Value | None:
         symbol.forget(m)
         return output
     return None
-
-
-@per_source
-def _is_for_another_framework(source: Source) -> bool:
-    """Then a method such as `backward` or `cuda` shows an object of that one."""
-    return any(imports_package(source, each) for each in _WITH_TORCHS_METHODS) and not imports_package(source, "torch")
 
 
 def _is_a_weight(part: Symbol) -> bool:

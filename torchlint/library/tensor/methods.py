@@ -194,16 +194,20 @@ def _unsqueeze(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
 
 def _reshape(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
     shape = Shape(min(tensor.shape.least_rank, 1))
+    first = call.argument(0, "dtype")
+    if name == "view" and ("dtype" in call.keywords or isinstance(typed(m, first, call.site, UNKNOWN), KnownDType)):
+        return Tensor(m, m.narrow(tensor.placement), shape)
     if name in ("view", "reshape", "expand", "repeat") and call.positional:
-        if name == "view" and isinstance(typed(m, call.positional[0], call.site, UNKNOWN), KnownDType):
-            return Tensor(m, m.narrow(tensor.placement), shape)
         given = shape_from(m, call.positional, bool(call.unseen_positional))
         shape = (given if name != "repeat" else given._replace(last=None)) if given.is_exact else shape
     elif name.endswith("_as"):
         shape = shape_of(call.argument(0, "other"))
     elif name == "flatten" and not call.values():
         shape = Shape(1, True)
-    return tensor.view(m, shape, call.site, shares_memory=name in ("view", "view_as"))
+    result = tensor.view(m, shape, call.site, shares_memory=name in ("view", "view_as"))
+    if name == "view" and len(call.positional) == 1 and not is_number(first) and not isinstance(first, Seq):
+        result.cells[State.DTYPE] = UNKNOWN  # the argument may be a dtype
+    return result
 
 
 def shape_from(m: Machine, sizes: list[Value], may_be_more: bool) -> Shape:

@@ -118,9 +118,11 @@ def _layout_after(input: Shape, keys: Sequence[Any], sizes: Sequence[Size]) -> L
         is_a_row = all(each is None or each == slice(None) for each in keys[1:]) and not isinstance(keys[0], slice)
         return if_contiguous(input) if is_a_row and not input.lead else None
     changed = [i for i in range(-len(sizes), 0) if sizes[i] != input.sizes[i]]
-    if not all(sizes[i] != 1 and is_never_zero(input.sizes[i] - sizes[i]) for i in changed):
+    cut = [i for i in changed if sizes[i] != 1 and is_never_zero(input.sizes[i] - sizes[i])]
+    are_prefixes = all(each.start is None and each.stop != 1 for each in keys)
+    if cut != changed and not (input.layout.order and are_prefixes):  # axes that are out of order then stay so
         return None
-    return Layout(input.layout.order, input.layout.cut.union(changed))
+    return Layout(input.layout.order, input.layout.cut.union(cut))
 
 
 def select(fit: Fit, input: Shape, dim: Any, index: Any) -> Shape:

@@ -129,7 +129,8 @@ def _function(name: str, function: Callable[..., Any], m: Machine, call: Call) -
     operands = [size_of(m, each, call.site_of(i)) for i, each in enumerate(given)]
     if name == "int" and isinstance(given[0], Setting):
         return Number(operands[0])
-    result = reduce(partial(sizes.applied, name), operands) if len(operands) > 1 else sizes.applied(name, *operands)
+    is_pairwise = name in ("min", "max")
+    result = reduce(partial(sizes.applied, name), operands) if is_pairwise else sizes.applied(name, *operands)
     return as_value(result, is_scalar=name not in ("min", "max", "abs", "pow") or all(map(is_scalar, given)))
 
 

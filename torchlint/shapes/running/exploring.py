@@ -22,6 +22,7 @@ from torchlint.flow.values.base import UNKNOWN, Const, Value, options
 from torchlint.flow.values.classes import Class, Instance
 from torchlint.flow.values.functions import Function
 from torchlint.library.core.specs import spec_of
+from torchlint.library.facts.frameworks import is_for_another_framework
 from torchlint.project.index import Project
 from torchlint.shapes.faults import ShapeFault
 from torchlint.shapes.knowledge import Knowledge, SetUps
@@ -50,13 +51,20 @@ class _ShapeMachine(Machine):
 def find_faults(project: Project, workspace: Workspace, watcher: Watcher | None = None) -> list[ShapeFault]:
     """In the project's checked file."""
     source = project.checked
-    if not any(imports_package(source, each) for each in ("torch", "torchvision", "einops")):
+    if not _may_hold_tensors(source):
         return []
     explorer = _Explorer(project, source, workspace, partial(_saved_elsewhere, project, workspace), watcher)
     with suppress(RecursionError):
         explorer.run_program()
         explorer.run_entry_points()
     return explorer.faults
+
+
+def _may_hold_tensors(source: Source) -> bool:
+    if any(imports_package(source, each) for each in ("torch", "torchvision", "einops")):
+        return True
+    methods = (spec_of(f"torch.Tensor.{each}") for each in _called_attributes(source, source.module))
+    return any(each.is_distinctive and each.sizes for each in methods) and not is_for_another_framework(source)
 
 
 def _saved_elsewhere(project: Project, workspace: Workspace, path: str) -> list[Value]:

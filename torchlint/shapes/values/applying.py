@@ -170,6 +170,8 @@ def _for_each_rank(
     except NeedsRank as need:
         assert need.shape.lead is not None
         axes, depth = need.shape.lead
+        if not any(each.lead and each.lead[0] is axes for each in map(new_fit(m, assumed).shape, chosen.values())):
+            raise Undecided from None  # the rule made these axes up, and would do so again in each attempt
         highest = min(fit.ranks(axes)[1], depth + max(_MAX_RANK - len(need.shape.sizes), 1))
         for rank in range(depth, int(highest) + 1):
             yield from _for_each_rank(m, run, chosen, {**assumed, axes: (rank, rank)})
@@ -191,6 +193,8 @@ def _report(m: Machine, operation: Operation, outcomes: Sequence[_Outcome], tens
         return  # it was reported where the layer is made
     if state.quiet or operation.gives_arrays or (misfit.is_about_rank and any(each.assumed for each in outcomes)):
         return
+    if any(0 in case.shape.sizes for each in tensors for case in each.cases):
+        return  # a placeholder, for code that isn't seen to replace
     built_by, call = operation.built_by, operation.call
     trace = [note for each in tensors[:2] if each.history for note in each.history.trace]
     argument = None
