@@ -26,7 +26,7 @@ from torchlint.source.workspace import Workspace
 
 HEADER = "import einops, numpy, torch\nfrom torch import nn\nfrom elsewhere import hidden\n"
 NAMES = {"einops": einops, "numpy": numpy, "torch": torch, "nn": nn, "hidden": lambda value: value}
-SAMPLES_FOR_EACH = 3
+SAMPLES_FOR_EACH = 20
 
 
 class Unwritable(Exception):
@@ -154,7 +154,6 @@ def module_samples():
 )
 def test_rules_agree_with_torchs_samples(samples, least_known, least_found, tmp_path):
     known, results, found, errors = hold_against_torch((each for one in samples() for each in variants(one)), tmp_path)
-    print(known, results, found, errors)
     assert results > 1000 and known >= least_known * results and found >= least_found * errors
 
 

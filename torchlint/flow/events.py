@@ -135,7 +135,8 @@ class Scene:
                 return True
             assert isinstance(guarded, tree.Try) and isinstance(handler.node, tree.Handler)
             is_alone = handler.source is self.site.source and guarded.body == [handler.source.statement(self.site.node)]
-            if is_alone and not isinstance(handler.node.body[-1], tree.Raise):
+            is_for_ctrl_c = getattr(handler.node.type, "id", None) == "KeyboardInterrupt"
+            if is_alone and not is_for_ctrl_c and not isinstance(handler.node.body[-1], tree.Raise):
                 return True
         return False
 

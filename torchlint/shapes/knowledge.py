@@ -53,6 +53,7 @@ class Knowledge(World):
         self.comparisons: list[tuple[Guard, str, Size]] = []  # each guard says how a size compares with zero
         self.failures: list[tuple[Guard, ShapeFault]] = []  # each with the path on which it has to be certain
         self.module_calls: list[Guard] = []  # the paths of those that are running, outermost first
+        self.last_batch: Guard | None = None  # the path of a loop that is at its loader's smaller, last batch
         self.quiet = 0
         self.trial_count = 2  # stands for a number of layers that a constructor is given
         self.has_tried_a_count = False

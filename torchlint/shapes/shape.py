@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
-from torchlint.shapes.sizes import Size, unknown
+from torchlint.shapes.highest import Highest
+from torchlint.shapes.sizes import Size, product, unknown
 
 
 class Axes:
@@ -43,7 +44,7 @@ class Shape(NamedTuple):
     lead: Lead | None = None  # before the sizes
     layout: Layout | None = None
     holds: Literal["booleans", "integers"] | None = None
-    highest: int | None = None  # of the integers
+    highest: Highest | None = None
 
     @property
     def rank(self) -> int | None:
@@ -54,8 +55,15 @@ class Shape(NamedTuple):
         return not self.lead or any(str(each) != "?" for each in self.sizes)
 
     def arranged(self, *sizes: Size, layout: Layout | None = None) -> Shape:
-        """The same values, with other axes after the lead."""
-        return Shape(sizes, self.lead, layout, self.holds, self.highest)
+        """The same values or some of them, with other axes after the lead."""
+        highest = self.highest
+        if highest and (count := product(sizes)) != product(self.sizes):
+            highest = highest.of_a_part(count)
+        return Shape(sizes, self.lead, layout, self.holds, highest)
+
+    def reaches(self, bound: object) -> bool:
+        """Whether it is sure to hold an integer that isn't below this."""
+        return self.highest is not None and self.highest.reaches(bound)
 
     def computed(self, *sizes: Size, layout: Layout | None = None) -> Shape:
         """New values, with these axes after the lead."""

@@ -13,11 +13,11 @@ _MAX_TERMS = 12
 
 
 class Variable:
-    """A "setting" is given to a constructor. Any other is an axis of some data, or what unseen code gave."""
+    """A "setting" is given to a constructor, and a "sample" is each index of a dataset in turn."""
 
     __slots__ = ("name", "origin", "serial")
 
-    def __init__(self, name: str = "?", origin: Literal["setting", "batch", "other"] = "other") -> None:
+    def __init__(self, name: str = "?", origin: Literal["setting", "batch", "sample", "other"] = "other") -> None:
         self.name = name
         self.origin = origin
         self.serial = next(_serials)
@@ -40,6 +40,12 @@ class Applied(NamedTuple):
 
 class BatchSize(int):
     """A loader's batch size. It keeps this type for as long as operations only move its axis."""
+
+    __slots__ = ()
+
+
+class OneOutput(int):
+    """The 1 that a layer with a single output gives, as against one that is added in order to broadcast."""
 
     __slots__ = ()
 
@@ -137,6 +143,10 @@ def is_batch(size: Size) -> bool:
     return isinstance(size, BatchSize) or (isinstance(factor, Variable) and factor.origin == "batch")
 
 
+def is_every_sample(index: object) -> bool:
+    return isinstance(index, Polynomial) and isinstance(index.alone, Variable) and index.alone.origin == "sample"
+
+
 def product(sizes: Iterable[Size]) -> Size:
     factors = [each for each in sizes if each != 1]
     return factors[0] if len(factors) == 1 else math.prod(factors)
@@ -157,10 +167,11 @@ def quotient(dividend: Size, divisor: Size) -> Size:
 
 
 def floor_quotient(dividend: Size, divisor: Size) -> Size:
-    """A product that is divided by an unknown, as a width is by its heads, is taken to leave no remainder."""
+    """A product that is divided by a setting, as a width is by its heads, is taken to leave no remainder."""
     if isinstance(divisor, Polynomial):
-        is_plain = isinstance(dividend, Polynomial) and len(dividend.terms) == len(divisor.terms) == 1
-        return quotient(dividend, divisor) if is_plain else unknown(Applied("//", (dividend, divisor)))
+        factors = dividend.factors if isinstance(dividend, Polynomial) and len(dividend.terms) == 1 else set()
+        is_even = factors and len(divisor.terms) == 1 and (is_settled(divisor) or divisor.factors <= factors)
+        return quotient(dividend, divisor) if is_even else unknown(Applied("//", (dividend, divisor)))
     if divisor <= 1:
         return dividend if divisor == 1 else unknown()
     if isinstance(dividend, int):

@@ -10,7 +10,7 @@ from torchlint.shapes.fitting import Fit, Misfit, Undecided
 from torchlint.shapes.operations.reading import as_shape, as_size, positions
 from torchlint.shapes.operations.strides import dense
 from torchlint.shapes.shape import CONTIGUOUS, Axes, Lead, Opaque, Shape, any_shape
-from torchlint.shapes.sizes import Polynomial, Size, is_settled, unknown
+from torchlint.shapes.sizes import OneOutput, Polynomial, Size, is_batch, is_settled, product, unknown
 
 _ALIGN = "make the sizes agree, or add an axis of size 1 where one of them should be repeated"
 
@@ -89,6 +89,13 @@ def check_alignment(fit: Fit, first: Shape, second: Shape) -> None:
     if not 0 < count < len(long.sizes) or short.lead != long.lead or short.sizes != long.sizes[:count]:
         return
     size, met = short.sizes[-1], long.sizes[-1]
+    if isinstance(met, OneOutput) and long.rank == 2 and is_batch(size) and size != 1:
+        message = (
+            f"{{operation}} pairs each of the predictions {long} with each of {short}, which gives ({size}, {size})"
+        )
+        fit.warning = Misfit(
+            "operands", message, "call `squeeze(-1)` on the predictions", raises=None, is_certain=False
+        )
     if not is_settled(size) and met not in (1, size) and long.sizes[-count:] != short.sizes:
         message = f"{{operation}} lines {short} up with the last axes of {long}, though it has the first ones"
         advice = "keep the reduced axis with `keepdim=True`, or add axes with `[..., None]`"
@@ -125,7 +132,7 @@ def in_place(fit: Fit, input: Shape, *operands: Any, **keywords: Any) -> Shape:
         grows = any(old == 1 and isinstance(new, int) and new != 1 for old, new in pairs)
         if grows or (input.rank is not None and len(operand.sizes) > input.rank):
             raise Misfit("operands", f"{{operation}} can't put {operand} into {input} in place", _ALIGN)
-    return input._replace(highest=None)
+    return input
 
 
 def where(fit: Fit, condition: Any, input: Any, other: Any) -> Shape:
@@ -231,20 +238,32 @@ def distances(fit: Fit, x1: Shape, x2: Shape, p: Any = 2, compute_mode: Any = No
     return same(fit, matmul(fit, fit.trailing(x1, 2), x2.computed(*x2.sizes[:-2], x2.sizes[-1], x2.sizes[-2])))
 
 
-def attention(fit: Fit, query: Shape, key: Shape, value: Shape, *options: Any, **keywords: Any) -> Shape:
+def dot_product_attention(
+    fit: Fit, query: Shape, key: Shape, value: Shape, attn_mask: Any = None, *options: Any, **keywords: Any
+) -> Shape:
     query, key, value = (fit.trailing(each, 2) for each in (query, key, value))
     if not fit.equal(query.sizes[-1], key.sizes[-1]):
         message = f"{{operation}} gets queries of {query} and keys of {key}"
         raise Misfit("operands", message, "make the last sizes agree", query.sizes[-1], key.sizes[-1])
-    if 1 in query.sizes[:-2]:
+    if isinstance(attn_mask, Shape):
+        broadcast(query.computed(*query.sizes[:-1], key.sizes[-2]), attn_mask)
+    if 1 in query.sizes[:-2] or len(query.sizes) < max(len(key.sizes), len(value.sizes)):
         return any_shape(query.sizes[-2], value.sizes[-1])
     return query.computed(*query.sizes[:-1], value.sizes[-1])
 
 
+def single_number(fit: Fit, input: Shape) -> Shape:
+    if input.rank and all(isinstance(each, int) for each in input.sizes) and product(input.sizes) != 1:
+        raise Misfit(
+            "operands", f"{{operation}} needs a single number, and gets {input}", "reduce it, as with `mean()`"
+        )
+    return input
+
+
 def one_hot(fit: Fit, tensor: Shape, num_classes: Any = -1) -> Shape:
-    if isinstance(num_classes, int) and tensor.highest is not None and 0 <= num_classes <= tensor.highest:
+    if num_classes != -1 and tensor.reaches(num_classes):
         message = f"{{operation}} has {num_classes} classes, and gets labels up to {tensor.highest}"
-        raise Misfit("index", message, f"it takes {tensor.highest + 1} classes to hold these labels")
+        raise Misfit("index", message, "give it one class for each label, from 0 to the highest")
     if not isinstance(num_classes, int | Polynomial | Opaque):
         raise Undecided
     return tensor.computed(*tensor.sizes, unknown() if num_classes == -1 else as_size(num_classes))

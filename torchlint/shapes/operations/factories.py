@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 from torchlint.shapes.fitting import Fit, Undecided
+from torchlint.shapes.highest import Highest
 from torchlint.shapes.operations.reading import as_size, extent
 from torchlint.shapes.shape import CONTIGUOUS, Shape, any_shape
 from torchlint.shapes.sizes import Polynomial, Size, floor_quotient, product, unknown
-
-# With this many draws for each possible value, the highest one all but surely turns up.
-_DRAWS_FOR_EACH_VALUE = 3
 
 
 def sized(fit: Fit, *sizes: Any, size: Any = None) -> Shape:
@@ -48,11 +47,10 @@ def random_array_of_integers(fit: Fit, low: Any, high: Any = None, size: Any = N
 
 
 def _integers_below(shape: Shape, high: Any) -> Shape:
-    """`highest` is one that it is sure to reach, or to exceed."""
     count = product(shape.sizes)
-    if not (isinstance(high, int) and isinstance(count, int)) or count < 2 * _DRAWS_FOR_EACH_VALUE:
+    if not (isinstance(high, int) and isinstance(count, int)):
         return shape._replace(holds="integers")
-    return shape._replace(holds="integers", highest=high - max(high * _DRAWS_FOR_EACH_VALUE // count, 1))
+    return shape._replace(holds="integers", highest=Highest.of_draws(high, count))
 
 
 def arange(fit: Fit, *bounds: Any, start: Any = 0, end: Any = None, step: Any = 1) -> Shape:
@@ -62,7 +60,8 @@ def arange(fit: Fit, *bounds: Any, start: Any = 0, end: Any = None, step: Any = 
         start, end, step = (*bounds, *(start, end, step)[len(bounds) :])[:3]
     if all(isinstance(each, int) for each in (start, end, step)) and step:
         values = range(start, end, step)
-        return Shape((len(values),), None, CONTIGUOUS, "integers", max(values[0], values[-1]) if values else None)
+        highest = Highest(max(values[0], values[-1])) if values else None
+        return Shape((len(values),), None, CONTIGUOUS, "integers", highest)
     if any(isinstance(each, float) for each in (start, end)) or not isinstance(step, int) or step <= 0:
         return Shape((unknown(),))
     return Shape((floor_quotient(as_size(end) - as_size(start) + (step - 1), step),), None, CONTIGUOUS, "integers")
@@ -82,7 +81,16 @@ def eye(fit: Fit, n: Size, m: Any = None) -> Shape:
 
 def from_data(fit: Fit, data: Any, dtype: Any = None) -> Shape:
     shape = _nested(data)
+    if not isinstance(data, Shape) and (integers := list(_integers_in(data))):
+        shape = shape._replace(highest=Highest(max(integers)))
     return shape._replace(layout=None, holds=shape.holds if dtype is None else None)
+
+
+def _integers_in(data: Any) -> Iterator[int]:
+    if type(data) is int:
+        yield data
+    elif type(data) is tuple:
+        yield from (each for item in data for each in _integers_in(item))
 
 
 def _nested(data: Any) -> Shape:
@@ -90,7 +98,7 @@ def _nested(data: Any) -> Shape:
         return data
     if isinstance(data, int | float | Polynomial):
         if type(data) is int:
-            return Shape(holds="integers", highest=data)
+            return Shape(holds="integers")
         return Shape(holds="booleans" if isinstance(data, bool) else None)
     if type(data) is not tuple:
         return any_shape()
@@ -98,9 +106,8 @@ def _nested(data: Any) -> Shape:
     if any(each.lead or each.sizes != items[0].sizes for each in items) or any(isinstance(e, Shape) for e in data):
         raise Undecided  # torch takes a tensor of one element for a number, and NumPy doesn't
     holds = {each.holds for each in items}
-    highest = max((each.highest for each in items if each.highest is not None), default=None)
     sizes = (len(items), *(items[0].sizes if items else ()))
-    return Shape(sizes, None, None, holds.pop() if len(holds) == 1 else None, highest)
+    return Shape(sizes, None, None, holds.pop() if len(holds) == 1 else None)
 
 
 def legacy(fit: Fit, *arguments: Any) -> Shape:
@@ -110,3 +117,7 @@ def legacy(fit: Fit, *arguments: Any) -> Shape:
     if len(arguments) == 1 and not isinstance(arguments[0], int):
         raise Undecided
     return sized(fit, *arguments or (0,))
+
+
+def legacy_from_list(fit: Fit, data: Any) -> Shape:
+    return from_data(fit, data)._replace(holds=None)

@@ -9,7 +9,16 @@ from torchlint.shapes.fitting import Fit, Misfit, Undecided
 from torchlint.shapes.operations.arithmetic import broadcast
 from torchlint.shapes.operations.strides import if_contiguous
 from torchlint.shapes.shape import Layout, Opaque, Shape, any_shape
-from torchlint.shapes.sizes import Polynomial, Size, floor_quotient, is_never_zero, sign, smaller, unknown
+from torchlint.shapes.sizes import (
+    Polynomial,
+    Size,
+    floor_quotient,
+    is_every_sample,
+    is_never_zero,
+    sign,
+    smaller,
+    unknown,
+)
 
 
 def sliced(size: Size, key: slice) -> Size:
@@ -84,7 +93,8 @@ def _picked(input: Shape, keys: Sequence[Any], may_be_apart: bool) -> Shape:
         elif isinstance(key, int) and isinstance(taken[0], int) and not -taken[0] <= key < taken[0]:
             raise _past_the_end(input, key, taken[0])
     if not indices:
-        return input.arranged(*sizes, layout=_layout_after(input, keys, sizes))
+        part = input.arranged(*sizes, layout=_layout_after(input, keys, sizes))
+        return part._replace(highest=input.highest) if keys and _takes_each_row(keys) else part
     at, index = indices[0]
     for _, each in indices[1:]:
         index = broadcast(index, each)
@@ -94,6 +104,10 @@ def _picked(input: Shape, keys: Sequence[Any], may_be_apart: bool) -> Shape:
     return input.arranged(*sizes[:at], *index.sizes, *sizes[at:])._replace(highest=None)
 
 
+def _takes_each_row(keys: Sequence[Any]) -> bool:
+    return is_every_sample(keys[0]) and all(each == slice(None) for each in keys[1:])
+
+
 def _index(input: Shape, key: Shape, taken: Sequence[Size]) -> Shape:
     if key.holds != "integers":
         for size, length in zip(taken, key.sizes, strict=True) if key.holds else ():
@@ -101,12 +115,12 @@ def _index(input: Shape, key: Shape, taken: Sequence[Size]) -> Shape:
                 message = f"a mask of {key} doesn't match {input}"
                 raise Misfit("operands", message, "give the mask the shape of what it picks from", raises="IndexError")
         return Shape((unknown(),))
-    if key.highest is not None and isinstance(taken[0], int) and key.highest >= taken[0]:
+    if key.reaches(taken[0]) and isinstance(taken[0], int):
         raise _past_the_end(input, key.highest, taken[0])
     return key
 
 
-def _past_the_end(input: Shape, index: int, size: int) -> Misfit:
+def _past_the_end(input: Shape, index: object, size: int) -> Misfit:
     message = f"index {index} is past an axis of size {size} in {input}"
     return Misfit("index", message, f"the last index there is {size - 1}", raises="IndexError")
 

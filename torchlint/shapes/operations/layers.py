@@ -9,7 +9,7 @@ from torchlint.shapes.fitting import Fit, Misfit, Undecided
 from torchlint.shapes.operations.arithmetic import same
 from torchlint.shapes.operations.reading import as_size
 from torchlint.shapes.shape import CONTIGUOUS, Opaque, Shape
-from torchlint.shapes.sizes import Polynomial, Size, is_batch, quotient, sign, unknown
+from torchlint.shapes.sizes import OneOutput, Polynomial, Size, differ, is_batch, quotient, sign, unknown
 
 Forward = Callable[..., Any]
 
@@ -54,7 +54,7 @@ def _projected(fit: Fit, input: Shape, expected: Size, parameter: str | None, si
 
 def linear_layer(fit: Fit, in_features: Size, out_features: Size, bias: Any = True) -> Forward:
     def forward(input: Shape) -> Shape:
-        return _projected(fit, input, in_features, "in_features", out_features)
+        return _projected(fit, input, in_features, "in_features", OneOutput(1) if out_features == 1 else out_features)
 
     return weighted(forward, out_features, in_features)
 
@@ -79,8 +79,8 @@ def bilinear_layer(fit: Fit, in1_features: Size, in2_features: Size, out_feature
 
 
 def _looked_up(input: Shape, rows: Size, width: Size) -> Shape:
-    if isinstance(rows, int) and input.highest is not None and input.highest >= rows:
-        message = f"{{operation}} has {rows} rows, and gets indices up to {input.highest} or more"
+    if input.reaches(rows):
+        message = f"{{operation}} has {rows} rows, and gets indices up to {input.highest}"
         advice = "give it a row for each index, from 0 to the highest"
         raise Misfit("index", message, advice, raises="IndexError")
     return input.computed(*input.sizes, width, layout=CONTIGUOUS)
@@ -99,6 +99,9 @@ def embedding(fit: Fit, input: Shape, weight: Shape, *options: Any, **keywords: 
 
 def _by_channel(fit: Fit, input: Shape, channels: Size, parameter: str) -> Shape:
     input = fit.closed(input)
+    if len(input.sizes) > 2 and input.sizes[-1] == fit.size(channels) and differ(input.sizes[1], input.sizes[-1]):
+        message = f"{{operation}} needs its {channels} channels on axis 1, and {input} has them last"
+        raise Misfit("layout", message, "move them with `movedim(-1, 1)`", input.sizes[1], channels)
     check_features(fit, input, 1, channels, parameter, "channels")
     return same(fit, fit.shape(input))
 
@@ -148,7 +151,7 @@ def gated_linear_unit(fit: Fit, input: Shape, dim: Any = -1) -> Shape:
     return same(fit, input.with_size(position, quotient(input.sizes[position], 2)))
 
 
-def _sequence(fit: Fit, input: Shape, expected: Size, parameter: str, batch_first: Any) -> Shape:
+def sequence(fit: Fit, input: Shape, expected: Size, parameter: str, batch_first: Any) -> Shape:
     input = fit.ranked(input, 2, 3, "layout")
     check_features(fit, input, -1, expected, parameter, "features")
     if input.rank == 3 and batch_first in (True, False):
@@ -172,7 +175,7 @@ def recurrent_layer(
     directions, width = 1 + bidirectional, hidden_size if proj_size == 0 else unknown()
 
     def forward(input: Shape, hx: Any = None) -> Any:
-        input = _sequence(fit, input, input_size, "input_size", batch_first)
+        input = sequence(fit, input, input_size, "input_size", batch_first)
         batch = input.sizes[1 - batch_first] if input.rank == 3 and batch_first in (True, False) else unknown()
         state = Shape((num_layers * directions, *[batch] * (input.rank != 2), width))
         given = hx[0] if type(hx) is tuple and hx else hx
@@ -197,33 +200,9 @@ def recurrent_cell(
 ) -> Forward:
     def forward(input: Shape, hx: Any = None) -> Any:
         state = _projected(fit, fit.ranked(input, 1, 2, "layout"), input_size, "input_size", hidden_size)
+        given = hx[0] if type(hx) is tuple and hx else hx
+        if isinstance(given, Shape) and given.rank and state.rank == 2:
+            check_features(fit, fit.ranked(given, 1, 2, "layout"), -1, hidden_size, "hidden_size", "features of state")
         return (state, state) if states == 2 else state
-
-    return forward
-
-
-def attention_layer(
-    fit: Fit, embed_dim: Size, num_heads: Size, dropout: Any = 0, bias: Any = True, add_bias_kv: Any = False,
-    add_zero_attn: Any = False, kdim: Any = None, vdim: Any = None, batch_first: Any = False,
-) -> Forward:  # fmt: skip
-    check_divides(num_heads, embed_dim, "heads", "features", "AssertionError")
-
-    def forward(query: Shape, key: Shape, value: Shape, *options: Any, **keywords: Any) -> Any:
-        for given, width, parameter in ((key, kdim, "kdim"), (value, vdim, "vdim")):
-            if width is None and given != query:
-                check_features(fit, fit.trailing(given, 2, "layout"), -1, embed_dim, parameter, "features")
-        return same(fit, _sequence(fit, query, embed_dim, "embed_dim", batch_first)), None
-
-    return forward
-
-
-def transformer_layer(
-    fit: Fit, d_model: Size = 512, nhead: Size = 8, *options: Any, batch_first: Any = False, **keywords: Any
-) -> Forward:
-    check_divides(nhead, d_model, "heads", "features", "AssertionError")
-    order = batch_first if len(options) < 5 else None
-
-    def forward(input: Shape, *others: Any, **masks: Any) -> Shape:
-        return same(fit, _sequence(fit, input, d_model, "d_model", order))
 
     return forward

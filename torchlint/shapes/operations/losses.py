@@ -7,7 +7,7 @@ from typing import Any
 from torchlint.shapes.fitting import Fit, Misfit, Undecided
 from torchlint.shapes.operations.arithmetic import broadcast
 from torchlint.shapes.shape import Shape, any_shape
-from torchlint.shapes.sizes import differ
+from torchlint.shapes.sizes import differ, is_batch
 
 
 def _reduced(losses: Shape, options: tuple[Any, ...], keywords: dict[str, Any]) -> Shape:
@@ -28,15 +28,25 @@ def classification(fit: Fit, input: Shape, target: Shape, *options: Any, **keywo
     if _agree(input, target) and target.holds != "integers":  # probabilities
         return _reduced(labels, options, keywords)
     if not _agree(labels, target):
-        is_last = input.rank > 2 and _agree(input.without(-1), target)
-        advice = "move the classes there with `transpose(1, -1)`, or flatten both to rows" if is_last else None
         message = f"{{operation}} takes axis 1 of {input} for the classes, so its target must be {labels}, not {target}"
-        raise Misfit("loss", message, advice or "give it one label for each row of scores")
+        raise Misfit("loss", message, _advice(input, target))
+    weight = options[0] if options else keywords.get("weight")
+    if isinstance(weight, Shape) and weight.rank == 1 and differ(weight.sizes[0], classes):
+        message = f"{{operation}} has weights for {weight.sizes[0]} classes, and gets scores for {classes}"
+        raise Misfit("loss", message, "give it one weight for each class")
     may_be_ignored = options[1:] or keywords.get("ignore_index", -100) not in range(-100, 0)
-    if isinstance(classes, int) and (target.highest or 0) >= classes and not may_be_ignored:
-        message = f"{{operation}} gets scores for {classes} classes, and labels up to {target.highest} or more"
+    if target.reaches(classes) and not may_be_ignored:
+        message = f"{{operation}} gets scores for {classes} classes, and labels up to {target.highest}"
         raise Misfit("index", message, "give the last layer one output for each class", raises="IndexError")
     return _reduced(labels, options, keywords)
+
+
+def _advice(input: Shape, target: Shape) -> str:
+    if len(input.sizes) > 2 and _agree(input.without(-1), target):
+        return "move the classes there with `transpose(1, -1)`, or flatten both to rows"
+    if target.sizes and is_batch(target.sizes[0]) and differ(input.sizes[0], target.sizes[0]):
+        return "the scores have lost the batch's size: look for a reshape with a -1 or a fixed number on the way"
+    return "give it one label for each row of scores"
 
 
 def _is_a_column_for(input: Shape, target: Shape) -> bool:
@@ -67,4 +77,6 @@ def binary_classification(fit: Fit, input: Shape, target: Shape, *options: Any, 
         raise Misfit(
             "loss", message, "give the two one shape", is_about_rank=input.rank != target.rank, raises="ValueError"
         )
+    if isinstance(weight := keywords.get("pos_weight"), Shape):
+        broadcast(input, weight)
     return _reduced(input, options, keywords)

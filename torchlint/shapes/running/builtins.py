@@ -12,18 +12,20 @@ from torchlint.flow.arguments import Call
 from torchlint.flow.execution.builtins import BUILTIN_MODELS
 from torchlint.flow.machine import Machine
 from torchlint.flow.values.base import UNKNOWN, Const, Value, options
-from torchlint.flow.values.classes import Instance
+from torchlint.flow.values.classes import Class, Instance
 from torchlint.flow.values.containers import Seq, elements_of
 from torchlint.flow.values.dicts import Dict
+from torchlint.flow.values.symbols import Symbol
 from torchlint.shapes import sizes
 from torchlint.shapes.knowledge import is_building, knowledge, new_fit
+from torchlint.shapes.running.forgetting import PlainInstance, forget_contents, forget_models_in_sight
 from torchlint.shapes.running.syntax import operate
 from torchlint.shapes.values.containers import ModuleList
-from torchlint.shapes.values.data import Dataset, Loader
+from torchlint.shapes.values.data import Dataset, Loader, length_of_dataset
 from torchlint.shapes.values.extents import Extent
 from torchlint.shapes.values.lists import Listing, Run, as_listing, entries_of
 from torchlint.shapes.values.methods import length_of, rank_of
-from torchlint.shapes.values.modules import Module
+from torchlint.shapes.values.modules import Module, Part
 from torchlint.shapes.values.numbers import Number, Setting, as_value, count_of, is_scalar, may_be_a_number, size_of
 from torchlint.shapes.values.tensors import IS_TENSOR, Shaped, shaped
 
@@ -56,9 +58,9 @@ def _enumerate(m: Machine, call: Call) -> Value:
         m.constant(call.argument(1, "start", Const(0))),
     )
     items, exact = elements_of(m, iterable)
-    is_counted = type(start) is int and (exact or (isinstance(iterable, Run) and len(items) == 1))
+    counted = len(items) if exact else int(isinstance(iterable, Run) and bool(items))
     counts = [
-        Const(start + i) if is_counted and isinstance(start, int) else Number(sizes.unknown())
+        Const(start + i) if i < counted and isinstance(start, int) else Number(sizes.unknown())
         for i in range(len(items) or 1)
     ]
     pairs = [Seq(m, "tuple", pair) for pair in zip(counts, items or [UNKNOWN] * (not exact), strict=False)]
@@ -88,6 +90,9 @@ def _collect(kind: str, m: Machine, call: Call) -> Value:
     given = m.narrow(call.argument(0))
     if isinstance(given, Extent) and not given.elements(m).exact:
         return given if kind == "tuple" else UNKNOWN
+    match given.elements(m) if isinstance(given, Seq) else None:
+        case [Part() as part], False if type(part) is Part:
+            return part
     if kind == "list" and isinstance(given, Listing):
         copy = Listing(m, "list", [])
         copy.add(m, entries_of(m, given), given.elements(m))
@@ -101,8 +106,8 @@ def _len(m: Machine, call: Call) -> Value:
             return length_of(m, shaped(value))
         if isinstance(value, Extent):
             return rank_of(m, value.tensor)
-        if isinstance(value, Dataset) and is_scalar(value.length):
-            return value.length
+        if isinstance(value, Dataset | PlainInstance) and is_scalar(length := length_of_dataset(m, value, call.site)):
+            return length
         is_a_list = isinstance(value, Seq | ModuleList | Dict) or (isinstance(value, Setting) and value.length)
         if is_a_list and (elements := value.elements(m)).exact:
             return Const(len(elements.items), call.site)
@@ -143,20 +148,24 @@ def _fold(operator: str, start: int, m: Machine, call: Call) -> Value:
 
 def _setattr(m: Machine, call: Call) -> Value:
     if not isinstance(m.constant(call.argument(1)), str):
+        puts_in_a_layer = any(isinstance(each, Module) for each in options(call.argument(2)))
         for owner in options(call.argument(0)):
-            if isinstance(owner, Module) and not is_building(m):
-                owner.alter(m)
-            elif not isinstance(owner, Module):
+            if not (isinstance(owner, Module) and is_building(m)):
+                forget_contents(m, owner)
+            if not isinstance(owner, Module | Instance | Class):
                 owner.set_attribute(m, "?", UNKNOWN)
-            for name in list(owner.cells) if type(owner) is Instance else ():
-                m.overwrite(owner, name, m.identified(UNKNOWN))  # type: ignore[arg-type]
+            if puts_in_a_layer and (owner is UNKNOWN or type(owner) is Symbol):
+                forget_models_in_sight(m)
     return BUILTIN_MODELS["builtins.setattr"](m, call)
 
 
 def _getattr(m: Machine, call: Call) -> Value:
     owner = m.narrow(call.argument(0))
-    if isinstance(owner, Module) and not isinstance(m.constant(call.argument(1)), str):
-        return owner.inherited_method(m, "get_submodule", call)
+    if not isinstance(m.constant(call.argument(1)), str):
+        if isinstance(owner, Module):
+            return owner.inherited_method(m, "get_submodule", call)
+        if isinstance(owner, PlainInstance) and getattr(call.site.parent.node, "func", None) is call.site.node:
+            forget_contents(m, owner)  # any of its methods runs
     return BUILTIN_MODELS["builtins.getattr"](m, call)
 
 

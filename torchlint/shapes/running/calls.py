@@ -10,15 +10,17 @@ from torchlint.flow.events import Site
 from torchlint.flow.machine import Machine
 from torchlint.flow.values.base import FALSE, UNKNOWN, Value
 from torchlint.flow.values.classes import Class, Instance
+from torchlint.flow.values.containers import Seq
 from torchlint.flow.values.functions import Function
 from torchlint.library.core.registry import Registry
 from torchlint.library.core.schema import Spec
 from torchlint.library.core.specs import spec_of
 from torchlint.library.packages import argparse_options, dataclass_settings
-from torchlint.shapes.running import builtins, settings_files
+from torchlint.shapes.operations import factories
+from torchlint.shapes.running import builtins, forgetting, paths, settings_files
 from torchlint.shapes.running.syntax import AN_ACTIVATION
 from torchlint.shapes.values import checkpoints, data
-from torchlint.shapes.values.applying import Operation, apply, rule_of
+from torchlint.shapes.values.applying import Operation, Rule, apply, rule_of
 from torchlint.shapes.values.containers import ModuleDict, ModuleList, Sequential, Wrapper, deep_copy
 from torchlint.shapes.values.methods import Tensor
 from torchlint.shapes.values.modules import Layer, Module
@@ -38,11 +40,8 @@ def _module(m: Machine, cls: Class | None, spec: Spec, site: Site) -> Module | N
         return wrapper
     if spec.name.startswith("torchvision.transforms.") and (rule_of(spec) or kind == "to_tensor"):
         return data.Transform(m, cls, spec, site)
-    is_a_class = spec.short_name[:1].isupper() and spec.model != "legacy type"
-    return Layer(m, cls, spec, site) if is_a_class and rule_of(spec) and spec.short_name not in _WRAP_DATA else None
-
-
-_WRAP_DATA = ("Parameter", "Variable", "Buffer")
+    is_a_layer = spec.short_name[:1].isupper() and kind not in ("legacy", "converted")  # those classes give a tensor
+    return Layer(m, cls, spec, site) if is_a_layer and rule_of(spec) else None
 
 
 def _compose(m: Machine, spec: Spec, call: Call) -> Value:
@@ -90,18 +89,20 @@ _MODELS: dict[str, Callable[[Machine, Spec, Call], Value]] = {
     "classifier": data.Classifier,
     "save": checkpoints.save,
     "load": checkpoints.load,
+    "file_replacement": checkpoints.replace_file,
+    "surgery": forgetting.surgery,
 }
 
 
 @cache
 def registry() -> Registry:
     models = Registry()
-    for name, model in builtins.MODELS.items():
+    for name, model in {**builtins.MODELS, **paths.MODELS}.items():
         if not spec_of(name).model:
             models.function(model, name)
     models.method_family(checkpoints.state_dict, "state_dict")
     models.method_family(checkpoints.load_state_dict, "load_state_dict")
-    for module in (argparse_options, dataclass_settings, settings_files):
+    for module in (argparse_options, dataclass_settings, settings_files, forgetting):
         module.register(models)
     return models
 
@@ -117,6 +118,8 @@ def call_external(m: Machine, name: str, call: Call) -> Value:
         return module
     if rule := rule_of(spec):
         first = m.narrow(_first(m, spec, call))
+        if rule.function is factories.legacy and isinstance(first, Seq) and first.kind == "list":  # no `torch.Size`
+            rule = Rule(factories.legacy_from_list)
         gives_arrays = name.startswith("numpy.") or (name.startswith("einops.") and getattr(first, "is_array", False))
         return apply(m, Operation(rule, f"`{spec.short_name}`", call, Tensor, None, gives_arrays))
     return _MODELS[spec.sizes[0]](m, spec, call) if spec.sizes[0] in _MODELS else UNKNOWN
@@ -132,6 +135,7 @@ def _without_a_rule(m: Machine, spec: Spec, call: Call) -> Value:
         out.forget_shape()
     if spec.arguments == "escape":
         m.escape(*call.values())
+    forgetting.forget_what_callbacks_write(m, call)
     return UNKNOWN
 
 
@@ -141,7 +145,7 @@ def instantiate(m: Machine, cls: Class, call: Call) -> Instance:
     if module := next(filter(None, (_module(m, cls, each, call.site) for each in specs)), None):
         return module
     is_a_module = any(each.instance for each in specs) or (cls.inherits_unseen_code(m) and cls.find(m, "forward"))
-    return Module(m, cls, call.site) if is_a_module else Instance(m, cls)
+    return Module(m, cls, call.site) if is_a_module else forgetting.PlainInstance(m, cls)
 
 
 def initialized(m: Machine, instance: Instance, initializer: Function) -> None:

@@ -128,6 +128,8 @@ class _Explorer:
         forget_data(m, scope, [name for name in scope.cells if name != "__name__" and not _is_a_constant(m, name)])
         limit = m.work + FILE_STEPS
         for definition in {each.syntax: each for each in m.definitions}.values():
+            if isinstance(m.source.parents[definition.syntax], tree.Lambda):
+                continue  # whoever gets it may expect it to fail
             if m.work < limit and (isinstance(definition, Class) or _has_a_shape_rule(m.source, definition.syntax)):
                 self.faults += self._for_any_counts(definition)
 

@@ -11,8 +11,10 @@ from torchlint.flow.machine import Machine
 from torchlint.flow.scopes import Loop
 from torchlint.flow.values.base import UNKNOWN, Const, Obj, Value, options, serials
 from torchlint.flow.values.containers import Seq, elements_of
+from torchlint.flow.values.dicts import Dict
 from torchlint.flow.values.symbols import Symbol
 from torchlint.shapes.knowledge import is_building, knowledge
+from torchlint.shapes.running.forgetting import forget_contents
 from torchlint.shapes.shape import joined
 from torchlint.shapes.sizes import unknown
 from torchlint.shapes.values.data import Loader
@@ -88,12 +90,12 @@ def _passes(m: Machine, known: Sequence[Pass], later: Pass, is_whole: bool = Fal
         yield from known[1:]
         return
     for (owner, key), old in _changed(m, mark, first_serial).items():
-        if isinstance(owner, Seq) or (old is not None and not isinstance(owner.cells.get(key), Shaped)):
-            _forget(m, owner, key)
+        if isinstance(owner, Seq) or (old is not None and not _holds_tensors(m, owner.cells.get(key))):
+            _forget(m, owner, key, old)
     mark = len(m.journal)
     try:
         if not is_whole and known[1:]:
-            yield known[-1]
+            yield partial(_as_the_last_batch, m, known[-1])
         elif m.has_budget:
             yield partial(_quietly, m, later)
         else:
@@ -102,6 +104,20 @@ def _passes(m: Machine, known: Sequence[Pass], later: Pass, is_whole: bool = Fal
     finally:
         for (owner, key), old in _changed(m, mark, first_serial).items():
             _widen(m, owner, key, old)
+
+
+def _holds_tensors(m: Machine, value: Value | None) -> bool:
+    items, exact = value.elements(m) if isinstance(value, Seq) and value.kind == "tuple" else ([value], True)
+    return exact and all(isinstance(each, Shaped) for each in items)
+
+
+def _as_the_last_batch(m: Machine, action: Pass) -> None:
+    state = knowledge(m)
+    outer, state.last_batch = state.last_batch, state.last_batch or m.path
+    try:
+        action()
+    finally:
+        state.last_batch = outer
 
 
 def _quietly(m: Machine, action: Pass) -> None:
@@ -124,7 +140,9 @@ def _is_the_same(old: Value | None, new: Value | None) -> bool:
     return type(old) is not Symbol and old.identity() == new.identity()
 
 
-def _forget(m: Machine, owner: Obj, key: Hashable) -> None:
+def _forget(m: Machine, owner: Obj, key: Hashable, old: Value | None) -> None:
+    if isinstance(old, Dict) and not isinstance(owner.cells.get(key), Dict | None):
+        forget_contents(m, old)  # the loop walks into it, and what is written there afterwards would be lost
     if isinstance(owner, Seq):
         owner.forget(m)
     elif isinstance(key, str | int | tuple):
@@ -144,4 +162,4 @@ def _widen(m: Machine, owner: Obj, key: Hashable, old: Value | None) -> None:
         shape = reduce(joined, (each.shape(m) for each in tensors))
         m.overwrite(owner, key, Tensor([Case(shape)], tensors[0].history))
     else:
-        _forget(m, owner, key)
+        _forget(m, owner, key, old)

@@ -17,6 +17,7 @@ from torchlint.flow.values.functions import Function
 from torchlint.flow.values.symbols import Symbol
 from torchlint.library.core.registry import Registry
 from torchlint.shapes.knowledge import knowledge
+from torchlint.shapes.values.checkpoints import forget_file, path_of
 from torchlint.shapes.values.lists import Listing
 from torchlint.source import tree
 
@@ -54,6 +55,12 @@ class _Config(_Settings):
         self.set_item(m, Const(name), value)
 
 
+def _open(m: Machine, call: Call) -> Value:
+    if m.constant(call.argument(1, "mode", Const("r"))) not in ("r", "rb", "rt"):
+        forget_file(m, call.argument(0, "file"))
+    return _File(call.argument(0, "file"))
+
+
 def _parsed(m: Machine, path: Path) -> Any:
     data = knowledge(m).workspace.read(path)
     try:
@@ -83,8 +90,8 @@ def _as_value(m: Machine, data: Any, root: Any, site: Site, kind: type[Dict], de
 def _read(kind: type[Dict], m: Machine, call: Call) -> Value:
     """A relative path is looked for beside the script, and at the project's root."""
     given = m.narrow(call.argument(0))
-    path = m.constant(given.path if isinstance(given, _File) else given)
-    if not isinstance(path, str) or Path(path).is_absolute() or "\0" in path:
+    path = path_of(m, given.path if isinstance(given, _File) else given)
+    if path is None or path in knowledge(m).files or Path(path).is_absolute() or "\0" in path:
         return UNKNOWN
     workspace, script = knowledge(m).workspace, m.source.path
     folders = dict.fromkeys([script.parent, *workspace.project_folders(script)[-1:]])
@@ -146,7 +153,7 @@ def _built(m: Machine, config: Value, call: Call) -> Value:
 
 
 def register(registry: Registry) -> None:
-    registry.function(lambda m, call: _File(call.argument(0, "file")), "builtins.open")
+    registry.function(_open, "builtins.open")
     registry.function(
         lambda m, call: _read(_Settings, m, call), "json.load", "yaml.safe_load", "yaml.load", "yaml.full_load"
     )

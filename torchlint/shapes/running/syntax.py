@@ -9,6 +9,7 @@ from typing import Any
 from torchlint.flow.events import Site
 from torchlint.flow.execution import control, expressions, statements
 from torchlint.flow.execution.targets import assign
+from torchlint.flow.imports.modules import is_code
 from torchlint.flow.machine import Machine
 from torchlint.flow.values.base import UNKNOWN, Choice, Const, Value, options
 from torchlint.flow.values.containers import Seq, elements_of
@@ -19,6 +20,7 @@ from torchlint.shapes.knowledge import new_fit
 from torchlint.shapes.running import loops
 from torchlint.shapes.values.arguments import ValuedSlice
 from torchlint.shapes.values.containers import ModuleList
+from torchlint.shapes.values.data import sample_of
 from torchlint.shapes.values.extents import Extent
 from torchlint.shapes.values.lists import Listing, as_listing, entries_of
 from torchlint.shapes.values.modules import Layer
@@ -130,6 +132,8 @@ def _subscript(m: Machine, node: tree.Subscript) -> Value:
     container, key = m.evaluate(node.value), _settled(m, m.evaluate(node.index))
     if isinstance(container, External) and spec_of(container.name).sizes == ("activations",):
         return AN_ACTIVATION
+    if sample := sample_of(m, m.narrow(container), key):
+        return sample
     if any(isinstance(each, Dict) for each in options(container)):
         return m.each(container, lambda table: m.each(key, lambda each: _entry(m, table, each, m.site(node))))
     return as_listing(m, m.item(container, key, m.site(node)))
@@ -150,6 +154,14 @@ def _kind_of_activation(value: Value) -> Value | None:
     return _A_CLASS_OF_ACTIVATIONS if isinstance(value, External) and spec.short_name[0].isupper() else AN_ACTIVATION
 
 
+def _import_from(m: Machine, node: tree.ImportFrom) -> None:
+    statements.EXECUTORS[tree.ImportFrom](m, node)
+    if not node.aliases and (scope := m.frame.scope) is scope.module:
+        for name in [each for each, value in scope.cells.items() if isinstance(each, str) and not is_code(value)]:
+            if override := m.importer.from_stars(m, scope, name):
+                m.bind(name, override)
+
+
 EVALUATORS: dict[type, Callable[[Machine, Any], Value]] = {
     **expressions.EVALUATORS,
     tree.Binary: _binary,
@@ -162,6 +174,7 @@ EVALUATORS: dict[type, Callable[[Machine, Any], Value]] = {
 EXECUTORS: dict[type, Callable[[Machine, Any], None]] = {
     **statements.EXECUTORS,
     tree.AugAssign: _augmented_assign,
+    tree.ImportFrom: _import_from,
     tree.For: partial(control.for_loop, iterate=loops.iterate),
     tree.While: partial(control.while_loop, repeat=loops.repeat),
 }

@@ -13,6 +13,7 @@ from torchlint.flow.values.containers import Seq, Slice
 from torchlint.flow.values.functions import Function
 from torchlint.flow.values.symbols import Symbol
 from torchlint.library.core.specs import spec_of
+from torchlint.shapes.running.forgetting import forget_what_callbacks_write
 from torchlint.shapes.shape import Shape
 from torchlint.shapes.sizes import unknown
 from torchlint.shapes.values.data import Image
@@ -56,6 +57,7 @@ def _is_in_a_module(m: Machine) -> bool:
 
 
 def method(m: Machine, symbol: Symbol, name: str, call: Call) -> Value | None:
+    forget_what_callbacks_write(m, call)
     if name == "convert" and (channels := _CHANNELS.get(str(m.constant(call.argument(0))))):
         return Image(new_tensor(Shape((channels, unknown(), unknown())), call.site, "`convert`"))
     spec = spec_of(f"torch.Tensor.{name}")

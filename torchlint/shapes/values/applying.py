@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, reduce
 from typing import Any, NamedTuple
 
@@ -19,6 +19,7 @@ from torchlint.shapes.fitting import Fit, Learnt, Misfit, NeedsRank, Ranks, Unde
 from torchlint.shapes.knowledge import knowledge, new_fit
 from torchlint.shapes.operations import (
     arithmetic,
+    attention,
     factories,
     images,
     indexing,
@@ -34,7 +35,7 @@ from torchlint.shapes.sizes import Polynomial, is_settled
 from torchlint.shapes.values.arguments import Reader, Split, Unsure, signature_of
 from torchlint.shapes.values.tensors import Case, Shaped, Step
 
-_MODULES = (arithmetic, factories, images, indexing, layers, losses, patterns, reshaping, spatial)
+_MODULES = (arithmetic, attention, factories, images, indexing, layers, losses, patterns, reshaping, spatial)
 _MAX_RANK = 5  # of those that are tried
 _MAX_ATTEMPTS = 24
 _MAX_CASES = 5
@@ -220,6 +221,9 @@ def record(m: Machine, fault: ShapeFault) -> None:
     """A branch of a callee that isn't understood is most likely for other callers, so it is no place for a fault."""
     state = knowledge(m)
     base = state.module_calls[0] if state.module_calls else m.frame.path if m.frame.caller else m.conditions[0]
+    if state.last_batch:  # a condition in the loop may well be there to tell the batches apart
+        advice = "this is the last batch, which is smaller: take the size from the tensor, or pass `drop_last=True`"
+        base, fault = state.last_batch, replace(fault, misfit=replace(fault.misfit, help=advice), argument=None)
     state.failures.append((base, fault))
 
 

@@ -88,7 +88,7 @@ def load_state_dict(m: Machine, module: Module, name: str, call: Call) -> Value:
     return UNKNOWN
 
 
-def _path(m: Machine, value: Value) -> str | None:
+def path_of(m: Machine, value: Value) -> str | None:
     path = m.constant(m.replace(value, lambda each: each if isinstance(each, Const) else each.as_text()))
     return str(PurePosixPath(path)) if isinstance(path, str) else None
 
@@ -109,15 +109,25 @@ def _stored(m: Machine, value: Value, is_foreign: bool = False) -> Value:
 
 
 def save(m: Machine, spec: Spec, call: Call) -> Value:
-    if path := _path(m, call.argument(1, "f")):
+    if path := path_of(m, call.argument(1, "f")):
         files, is_sure = knowledge(m).files, m.path == m.frame.scope.module.born
         files[path] = [*([] if is_sure else files.get(path, [])), _stored(m, call.argument(0, "obj"))]
     return UNKNOWN
 
 
+def replace_file(m: Machine, spec: Spec, call: Call) -> Value:
+    forget_file(m, call.argument(1, "dst"))
+    return UNKNOWN
+
+
+def forget_file(m: Machine, name: Value) -> None:
+    if path := path_of(m, name):
+        knowledge(m).files[path] = [UNKNOWN]
+
+
 def load(m: Machine, spec: Spec, call: Call) -> Value:
     """What was saved to that path, if only one model was."""
-    state, path = knowledge(m), _path(m, call.argument(0, "f"))
+    state, path = knowledge(m), path_of(m, call.argument(0, "f"))
     if path is None:
         return UNKNOWN
     saved = state.files.get(path) or state.saved_elsewhere(path)

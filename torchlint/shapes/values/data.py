@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from torchlint.flow.arguments import Call
 from torchlint.flow.events import Site
 from torchlint.flow.machine import Machine
-from torchlint.flow.values.base import ABSENT, FALSE, NONE, UNKNOWN, Const, Definite, Elements, Value, is_none
+from torchlint.flow.values.base import ABSENT, FALSE, NONE, TRUE, UNKNOWN, Const, Definite, Elements, Value, is_none
 from torchlint.flow.values.classes import Instance
 from torchlint.flow.values.containers import Seq
 from torchlint.flow.values.dicts import Dict
@@ -15,14 +15,18 @@ from torchlint.flow.values.functions import Function
 from torchlint.flow.values.symbols import Symbol
 from torchlint.library.core.schema import Spec
 from torchlint.library.core.specs import spec_of
+from torchlint.shapes.faults import ShapeFault
+from torchlint.shapes.fitting import Misfit
+from torchlint.shapes.highest import Highest
+from torchlint.shapes.knowledge import knowledge
 from torchlint.shapes.operations import spatial
 from torchlint.shapes.shape import Shape, any_shape
-from torchlint.shapes.sizes import BatchSize, Size, Variable, unknown
-from torchlint.shapes.values.applying import Operation, Rule, apply
+from torchlint.shapes.sizes import BatchSize, Size, Variable, differ, is_every_sample, unknown
+from torchlint.shapes.values.applying import Operation, Rule, apply, record
 from torchlint.shapes.values.lists import Run
 from torchlint.shapes.values.methods import Tensor, length_of, new_tensor
 from torchlint.shapes.values.modules import Layer, Module
-from torchlint.shapes.values.numbers import Number, is_scalar
+from torchlint.shapes.values.numbers import Number, is_scalar, size_of
 from torchlint.shapes.values.tensors import Shaped
 
 
@@ -55,30 +59,53 @@ class Transform(Layer):
 
 
 class _Label(Number):
+    """That of each sample in turn."""
+
     __slots__ = ("highest",)
 
-    highest: int
+    def __init__(self, highest: int) -> None:
+        super().__init__(unknown())
+        self.highest = Highest(highest)
+
+
+def _takes_every_sample(key: Value) -> bool:
+    return isinstance(key, Number) and is_every_sample(key.size)
+
+
+def sample_of(m: Machine, samples: Value, key: Value) -> Value | None:
+    """Where a loader goes through a list, its first item is one that the model gets."""
+    if not _takes_every_sample(key) or not isinstance(samples, Seq) or not (items := samples.elements(m).items):
+        return None
+    labels = [each for each in map(m.constant, items) if type(each) is int]
+    if len(labels) == len(items):
+        return _Label(max(labels))
+    first = m.narrow(items[0])
+    return first if isinstance(first, Shaped | Seq | Dict) else None
 
 
 class Dataset(Definite):
     """Rows of some tensors, images with their labels, or a part of another dataset."""
 
-    __slots__ = ("columns", "length", "whole")
+    __slots__ = ("columns", "is_picked", "length", "whole")
 
     def __init__(self, columns: Sequence[Value] = (), length: Value = UNKNOWN, whole: Value | None = None) -> None:
         self.columns = columns
         self.length = length
         self.whole = whole
+        self.is_picked = False  # its rows are chosen and not drawn, so it may lack a label
 
     def item(self, m: Machine, key: Value, site: Site) -> Value:
         if self.whole:
-            return m.item(self.whole, Number(unknown()), site) if is_scalar(key) else UNKNOWN
+            index = key if _takes_every_sample(key) and not self.is_picked else Number(unknown())
+            return m.item(self.whole, index, site) if is_scalar(key) else UNKNOWN
         return Seq(m, "tuple", [m.item(each, key, site) for each in self.columns]) if self.columns else UNKNOWN
 
     def set_attribute(self, m: Machine, name: str, value: Value) -> None:
         self.columns, self.length, self.whole = (), UNKNOWN, None
 
     def attribute(self, m: Machine, name: str) -> Value:
+        if name == "tensors":
+            m.escape(*self.columns)
         return self.whole if self.whole and name == "dataset" else UNKNOWN
 
     def elements(self, m: Machine) -> Elements:
@@ -103,14 +130,13 @@ class _Images(Dataset):
         label: Value = Number(unknown())
         if "target_transform" in self.made_by.keywords:
             label = UNKNOWN
-        elif numbers[2:]:
-            label = _Label(unknown())
-            label.highest = numbers[2] - 1
+        elif numbers[2:] and _takes_every_sample(key):
+            label = _Label(numbers[2] - 1)
         return Seq(m, "tuple", [image, label])
 
     def attribute(self, m: Machine, name: str) -> Value:
         if name in ("data", "targets", "transform"):  # it may be about to be changed in place
-            self.columns = ()
+            self.columns, self.length = (), UNKNOWN
         return UNKNOWN
 
 
@@ -118,7 +144,9 @@ def image_dataset(m: Machine, spec: Spec, call: Call) -> Value:
     position = 1 if len(spec.sizes) == 2 else 2
     if len(call.positional) > position + 1 or "loader" in call.keywords or call.unseen_keywords:
         return UNKNOWN
-    dataset = _Images([call.argument(position, "transform")])
+    lengths, is_for_training = spec.sizes[5:], m.constant(call.argument(1, "train", TRUE))
+    length = lengths[not is_for_training] if lengths and isinstance(is_for_training, bool) else None
+    dataset = _Images([call.argument(position, "transform")], Const(int(length)) if length else UNKNOWN)
     dataset.made_by, dataset.spec = call, spec
     return dataset
 
@@ -126,30 +154,27 @@ def image_dataset(m: Machine, spec: Spec, call: Call) -> Value:
 def tensor_dataset(m: Machine, spec: Spec, call: Call) -> Value:
     if call.unseen_positional or not call.positional:
         return UNKNOWN
-    first = m.narrow(call.positional[0])
-    return Dataset(call.positional, length_of(m, first) if isinstance(first, Shaped) else UNKNOWN)
+    lengths = [length_of(m, each) if isinstance(each, Shaped) else UNKNOWN for each in map(m.narrow, call.positional)]
+    first, *others = (size_of(m, each) for each in lengths)
+    if (other := next((each for each in others if differ(first, each)), None)) is not None and not knowledge(m).quiet:
+        message = f"`TensorDataset` needs tensors of one length, and gets {first} and {other}"
+        misfit = Misfit("operands", message, "put the samples on axis 0 of each", raises="AssertionError")
+        record(m, ShapeFault(m.scene(call.site), misfit, "", (), None, None, ()))
+    return Dataset(call.positional, lengths[0])
 
 
 def subset(m: Machine, spec: Spec, call: Call) -> Value:
-    return Dataset(whole=_Some(call.argument(0, "dataset", UNKNOWN)))
+    dataset = Dataset(whole=call.argument(0, "dataset", UNKNOWN))
+    dataset.is_picked = True
+    return dataset
 
 
-class _Some(Definite):
-    """A dataset of which some rows are taken, so that its highest label may be missing."""
-
-    __slots__ = ("dataset",)
-
-    def __init__(self, dataset: Value) -> None:
-        self.dataset = dataset
-
-    def item(self, m: Machine, key: Value, site: Site) -> Value:
-        row = m.narrow(m.item(self.dataset, key, site))
-        if not isinstance(row, Seq) or not row.elements(m).exact:
-            return row
-        return Seq(m, row.kind, [Number(unknown()) if isinstance(e, _Label) else e for e in row.elements(m).items])
-
-    def set_attribute(self, m: Machine, name: str, value: Value) -> None:
-        self.dataset.set_attribute(m, name, value)
+def length_of_dataset(m: Machine, dataset: Value, site: Site) -> Value:
+    if isinstance(dataset, Instance) and dataset.cls and dataset.cls.find(m, "__len__"):
+        return dataset.call_method(m, "__len__", Call(site, is_written=False))
+    if isinstance(dataset, Seq) and dataset.elements(m).exact:
+        return Const(len(dataset.elements(m).items))
+    return dataset.length if isinstance(dataset, Dataset) else UNKNOWN
 
 
 def random_split(m: Machine, spec: Spec, call: Call) -> Value:
@@ -159,44 +184,54 @@ def random_split(m: Machine, spec: Spec, call: Call) -> Value:
 
 
 class Loader(Definite):
-    __slots__ = ("made_by",)
+    __slots__ = ("is_changed", "made_by")
 
     def __init__(self, call: Call) -> None:
         self.made_by = call
+        self.is_changed = False
+
+    def attribute(self, m: Machine, name: str) -> Value:
+        position = {"dataset": 0, "batch_size": 1}.get(name)
+        return UNKNOWN if position is None else self.made_by.argument(position, name, UNKNOWN)
+
+    def set_attribute(self, m: Machine, name: str, value: Value) -> None:
+        self.is_changed = True
 
     def elements(self, m: Machine) -> Elements:
         return self.batches(m).elements(m)
 
     def batches(self, m: Machine) -> Seq:
         call, size = self.made_by, m.constant(self.made_by.argument(1, "batch_size", Const(1)))
-        is_plain = len(call.positional) < 4 and not call.unseen_keywords and size is not None
+        is_plain = len(call.positional) < 4 and not call.unseen_keywords and size is not None and not self.is_changed
         if not is_plain or any(not is_none(call.keywords.get(each, NONE)) for each in ("collate_fn", "batch_sampler")):
             return Seq(m, "iterator", [], exact=False)
         dataset = m.narrow(call.argument(0, "dataset", UNKNOWN))
-        if isinstance(dataset, Instance) and not isinstance(
-            dataset.cls and dataset.cls.find(m, "__getitem__"), Function
-        ):
+        if isinstance(dataset, Instance) and not _is_read_by_index(m, dataset):
             return Seq(m, "iterator", [], exact=False)
-        row = m.item(dataset, Number(unknown()), call.site)
+        index = Number(unknown(Variable(origin="other" if "sampler" in call.keywords else "sample")))
+        row = sample_of(m, dataset, index) or m.item(dataset, index, call.site)
         return Run(m, [_collated(m, row, each, call.site) for each in self._sizes(m, dataset, size)])
 
     def _sizes(self, m: Machine, dataset: Value, size: object) -> list[Size]:
         if type(size) is not int or size < 1:
             return [unknown(Variable("batch", "batch"))]
-        count = m.constant(dataset.length) if isinstance(dataset, Dataset) else None
-        if isinstance(dataset, Instance) and dataset.cls and dataset.cls.find(m, "__len__"):
-            count = m.constant(dataset.call_method(m, "__len__", Call(self.made_by.site)))
+        count = m.constant(length_of_dataset(m, dataset, self.made_by.site))
         keeps_the_last = m.constant(self.made_by.keywords.get("drop_last", FALSE)) is False
         if type(count) is not int or not keeps_the_last or "sampler" in self.made_by.keywords:
             return [BatchSize(size)]
         return [BatchSize(each) for each in dict.fromkeys((min(size, count), count % size)) if each]
 
 
+def _is_read_by_index(m: Machine, dataset: Instance) -> bool:
+    cls = dataset.cls
+    return cls is not None and isinstance(cls.find(m, "__getitem__"), Function) and not cls.find(m, "__getitems__")
+
+
 def _collated(m: Machine, row: Value, size: Size, site: Site) -> Value:
     def collate(value: Value) -> Value:
         if isinstance(value, Shaped):
             shape = value.shape(m)
-            batch = any_shape(*shape.sizes) if shape.lead else shape.arranged(size, *shape.sizes)
+            batch = any_shape(*shape.sizes) if shape.lead else shape._replace(sizes=(size, *shape.sizes), layout=None)
             return new_tensor(batch, site, "the loader", value.history)
         if isinstance(value, Number) and is_scalar(value):
             highest = value.highest if isinstance(value, _Label) else None
@@ -207,7 +242,7 @@ def _collated(m: Machine, row: Value, size: Size, site: Site) -> Value:
             entries = {
                 key: _collated(m, each, size, site) for key, each in value.entries.items() if isinstance(key, str)
             }
-            return Dict(m, entries, is_open=True)
+            return Dict(m, entries, is_open=value.is_open or len(entries) < len(value.entries))
         return UNKNOWN
 
     return m.replace(m.narrow(row), collate)

@@ -11,6 +11,7 @@ from torchlint.flow.events import Site
 from torchlint.flow.machine import Machine
 from torchlint.flow.values.base import NONE, UNKNOWN, Const, Elements, Value, is_none
 from torchlint.flow.values.containers import Seq
+from torchlint.flow.values.external import External
 from torchlint.flow.values.symbols import Symbol
 from torchlint.library.core.schema import Spec
 from torchlint.library.core.specs import spec_of
@@ -49,7 +50,7 @@ class Tensor(Shaped):
     def set_item(self, m: Machine, key: Value, value: Value) -> None:
         if isinstance(m.narrow(value), Shaped) and isinstance(part := self.item(m, key, m.statement), Shaped):
             run(m, indexing.assigned, "this", m.statement, [part, value], self.is_array)
-        self.cases = tuple(each._replace(shape=each.shape._replace(highest=None)) for each in self.cases)
+        self.forget(m)
 
     def elements(self, m: Machine) -> Elements:
         rows = run(m, reshaping.unbind, "iterating", m.statement, [self], self.is_array)
@@ -79,6 +80,10 @@ def _is_an_array(value: Value) -> bool:
     return isinstance(value, Shaped) and value.is_array
 
 
+def _is_the_bool_dtype(value: Value) -> bool:
+    return isinstance(value, External) and value.name in ("torch.bool", "builtins.bool")
+
+
 def _spec(value: Value, name: str) -> Spec:
     return spec_of(f"{'numpy.ndarray' if _is_an_array(value) else 'torch.Tensor'}.{name}")
 
@@ -89,7 +94,8 @@ def tensor_attribute(m: Machine, value: Value, name: str) -> Value | None:
     if name == "ndim":
         return rank_of(m, shaped(value))
     if name in ("T", "mT", "data", "real", "imag") and not (name == "data" and _is_an_array(value)):
-        function = {"T": reshaping.reverse_axes, "mT": reshaping.transpose_last}.get(name, arithmetic.same)
+        functions = {"T": reshaping.reverse_axes, "mT": reshaping.transpose_last, "data": arithmetic.identity}
+        function = functions.get(name, arithmetic.same)
         return run(m, function, f"`.{name}`", m.reading(name) or m.statement, [value], _is_an_array(value))
     return None
 
@@ -101,6 +107,10 @@ def rank_of(m: Machine, tensor: Shaped) -> Value:
 
 def tensor_method(m: Machine, value: Value, name: str, call: Call) -> Value:
     spec, tensor = _spec(value, name), shaped(value)
+    is_in_place = name.endswith("_") and not name.startswith("_")
+    # A program that reads the values may well act on them.
+    if is_in_place or name in ("item", "tolist") or any(map(_is_the_bool_dtype, call.values())):
+        tensor.forget(m)
     if rule := rule_of(spec):
         given = replace(call, positional=[value, *call.positional], skipped=-1)
         gives_arrays = tensor.is_array or name == "numpy"
@@ -120,10 +130,9 @@ def tensor_method(m: Machine, value: Value, name: str, call: Call) -> Value:
         case ("resizing",):
             tensor.forget_shape()
             return value
-    if name.endswith("_") and not name.startswith("_"):
-        tensor.cases = tuple(each._replace(shape=each.shape._replace(highest=None)) for each in tensor.cases)
-        return value
-    return UNKNOWN
+        case ("scalar",) if not call.values():
+            run(m, arithmetic.single_number, f"`{name}`", call.site, [value], tensor.is_array)
+    return value if is_in_place else UNKNOWN
 
 
 def length_of(m: Machine, tensor: Shaped) -> Value:
@@ -151,6 +160,7 @@ def tensor_operation(
     if _is_an_array(value) and not is_array:
         return UNKNOWN
     if isinstance(site.node, tree.AugAssign) and not reflected and operator != "@":
+        shaped(value).forget(m)
         result = run(m, arithmetic.in_place, f"`{operator}=`", site, [value, other], is_array)
         return value if result is UNKNOWN else result
     function = _OPERATORS.get(operator, arithmetic.pointwise)

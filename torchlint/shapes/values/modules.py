@@ -23,8 +23,9 @@ from torchlint.shapes.values.methods import Tensor
 from torchlint.shapes.values.tensors import Case, Step
 from torchlint.source import tree
 from torchlint.source.parsing import Source, per_source
+from torchlint.source.uses import attributes_named
 
-_OF_A_TENSOR = ("data", "grad", "requires_grad")
+_OF_A_TENSOR = ("grad", "requires_grad")
 
 
 class _Cell(Enum):
@@ -115,6 +116,7 @@ class Module(Instance):
                 return Part(self)
             case ("hook",):
                 self.alter(m)
+                Symbol().call_method(m, "register", call)  # it is for unseen code to call
             case ("visit",):
                 if any(may_alter(each) for each in options(call.argument(0, "fn", UNKNOWN))):
                     self.alter(m)
@@ -244,11 +246,25 @@ class Layer(Module):
 
     def set_attribute(self, m: Machine, name: str, value: Value) -> None:
         rule = rule_of(self.spec)
-        is_its_own = name in ("weight", "forward") or bool(rule and name in rule.function.__annotations__)
+        is_its_own = name in ("weight", "forward", "__class__") or bool(rule and name in rule.function.__annotations__)
+        if not self.cls and rule:  # then any layer is one of its parts, and a loss has its options as attributes
+            is_its_own |= isinstance(value, Module) or not rule.builds_a_layer
         if is_its_own and name != "bias" and self.built_by:
             self.alter(m)
         super().set_attribute(m, name, value)
 
     def forward(self, m: Machine, call: Call) -> Value:
         rule = rule_of(self.spec)
-        return apply(m, Operation(rule, self.name, call, Tensor, self.built_by)) if rule and self.built_by else UNKNOWN
+        if rule is None or self.built_by is None or (self.cls and _may_override_a_step(m, self.cls)):
+            return UNKNOWN
+        return apply(m, Operation(rule, self.name, call, Tensor, self.built_by))
+
+
+def _may_override_a_step(m: Machine, cls: Class) -> bool:
+    """A private method that its own code never calls is for the library's `forward` to call."""
+    methods = (each for base in cls.ancestry(m) for each in base.scope.cells.values() if isinstance(each, Function))
+    return any(
+        all(each.syntax in each.site.source.ancestors(use) for use in attributes_named(each.site.source, name))
+        for each in methods
+        if (name := each.syntax.name).startswith("_") and not name.startswith("__")
+    )

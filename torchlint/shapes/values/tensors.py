@@ -75,6 +75,12 @@ class Shaped(Value):
     def forget_shape(self) -> None:
         self.cases, self.history = (Case(any_shape()),), None
 
+    def forget(self, m: Machine) -> None:
+        """Its values may have changed."""
+        for each in self.cases:
+            if each.shape.highest:
+                each.shape.highest.forget()
+
     def compare(self, m: Machine, operator: str, other: Value) -> Guard | None:
         return NEVER if is_none(other) else None
 
