@@ -18,6 +18,7 @@ from torchlint.library.events import Called
 
 # Names that only other releases have, and a function that is modelled as a method.
 ELSEWHERE = {"transformers.AdamW", "peft.prepare_model_for_int8_training", "typing.override", "torch.Tensor.bucketize"}
+ELSEWHERE |= {"transformers.ACT2FN"}  # the usual spelling of `transformers.activations.ACT2FN`
 ROWS = [row for each in all_packages() for row in (*each.named.values(), *(row for _, row in each.patterns))]
 NAMES = sorted({name for each in all_packages() for name in each.named} | set(full_registry().modelled_functions()))
 INSTALLED = [name for name in NAMES if name not in ELSEWHERE and find_spec(name.partition(".")[0])]

@@ -12,7 +12,6 @@ from torchlint.flow.values.base import UNKNOWN, Value
 from torchlint.flow.values.facts import MADE_BY
 from torchlint.flow.values.symbols import Symbol
 from torchlint.library.core.registry import Registry
-from torchlint.library.core.world import world
 from torchlint.library.events import Called
 from torchlint.library.facts.devices import Placement, off_the_cpu, placement_of
 from torchlint.library.facts.lookup import cases
@@ -25,8 +24,6 @@ class CpuTensorNeeded(Event):
     guard: Guard
     placement: Placement
     written: Site | None
-    is_in_the_batch: bool  # it is an entry of the input of `forward`
-    may_be_a_list: bool
 
 
 @dataclass(frozen=True)
@@ -44,12 +41,9 @@ def _require_on_the_cpu(m: Machine, call: Call, position: int, name: str, kind: 
         return UNKNOWN if may_be_a_list or is_one_of_several else view
 
     tensors = m.replace(m.narrow(call.argument(position, name)), tensor)
-    is_open = any(each.is_unproven for _, each in cases(m, tensors, Tensor))
     for guard, placement in cases(m, placement_of(m, tensors), Placement):
         away = m.logic.both(guard, off_the_cpu(m, placement.place))
-        model = world(m).model_entry
-        is_in_the_batch = isinstance(model, Placement) and placement.trace[:1] == model.trace
-        m.emit(kind(m.scene(call.site), away, placement, call.site_of(position, name), is_in_the_batch, is_open))
+        m.emit(kind(m.scene(call.site), away, placement, call.site_of(position, name)))
 
 
 def _packed(m: Machine, event: Called) -> None:
