@@ -24,8 +24,8 @@ def checkout(tmp_path_factory):
         if name:
             (folder / name).write_text(code)
     registration = folder / "torchlint/detectors/registration.py"
-    if "integer_means" not in (text := registration.read_text()):  # a reader may have taken the steps already
-        registration.write_text(text.replace(", structure", ", structure, integer_means"))
+    if "integer_quantiles" not in (text := registration.read_text()):  # a reader may have taken the steps already
+        registration.write_text(text.replace(", structure", ", structure, integer_quantiles"))
     return folder
 
 
@@ -42,8 +42,9 @@ def test_the_program_prints_what_is_shown(cli, tmp_path, monkeypatch):
 
 
 def test_the_added_rule_reports(checkout):
-    (checkout / "means.py").write_text("import torch\ntorch.arange(4).mean()\ntorch.arange(4).float().mean()\n")
-    assert check(checkout, "means.py") == [(2, "TL699")]
+    program = "import torch\nx = torch.arange(4)\nx.quantile(0.5)\nx.float().quantile(0.5)\n"
+    (checkout / "quantiles.py").write_text(program)
+    assert check(checkout, "quantiles.py") == [(3, "TL699")]
 
 
 def test_the_added_library_is_known(checkout, tmp_path):

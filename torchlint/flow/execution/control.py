@@ -147,8 +147,8 @@ def _enter(m: Machine, items: Sequence[tree.WithItem], body: Sequence[tree.Stmt]
             assign(m, item.target, value)
         match item.manager:
             case tree.Call(tree.Attribute(_, name) | tree.Name(name)) if (
-                name in _EXPECTS_AN_ERROR or (name == "suppress" and len(body) == 1)
-            ) and item.manager not in m.project_calls:
+                name in _EXPECTS_AN_ERROR and item.manager not in m.project_calls
+            ):
                 m.handlers = (*m.handlers, m.site(item))
         _enter(m, items[1:], body)
 
