@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from torchlint.shapes.fitting import Fit, Undecided
-from torchlint.shapes.shape import Lead, Opaque, Shape
+from torchlint.shapes.shape import Lead, Opaque, Shape, any_shape
 from torchlint.shapes.sizes import Polynomial, Size, unknown
 
 Shapes = Sequence[Shape]
@@ -25,6 +25,8 @@ def as_size(value: Any) -> Size:
 def as_shape(value: Any) -> Shape:
     if isinstance(value, Shape | Opaque):
         return value.shape if isinstance(value, Opaque) else value
+    if isinstance(value, bool):  # what the run takes for an answer may be a comparison of unknown tensors
+        return any_shape()
     if isinstance(value, int | float | complex | Polynomial):
         return Shape()
     raise Undecided
