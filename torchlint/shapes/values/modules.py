@@ -79,7 +79,9 @@ class Module(Instance):
         if self.is_altered:
             return UNKNOWN
         calls = knowledge(m).module_calls
-        calls.append(m.path if m.importer.in_entry_points else m.conditions[0])
+        # Each layer that a setting may pick is held to fit, but not within a branch: the two may exclude each other.
+        way_here = m.conditions[0]
+        calls.append(m.path if m.importer.in_entry_points and way_here == ALWAYS else way_here)
         try:
             return super().call(m, call)
         finally:
