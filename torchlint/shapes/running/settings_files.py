@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import re
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +27,8 @@ from torchlint.source import tree
 _MAX_BYTES = 20_000
 _MAX_DEPTH = 6
 _MAX_ITEMS = 64
+
+_Parser = Callable[[bytes], Any]
 
 
 class _File(Symbol):
@@ -61,10 +66,10 @@ def _open(m: Machine, call: Call) -> Value:
     return _File(call.argument(0, "file"))
 
 
-def _parsed(m: Machine, path: Path) -> Any:
+def _parsed(m: Machine, path: Path, parse: _Parser = yaml.safe_load) -> Any:
     data = knowledge(m).workspace.read(path)
     try:
-        return yaml.safe_load(data) if data and len(data) <= _MAX_BYTES else None  # JSON is YAML too
+        return parse(data) if data and len(data) <= _MAX_BYTES else None
     except (yaml.YAMLError, ValueError, RecursionError):
         return None  # the program would stop there, with an error of its own
 
@@ -87,7 +92,7 @@ def _as_value(m: Machine, data: Any, root: Any, site: Site, kind: type[Dict], de
     return Const(data, site) if isinstance(data, int | float | str | None) and not is_open else UNKNOWN
 
 
-def _read(kind: type[Dict], m: Machine, call: Call) -> Value:
+def _read(parse: _Parser, kind: type[Dict], m: Machine, call: Call) -> Value:
     """A relative path is looked for beside the script, and at the project's root."""
     given = m.narrow(call.argument(0))
     path = path_of(m, given.path if isinstance(given, _File) else given)
@@ -96,7 +101,7 @@ def _read(kind: type[Dict], m: Machine, call: Call) -> Value:
     workspace, script = knowledge(m).workspace, m.source.path
     folders = dict.fromkeys([script.parent, *workspace.project_folders(script)[-1:]])
     files = [folder / path for folder in folders if workspace.is_file(folder / path)]
-    data = _parsed(m, files[0]) if len(files) == 1 else None
+    data = _parsed(m, files[0], parse) if len(files) == 1 else None
     return _as_value(m, data, data, call.site, kind) if isinstance(data, dict) else UNKNOWN
 
 
@@ -154,8 +159,7 @@ def _built(m: Machine, config: Value, call: Call) -> Value:
 
 def register(registry: Registry) -> None:
     registry.function(_open, "builtins.open")
-    registry.function(
-        lambda m, call: _read(_Settings, m, call), "json.load", "yaml.safe_load", "yaml.load", "yaml.full_load"
-    )
-    registry.function(lambda m, call: _read(_Config, m, call), "omegaconf.OmegaConf.load")
+    registry.function(partial(_read, json.loads, _Settings), "json.load")
+    registry.function(partial(_read, yaml.safe_load, _Settings), "yaml.safe_load", "yaml.load", "yaml.full_load")
+    registry.function(partial(_read, yaml.safe_load, _Config), "omegaconf.OmegaConf.load")
     registry.function(_instantiate, "hydra.utils.instantiate")
