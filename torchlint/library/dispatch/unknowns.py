@@ -43,6 +43,7 @@ from torchlint.library.training.batches import given_to_unseen_code, part_moved
 from torchlint.library.training.unknown_steps import training_method
 
 _GIVE_HOST_DATA = ("tolist", "numpy", "to_numpy", "astype")
+_ADD_A_LAYER = ("append", "extend", "insert", "add_module", "register_module")
 _SETTINGS_OF_A_LAYER = {"requires_grad": State.GRADIENT, "grad": State.UNINITIALIZED, "training": State.MODE}
 _CHANGE_A_TRAIT = {
     **dict.fromkeys(("requires_grad_", "detach_"), (State.GRADIENT,)),
@@ -201,6 +202,8 @@ def _method_of_a_part(m: Machine, owner: Module, name: str, call: Call) -> Value
         return owner.iterator(m, name)
     if name in _CHANGE_A_TRAIT:
         owner.forget_all_traits(m, *_CHANGE_A_TRAIT[name])
+    if name in _ADD_A_LAYER:
+        m.overwrite(owner, State.EXTENDED, TRUE)
     if name == "__call__":
         return model_output(m, call, owner.placement)
     if name in MOVES or name in ("to_empty", "register_parameter", "type"):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from torchlint.flow.arguments import Call
 from torchlint.flow.events import Note
 from torchlint.flow.machine import Machine
-from torchlint.flow.values.base import ABSENT, UNKNOWN, Value
+from torchlint.flow.values.base import ABSENT, UNKNOWN, Const, Value, options
 from torchlint.library.core.world import State, world
 from torchlint.library.events import Input, Written
 from torchlint.library.facts.devices import default_placement, parameter_placement, placement_of
@@ -82,4 +82,13 @@ class PrebuiltModel(Module):
 
     def forward(self, m: Machine, call: Call) -> Value:
         given = as_tensors(m, call.argument(0, "x")), call.site_of(0, "x")
-        return run_weights(m, self, call, [given], NOT_SCALAR)
+        output = run_weights(m, self, call, [given], NOT_SCALAR)
+        if not self._ends_in_weights():
+            output.operation = None
+        return output
+
+    def _ends_in_weights(self) -> bool:
+        """As the library builds it. Any part that the code changes may be the head, and gain an activation."""
+        given = (each for name in self.assigned_at for each in options(self.cell(name)) if each is not ABSENT)
+        are_weights = all(isinstance(each, Const) or getattr(each, "needs_own_dtype", False) for each in given)
+        return are_weights and self.is_unmodified and State.EXTENDED not in self.cells
