@@ -71,6 +71,7 @@ def _shuffled(m: Machine, event: Called) -> None:
     own = Placement(CPU, (Note(call.site, "the loader makes a generator for the CPU"),))
     given = call.named("generator")
     numbers = default_placement(m, call.site, "the order is drawn on the CPU")
+    numbers = m.pair(numbers, world(m).cell(State.DEFAULT_TENSOR_TYPE), lambda new, old: old if new is UNKNOWN else new)
     _require_together(m, own if given is ABSENT else _place_of(m, given), numbers, call.site, shuffles=True)
 
 

@@ -45,6 +45,7 @@ class State(Enum):
     BACKEND = auto()
     GROUP = auto()  # this run has started the process group
     DEFAULT_DEVICE = auto()
+    DEFAULT_TENSOR_TYPE = auto()  # its placement, if that is a GPU
     EMPTY_WEIGHTS = auto()
 
 
@@ -68,6 +69,7 @@ class World(Obj):
         self.optimizers: list[Obj] = []
         self.ranks: list[Symbol] = []  # what the code has given to a process group as its rank
         self.watched: set[Value] = set()  # the subjects of the timeline's actions
+        self.has_a_scheduler = False
         self.trains_at_top_level = False
         self.keeps_data_on_a_device = False  # some dataset does, so a batch needn't arrive on the CPU
         self.first_event = 0  # of the entry point that is running

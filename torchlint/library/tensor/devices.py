@@ -13,6 +13,7 @@ from torchlint.flow.logic import NEVER, Guard
 from torchlint.flow.machine import Machine
 from torchlint.flow.values.base import ABSENT, NONE, UNKNOWN, Const, Definite, Obj, Value, certainty, is_none
 from torchlint.flow.values.classes import Instance
+from torchlint.flow.values.external import External
 from torchlint.flow.values.facts import MINIMUM, TYPE
 from torchlint.flow.values.symbols import Symbol
 from torchlint.flow.values.text import Prefixed
@@ -155,11 +156,18 @@ def _device_count(m: Machine, call: Call) -> Value:
 
 def _set_default_device(m: Machine, call: Call) -> Value:
     device = as_device(m, call.argument(0, "device"), "torch.set_default_device", call)
+    m.write(world(m), State.DEFAULT_TENSOR_TYPE, UNKNOWN)
     m.write(world(m), State.DEFAULT_DEVICE, placed(m, device, call.site, "makes {} the default device", ABSENT))
     return NONE
 
 
 def _set_default_tensor_type(m: Machine, call: Call) -> Value:
+    def place(kind: Value) -> Value:
+        name = kind.name if isinstance(kind, External) else str(m.constant(kind))
+        note = Note(call.site, "makes the GPU the default device")
+        return Placement(Place("cuda"), (note,), chosen=True) if name.startswith("torch.cuda.") else UNKNOWN
+
+    m.write(world(m), State.DEFAULT_TENSOR_TYPE, m.replace(call.argument(0, "t"), place))
     m.write(world(m), State.DEFAULT_DEVICE, UNKNOWN)
     m.overwrite(world(m), State.DEFAULT_DTYPE, UNKNOWN)
     return NONE

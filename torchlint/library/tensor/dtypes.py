@@ -12,7 +12,7 @@ from torchlint.flow.machine import Machine
 from torchlint.flow.values.base import ABSENT, NONE, UNKNOWN, Const, Definite, Value, certainty, is_none
 from torchlint.library.core.registry import Registry
 from torchlint.library.core.world import State, world
-from torchlint.library.facts.dtypes import KnownDType
+from torchlint.library.facts.dtypes import FLOATS, KnownDType
 
 
 @dataclass(slots=True, eq=False)
@@ -21,6 +21,9 @@ class DType(Definite):
 
     def identity(self) -> Hashable:
         return DType, self.name
+
+    def attribute(self, m: Machine, name: str) -> Value:
+        return Const(self.name in FLOATS) if name == "is_floating_point" and self.name != "?" else UNKNOWN
 
     def compare(self, m: Machine, operator: str, other: Value) -> Guard | None:
         if isinstance(other, DType) and "?" not in (self.name, other.name):

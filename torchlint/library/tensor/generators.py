@@ -11,7 +11,7 @@ from torchlint.flow.values.symbols import Symbol
 from torchlint.library.core.world import publish
 from torchlint.library.events import Applied
 from torchlint.library.facts.devices import CPU, Placement
-from torchlint.library.tensor.devices import as_device, placed
+from torchlint.library.tensor.devices import as_device, device_of, placed
 
 GENERATOR = "torch.Generator"
 
@@ -26,6 +26,9 @@ class Generator(Symbol):
         self.placement = placed(m, device, call.site, "this generator is for {}", on_the_cpu)
         self.excluded = (None,)
         MADE_BY.learn(self, GENERATOR)
+
+    def attribute(self, m: Machine, name: str) -> Value:
+        return device_of(m, m.narrow(self.placement), self) if name == "device" else super().attribute(m, name)
 
     def call_method(self, m: Machine, name: str, call: Call) -> Value:
         return self if name == "manual_seed" else super().call_method(m, name, call)

@@ -15,7 +15,7 @@ from torchlint.library.core.schema import Spec
 from torchlint.library.core.world import State, publish
 from torchlint.library.events import Converted
 from torchlint.library.facts.devices import Placement, note_device_use, note_move, off_the_cpu, placement_of
-from torchlint.library.facts.dtypes import KnownDType
+from torchlint.library.facts.dtypes import FLOATS, KnownDType
 from torchlint.library.facts.gradients import UNTRACKED, Gradient, Operation, derived
 from torchlint.library.facts.lookup import cases, state_of
 from torchlint.library.facts.shapes import ANY_SHAPE, NOT_SCALAR, SCALAR, Shape
@@ -154,6 +154,19 @@ def _to_python(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
     if name == "item":
         ITEM_OF.learn(number, tensor.detach(m, call.site, ".item()"))
     return number
+
+
+def _is_floating_point(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
+    return m.replace(
+        m.narrow(tensor.dtype), lambda each: Const(each.name in FLOATS) if isinstance(each, KnownDType) else UNKNOWN
+    )
+
+
+def _is_floating_point_function(m: Machine, call: Call) -> Value:
+    def answer(given: Value) -> Value:
+        return _is_floating_point(m, given, "is_floating_point", call) if isinstance(given, Tensor) else UNKNOWN
+
+    return m.each(call.argument(0, "input"), answer)
 
 
 def _elementwise(m: Machine, tensor: Tensor, name: str, call: Call) -> Value:
@@ -317,6 +330,8 @@ def register(registry: Registry) -> None:
     registry.method(_detach_in_place, "torch.Tensor", "detach_")
     registry.method(_requires_grad, "torch.Tensor", "requires_grad_")
     registry.method(_backward, "torch.Tensor", "backward")
+    registry.method(_is_floating_point, "torch.Tensor", "is_floating_point")
+    registry.function(_is_floating_point_function, "torch.is_floating_point")
     registry.method(_numpy, "torch.Tensor", "numpy")
     registry.method(_to_python, "torch.Tensor", "item", "tolist", "numel", "dim", "size")
     for model, family in (
