@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from torchlint.flow.events import Site
 from torchlint.library.core.timeline import Action
 from torchlint.source import tree
-from torchlint.source.references import visible_bindings
+from torchlint.source.references import dotted_names, visible_bindings
 
 _MAX_ALIASES = 2
+_EXITS = ("sys.exit", "os._exit", "builtins.exit", "builtins.quit")
 
 
 class Test(NamedTuple):
@@ -41,11 +42,25 @@ def _passed_on_the_way_to(statement: Site) -> Iterator[Test]:
     source, node = statement
     assert isinstance(node, tree.Stmt)
     parent = source.parents[node]
-    if isinstance(parent, tree.If):
+    if isinstance(parent, tree.If) and not _ends_the_run(
+        statement, parent.orelse if node in parent.body else parent.body
+    ):
         yield from _parts(statement.at(parent.test), node in parent.body)
     for earlier in takewhile(lambda each: each is not node, source.block(node)):
         if isinstance(earlier, tree.If) and isinstance(earlier.body[-1], tree.Jump | tree.Return):
             yield from _parts(statement.at(earlier.test), False)
+
+
+def _ends_the_run(near: Site, block: Sequence[tree.Stmt], follows_calls: bool = True) -> bool:
+    match block:
+        case [*_, tree.Raise()]:
+            return True
+        case [*_, tree.ExprStmt(tree.Call(function))]:
+            match [*visible_bindings(near.source, function)] if isinstance(function, tree.Name) else ():
+                case [tree.FunctionDef(body=body)] if follows_calls:
+                    return _ends_the_run(near, body, follows_calls=False)
+            return any(each in _EXITS for each in dotted_names(near.source, function))
+    return False
 
 
 def _parts(test: Site, answer: bool) -> Iterator[Test]:

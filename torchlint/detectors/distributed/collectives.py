@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from torchlint.flow.events import Event, Site, Trace
-from torchlint.flow.logic import ALWAYS, Guard
+from torchlint.flow.logic import ALWAYS, NEVER, Guard
 from torchlint.flow.machine import Machine
 from torchlint.flow.values.base import ABSENT, Const
 from torchlint.library.core.registry import Registry
@@ -14,7 +14,7 @@ from torchlint.library.core.specs import spec_of
 from torchlint.library.core.timeline import Act, Action, Timeline
 from torchlint.library.core.world import State, world
 from torchlint.library.distributed.collectives import START
-from torchlint.library.distributed.ranks import is_first_rank
+from torchlint.library.distributed.ranks import is_first_rank, with_several_processes
 from torchlint.library.events import Called, review
 from torchlint.library.facts.devices import Placement, placement_of
 from torchlint.library.facts.lookup import cases
@@ -86,14 +86,15 @@ def _on_one_rank(timeline: Timeline) -> Iterator[Event]:
     if not calls or any(each.may_do(Act.COLLECTIVE) for each in timeline.of(Act.UNSEEN)):
         return
     reached = {each.site.node for each in calls}
-    for first in is_first_rank(timeline.m):
-        on_other_ranks = [each for each in calls if not logic.implies(each.path, first)]
-        for call in (each for each in calls if logic.implies(each.path, first)):
+    first_ranks = is_first_rank(timeline.m)
+    for call in calls if first_ranks else ():
+        job = with_several_processes(timeline, call.path)
+        path = logic.both(job, call.path)
+        for first in (each for each in first_ranks if path != NEVER and logic.implies(path, each)):
+            on_other_ranks = logic.both(job, -first)
+            others = (each for each in calls if each.name == call.name and logic.overlap(each.path, on_other_ranks))
             # One that rank 0 is sure to make as well is no partner.
-            others = [each for each in on_other_ranks if each.name == call.name]
-            if all(logic.implies(call.path, each.path) for each in others) and not _has_partner_elsewhere(
-                call, reached
-            ):
+            if all(logic.implies(path, each.path) for each in others) and not _has_partner_elsewhere(call, reached):
                 yield CollectiveOnOneRank(call.scene, call.name)
 
 

@@ -18,9 +18,12 @@ from torchlint.library.facts.devices import CPU, Moved, Place
 from torchlint.library.nn.modules import Module
 from torchlint.library.tensor.devices import Device
 from torchlint.project.index import Project
+from torchlint.source import tree
 from torchlint.source.parsing import Source
-from torchlint.source.references import Code
+from torchlint.source.references import Code, dotted_names
 
+_CHOOSE_A_GPU = ("torch.cuda.set_device", "torch.accelerator.set_device_index", "torch.accelerator.device_index")
+_ON_A_GPU = "torch.cuda.device"  # a search for it also finds `torch.device`
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 
@@ -32,15 +35,22 @@ class GpuShared(Event):
     is_the_current_one: bool  # which `set_device` changes
 
     def is_evident(self, project: Project) -> bool:
-        files = project.running_with(self.scene.site.source, f"set_device|{_VISIBLE}")
+        files = project.running_with(self.scene.site.source, rf"set_device|device_index|cuda\.device\b|{_VISIBLE}")
         return files is not None and not any(map(self._may_choose_the_gpu, files))
 
     def _may_choose_the_gpu(self, source: Source) -> bool:
         file = Code.of(source)
         statements = (source.statement(each) for each in file.references("os.environ"))
         hides = any(getattr(node, "value", None) == _VISIBLE for each in statements for node in each.walk())
-        sets = file.refers_to("torch.cuda.set_device", "torch.accelerator.set_device_index") or file.calls("set_device")
+        functions = [each for name in _CHOOSE_A_GPU for each in file.references(name)]
+        functions += (each for each in file.references(_ON_A_GPU) if _ON_A_GPU in dotted_names(source, each))
+        calls = (source.parents[each] for each in functions)
+        sets = not all(map(_is_given_a_constant, (*calls, *file.calls_of("set_device"))))
         return hides or (sets and self.is_the_current_one)
+
+
+def _is_given_a_constant(call: tree.Node) -> bool:
+    return isinstance(call, tree.Call) and [type(each.value) for each in call.arguments] == [tree.Constant]
 
 
 @dataclass(frozen=True)

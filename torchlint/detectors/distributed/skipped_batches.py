@@ -8,10 +8,12 @@ from dataclasses import dataclass, replace
 from torchlint.detectors.conditions import assigned_expression, tests_for
 from torchlint.detectors.optimizers.step_order import Misordered
 from torchlint.flow.events import Event, Remark, Site
+from torchlint.flow.logic import NEVER
 from torchlint.flow.machine import Machine
 from torchlint.library.core.registry import Registry
 from torchlint.library.core.timeline import Act, Action, Timeline
 from torchlint.library.distributed.parallel import synchronizes
+from torchlint.library.distributed.ranks import is_first_rank, with_several_processes
 from torchlint.library.events import Called, review
 from torchlint.library.packages.accelerate import Accelerator
 from torchlint.source import tree
@@ -22,7 +24,9 @@ _PLAIN_PACKAGES = ("torch", "math", "numpy", "builtins")
 
 @dataclass(frozen=True)
 class BatchSkippedAlone(Misordered):
-    """The scene is the test."""
+    """The scene is the test, or the `break`."""
+
+    ends_the_loop: bool = False
 
 
 @dataclass(frozen=True)
@@ -40,18 +44,58 @@ def _skipped(timeline: Timeline) -> Iterator[Event]:
     for backward in (each for each in timeline.of(Act.BACKWARD) if each.passes):
         own = [each for each in timeline.before(backward, Act.RUN) if each.passes == backward.passes]
         is_by_accelerate = is_prepared and bool(getattr(backward.site.node, "arguments", ()))
-        if not (is_by_accelerate or any(synchronizes(each.subject) for each in own)) or _may_agree(timeline, backward):
+        if not (is_by_accelerate or any(synchronizes(each.subject) for each in own)) or _waits_for_nobody(backward):
+            continue
+        trace = (backward.note("the other processes wait for it here"),)
+        for jump in _breaks_of_the_first_rank(timeline, backward):
+            yield BatchSkippedAlone(replace(backward.scene, site=jump), trace, ends_the_loop=True)
+        if _may_agree(timeline, backward) or _is_skipped_only_alone(timeline, backward):
             continue
         for test in tests_for(backward):
             if _is_about_the_loss(test.site, backward.site) or _is_about_the_batch(test.site, backward):
-                trace = (backward.note("the other processes wait for it here"),)
                 yield BatchSkippedAlone(replace(backward.scene, site=test.site), trace)
 
 
+def _breaks_of_the_first_rank(timeline: Timeline, backward: Action) -> Iterator[Site]:
+    """Those of a loop around the backward pass that no other process leaves early."""
+    logic = timeline.logic
+    for loop in (each.loop for each in backward.passes if each.loop.broken != NEVER):
+        leaves = logic.both(loop.broken, with_several_processes(timeline, loop.broken))
+        is_alone = any(
+            logic.implies(leaves, first) and logic.overlap(backward.path, -first) for first in is_first_rank(timeline.m)
+        )
+        if is_alone and logic.overlap(leaves, backward.path):
+            yield from _breaks(loop.site)
+
+
+def _breaks(parent: Site) -> Iterator[Site]:
+    for child in parent.node.children():
+        if isinstance(child, tree.Jump) and child.keyword == "break":
+            yield parent.at(child)
+        elif not isinstance(child, tree.For | tree.While | tree.FunctionDef | tree.Expr):
+            yield from _breaks(parent.at(child))
+
+
+def _is_skipped_only_alone(timeline: Timeline, backward: Action) -> bool:
+    """Whether a job of several processes makes this backward pass for every batch, or for none."""
+    logic = timeline.logic
+    job = with_several_processes(timeline, backward.path)
+    in_the_loop = logic.both(job, logic.before(backward.path, backward.passes[-1].loop.first_atom))
+    return not logic.overlap(job, backward.path) or logic.implies(in_the_loop, backward.path)
+
+
 def _may_agree(timeline: Timeline, backward: Action) -> bool:
-    """The processes talk before the backward pass, another one takes its place, or they may finish unevenly."""
+    """The processes talk before the backward pass, or another one takes its place."""
     earlier = (each for each in timeline.before(backward, Act.COLLECTIVE, Act.UNSEEN) if each.passes == backward.passes)
     others = (each for each in timeline.of(Act.BACKWARD) if each.passes == backward.passes)
+    has_talked = any(each.act is Act.COLLECTIVE or each.may_do(Act.COLLECTIVE) for each in earlier)
+    return has_talked or any(
+        each.site != backward.site and not timeline.logic.implies(each.path, backward.path) for each in others
+    )
+
+
+def _waits_for_nobody(backward: Action) -> bool:
+    """It only accumulates, or the processes may finish unevenly."""
     blocks = (
         site.at(item).code
         for site in (backward.site, *backward.scene.callers)
@@ -59,11 +103,7 @@ def _may_agree(timeline: Timeline, backward: Action) -> bool:
         if isinstance(each, tree.With)
         for item in each.items
     )
-    return (
-        any(each.act is Act.COLLECTIVE or each.may_do(Act.COLLECTIVE) for each in earlier)
-        or any(each.site != backward.site and not timeline.logic.implies(each.path, backward.path) for each in others)
-        or any(each.calls("join", "join_uneven_inputs") or each.refers_to("torch.Join") for each in blocks)
-    )
+    return any(each.calls("no_sync", "join", "join_uneven_inputs") or each.refers_to("torch.Join") for each in blocks)
 
 
 def _is_about_the_loss(test: Site, backward: Site) -> bool:

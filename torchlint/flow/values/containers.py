@@ -171,7 +171,10 @@ def elements_of(m: Machine, value: Value) -> Elements:
     value = m.narrow(value)
     if not isinstance(value, Choice):
         return value.elements(m)
-    found = [(guard, option.elements(m)) for guard, option in value.alternatives]
+    found = []
+    for guard, option in value.alternatives:
+        with m.assuming(guard):  # to start on a loader or a generator has effects
+            found.append((guard, option.elements(m)))
     lengths = {len(elements.items) for _, elements in found if elements.exact}
     if len(lengths) == 1 and all(elements.exact for _, elements in found):
         merged = [m.choose((guard, elements.items[i]) for guard, elements in found) for i in range(lengths.pop())]

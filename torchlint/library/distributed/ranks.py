@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from torchlint.flow.arguments import Call
-from torchlint.flow.events import Note, Site
+from torchlint.flow.events import Note, Remark, Site
 from torchlint.flow.logic import Guard
 from torchlint.flow.machine import Machine
 from torchlint.flow.values.base import ABSENT, UNKNOWN, Value, is_none
 from torchlint.flow.values.facts import AS_INT, MINIMUM, TYPE, Fact
 from torchlint.flow.values.symbols import Symbol
 from torchlint.library.core.registry import Registry
+from torchlint.library.core.timeline import Timeline
 from torchlint.library.core.world import publish, world
 from torchlint.library.events import Compared
 from torchlint.library.facts.lookup import cases
@@ -18,6 +21,11 @@ from torchlint.source import tree
 GLOBAL_RANK = Fact[Note]()
 RANK_READ_AS_TEXT = Fact[Note]()
 LAUNCHER_VARIABLES = ("LOCAL_RANK", "RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
+
+
+@dataclass(frozen=True)
+class _GroupAskedFor(Remark):
+    is_there: Guard
 
 
 class RankText(Symbol):
@@ -49,11 +57,39 @@ def _rank(m: Machine, name: str, origin: Note) -> Symbol:
     return rank
 
 
-def _get_rank(m: Machine, call: Call) -> Value:
+def _is_about_all_processes(call: Call) -> bool:
     group = call.argument(0, "group")
-    if group is not ABSENT and not is_none(group):
-        return UNKNOWN
-    return global_rank(m, call.site)
+    return group is ABSENT or is_none(group)
+
+
+def _get_rank(m: Machine, call: Call) -> Value:
+    return global_rank(m, call.site) if _is_about_all_processes(call) else UNKNOWN
+
+
+def _get_world_size(m: Machine, call: Call) -> Value:
+    return world_size(m) if _is_about_all_processes(call) else UNKNOWN
+
+
+def _has_a_group(m: Machine, call: Call) -> Value:
+    answer = Symbol()
+    m.emit(_GroupAskedFor(m.scene(call.site), answer.truth(m)))
+    return answer
+
+
+def world_size(m: Machine) -> Symbol:
+    return process_index(m, "WORLD_SIZE")
+
+
+def with_several_processes(timeline: Timeline, path: Guard) -> Guard:
+    """What holds in a job of several processes: a launcher and a group, as far as the path allows for them."""
+    m, logic = timeline.m, timeline.logic
+    launched = [-unset for name, (unset, _) in world(m).environment.items() if name in LAUNCHER_VARIABLES]
+    answers = [each.is_there for each in timeline.events if isinstance(each, _GroupAskedFor)]
+    premise = world_size(m).ask(m, ">", 1)
+    for usual in (*launched, *answers):
+        if logic.overlap(narrower := logic.both(premise, usual), path):
+            premise = narrower
+    return premise
 
 
 def global_rank(m: Machine, site: Site) -> Symbol:
@@ -89,3 +125,5 @@ def is_main_process(m: Machine, name: str = "RANK") -> Value:
 
 def register(registry: Registry) -> None:
     registry.function(_get_rank, "torch.distributed.get_rank")
+    registry.function(_get_world_size, "torch.distributed.get_world_size")
+    registry.function(_has_a_group, "torch.distributed.is_initialized", "torch.distributed.is_available")

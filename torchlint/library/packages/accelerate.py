@@ -15,7 +15,7 @@ from torchlint.library.core.registry import Registry
 from torchlint.library.core.specs import spec_of
 from torchlint.library.core.timeline import Act, Detail, record
 from torchlint.library.core.world import State, publish, world
-from torchlint.library.distributed.ranks import is_main_process, process_index
+from torchlint.library.distributed.ranks import is_main_process, process_index, world_size
 from torchlint.library.events import Called
 from torchlint.library.facts.devices import META, Placement
 from torchlint.library.facts.lookup import state_of
@@ -102,7 +102,7 @@ class Accelerator(Symbol):
             self.expects_several_processes = True
         if name in _RANKS:
             return is_main_process(m, _RANKS[name]) if name.startswith("is_") else process_index(m, _RANKS[name])
-        return self.cell(name)
+        return world_size(m) if name == "num_processes" else self.cell(name)
 
     def call_method(self, m: Machine, name: str, call: Call) -> Value:
         if name in _ABOUT_SEVERAL_PROCESSES:

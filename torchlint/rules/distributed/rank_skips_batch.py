@@ -11,9 +11,11 @@ def check(event: BatchSkippedAlone, context: Context) -> Iterator[Report]:
     if event.scene.is_possible():
         yield Report(
             "warning",
-            "each process decides by itself whether to skip the backward pass",
+            "only rank 0 leaves the training loop here"
+            if event.ends_the_loop
+            else "each process decides by itself whether to skip the backward pass",
             label="where they disagree, the job hangs or falls out of step",
-            help="let all agree with an `all_reduce` of the answer, and then skip together",
+            help="let all agree with an `all_reduce` of the answer, and then act together",
             trace=event.trace,
             cause=event.trace[0].site,
         )

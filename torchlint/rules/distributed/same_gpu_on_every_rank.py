@@ -9,7 +9,7 @@ from torchlint.rules.rule import Context, Report, rule
 @rule("TL716", "same-gpu-on-every-rank", "Every process puts its model on the same GPU", on=GpuShared)
 def check(event: GpuShared, context: Context) -> Iterator[Report]:
     if event.scene.is_possible() and event.is_evident(context.project):
-        why = ", since none calls `torch.cuda.set_device`" if event.is_the_current_one else ""
+        why = ", since none chooses its own with `torch.cuda.set_device`" if event.is_the_current_one else ""
         yield Report(
             "error",
             f"all processes of a machine have this model on one GPU{why}",
