@@ -55,9 +55,13 @@ def _period(test: Test) -> _Period | None:
 
 def _with_remainder(test: Test, tested: tree.Node, is_one_remainder: bool) -> _Period | None:
     match assigned_expression(test.site.at(tested)).node:
-        case tree.Binary(_, "%", divisor) as remainder if getattr(divisor, "value", None) != 1:
+        case tree.Binary(_, "%", divisor) as remainder if not _is_one(test.site.at(divisor)):
             return _Period(test.site, remainder, is_one_remainder == test.answer)
     return None
+
+
+def _is_one(number: Site) -> bool:
+    return getattr(assigned_expression(number).node, "value", None) == 1
 
 
 def _own_tests(action: Action, backward: Action) -> list[Test]:
@@ -85,12 +89,15 @@ def _clears_for(clearing: Action, step: Action) -> bool:
 
 
 def _cleared_while_accumulating(timeline: Timeline) -> Iterator[Event]:
+    is_held_back = any(isinstance(each, _AccumulatedByAccelerate) for each in timeline.events)
     for step in optimizer_steps(timeline):
         backward = next(filter(_computes_gradients, timeline.before(step, Act.BACKWARD, Act.UNSEEN)), None)
         batch = _batch_of(step, backward) if backward else ()
         if backward is None or not batch or _has_another_use(timeline, backward, batch):
             continue
         for clearing in (each for each in timeline.of(Act.ZERO_GRAD) if each.passes == batch):
+            if is_held_back and clearing.subject is stepped(step):  # it clears only where an accumulation ends
+                continue
             if _clears_for(clearing, step) and timeline.logic.implies(backward.path, clearing.path):
                 trace = (backward.note("this adds one batch's gradients"), step.note("and this steps once for several"))
                 yield ClearedWhileAccumulating(clearing.scene, trace, backward.act is Act.BACKWARD)

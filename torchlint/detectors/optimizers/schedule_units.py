@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from weakref import WeakSet
 
 from torchlint.detectors.conditions import assigned_expression
 from torchlint.detectors.optimizers.step_order import Misordered
@@ -17,13 +16,14 @@ from torchlint.flow.values.containers import Seq
 from torchlint.flow.values.symbols import Symbol
 from torchlint.library.core.registry import Registry
 from torchlint.library.core.timeline import Act, Timeline
-from torchlint.library.core.world import World, world
+from torchlint.library.core.world import world
 from torchlint.library.events import Called, review
 from torchlint.library.training.optimizers import optimizer_steps
 from torchlint.library.training.schedulers import Scheduler
 from torchlint.source import tree
 
-_LENGTHS = ("T_max", "total_iters", "total_steps")
+_LENGTHS = ("T_max", "total_iters", "total_steps", "num_training_steps")
+_DROPS = ("step_size", "milestones")
 _MOST_EPOCHS = 300  # a larger number may count batches
 _STEEPEST_FOR_BATCHES = 0.95
 
@@ -40,16 +40,9 @@ class _Counted(Remark):
     end: Value
 
 
-_has_a_scheduler: WeakSet[World] = WeakSet()
-
-
-def _scheduler_made(m: Machine, event: Called) -> None:
-    _has_a_scheduler.add(world(m))
-
-
 def _counted(m: Machine, event: Called) -> None:
     call = event.call
-    if world(m) not in _has_a_scheduler or len(call.positional) not in (1, 2):
+    if not world(m).has_a_scheduler or len(call.positional) not in (1, 2):
         return
     end = call.positional[-1]
     match call.site_of(len(call.positional) - 1):
@@ -64,6 +57,13 @@ def _passes_of(timeline: Timeline, loop: Loop) -> Value | None:
     return next((each.end for each in counts), None)
 
 
+def _runs_over_data(timeline: Timeline, loop: Loop) -> bool:
+    """Only then is the loop around it one of epochs. A plain count may be a few updates for each rollout."""
+    if not isinstance(loop.site.node, tree.For):
+        return False
+    return _passes_of(timeline, loop) is None or loop.site.at(loop.site.node.iterable).code.refers_to("builtins.len")
+
+
 def _numbers(value: Value) -> list[float]:
     """What it is, or is by default."""
     return [each.value for each in options(value) if isinstance(each, Const) and isinstance(each.value, int | float)]
@@ -75,12 +75,12 @@ def _is_same_number(first: Value, second: Value) -> bool:
     return is_shared or (_numbers(first) == _numbers(second) and min(_numbers(first), default=0) > 1)
 
 
-def _number_of_epochs(m: Machine, call: Call, epochs: Value) -> Site | None:
+def _number_of_epochs(m: Machine, call: Call, epochs: Value, runs_over_data: bool) -> Site | None:
     """The argument that makes sense only as that."""
     if length := next((each for each in _LENGTHS if call.passes(each)), None):
         return call.site_named(length) if _is_same_number(call.named(length), epochs) else None
-    name = next((each for each in ("step_size", "milestones") if call.passes(each)), None)
-    if name is None or not _numbers(epochs):
+    name = next((each for each in _DROPS if call.passes(each)), None)
+    if name is None or not _numbers(epochs) or not runs_over_data:
         return None
     given = call.named(name)
     drops = [_numbers(each) for each in (given.elements(m).items if isinstance(given, Seq) else [given])]
@@ -102,9 +102,11 @@ def _in_wrong_unit(timeline: Timeline) -> Iterator[Event]:
         epochs, batches = (each.loop for each in step.passes[-2:])
         if scheduler.serial > epochs.first_serial or (count := _passes_of(timeline, epochs)) is None:
             continue
+        if any(each in scheduler.cells for each in (*_LENGTHS, *_DROPS)):  # the code may have laid it out anew
+            continue
         call = scheduler.made_with
         if advance.passes == step.passes and timeline.logic.implies(step.path, advance.path):
-            if written := _number_of_epochs(timeline.m, call, count):
+            if written := _number_of_epochs(timeline.m, call, count, _runs_over_data(timeline, batches)):
                 trace = (Note(written, "this counts epochs"), Note(batches.site, "and this loop runs within each"))
                 yield ScheduledInWrongUnit(advance.scene, trace, counts_epochs=True)
         elif advance.passes == step.passes[:-1] and (written := _number_of_batches(call, batches)):
@@ -132,6 +134,5 @@ def _number_of_batches(call: Call, batches: Loop) -> Site | None:
 
 
 def register(registry: Registry) -> None:
-    registry.on(Called, _scheduler_made, where=lambda spec: spec.model == "scheduler")
     registry.on(Called, _counted, "builtins.range", "tqdm.trange")
     review(registry, _in_wrong_unit)

@@ -12,7 +12,7 @@ from torchlint.library.core.registry import Registry
 from torchlint.library.core.schema import Spec
 from torchlint.library.core.specs import spec_of
 from torchlint.library.core.timeline import Act, Detail, record
-from torchlint.library.core.world import publish
+from torchlint.library.core.world import publish, world
 from torchlint.library.events import Called
 
 
@@ -30,8 +30,10 @@ class Scheduler(Symbol):
 
     def is_instance(self, m: Machine, name: str) -> Guard:
         kind = name.rpartition(".")[2]
-        is_a_scheduler = spec_of(f"torch.optim.lr_scheduler.{kind}").model == "scheduler"
-        return certainty(kind == self.kind) if is_a_scheduler else super().is_instance(m, name)
+        are_classes = all(
+            spec_of(f"torch.optim.lr_scheduler.{each}").model == "scheduler" for each in (kind, self.kind)
+        )
+        return certainty(kind == self.kind) if are_classes else super().is_instance(m, name)
 
     def call_method(self, m: Machine, name: str, call: Call) -> Value:
         if name != "step":
@@ -42,6 +44,7 @@ class Scheduler(Symbol):
 
 
 def _scheduler(m: Machine, spec: Spec, call: Call) -> Value:
+    world(m).has_a_scheduler = True
     return Scheduler(spec.short_name, m.narrow(call.argument(0, "optimizer", UNKNOWN)), call)
 
 

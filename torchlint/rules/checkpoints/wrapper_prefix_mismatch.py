@@ -27,10 +27,10 @@ def check(event: WeightsRestored, context: Context) -> Iterator[Report]:
         or not (event.is_presumed or event.scene.needs_no_coincidence())
     ):
         return
-    has, needs = (f"`{each}`" if each else "no prefix" for each in (contents[0].prefix, event.prefixes[0]))
+    has, needs = (f"the prefix `{each}`" if each else "no prefix" for each in (contents[0].prefix, event.prefixes[0]))
     yield Report(
         "warning" if event.is_presumed else "error",
-        f"these weights' keys start with {has}, and the model's with {needs}",
+        f"the saved keys have {has}, but the model expects {needs}",
         label="raises RuntimeError" if event.is_strict else "silently loads nothing",
         help="save and load the model inside the wrapper: `model.module`, or the model before `torch.compile`",
         trace=tuple(each.note for each in contents[:1] if each.note),
