@@ -69,6 +69,8 @@ def _argument(event: ChangedApiUsed) -> _Rewrite | None:
             hiding = ("**",) if event.name.endswith(".checkpoint") else ("*", "**")
             splices = [] if any(each.star in hiding for each in arguments) else add_argument(site, "use_reentrant=True")
             return _Rewrite("Pass the present default, `use_reentrant=True`", splices)
+        case tree.Argument(star="**"):  # the key is written elsewhere
+            return None
         case tree.Argument() if change.is_renamed and change.successor:
             splices = rename_keyword(site, change.successor)
             return _Rewrite(f"Rename it to `{change.successor}`", splices, not _may_run_remote_code(site))

@@ -19,6 +19,7 @@ _MAX_INDIRECTIONS = 4
 # In the dotted name of what a library or Python offers, such as `importlib.metadata.version`.
 _ABOUT_RELEASES = re.compile(
     r"(?<![a-z])version|Version|VERSION|builtins\.(hasattr|dir)$|inspect\.signature|find_spec|TYPE_CHECKING|is_(py)?torch"
+    r"|inspect\.getfullargspec|dataclasses\.fields|\.(__dataclass_fields__|__annotations__|co_varnames)$"
     r"|(?i:(torch|vision|transformers)_?(\d|v\d|[gl][te]|is_|older|newer))|^(torch|transformers)\..*(?<![a-z])(has|supports?)_"
 )
 _INCOMPATIBILITY = re.compile(r"\b((Base)?Exception|(Import|ModuleNotFound|Attribute|Type|Runtime|Value)Error)\b")

@@ -87,7 +87,7 @@ def _is_the_place(standing: Standing, event: ChangedApiUsed, analysis: Analysis,
     warns_when_called = standing in (Standing.DEPRECATED, Standing.SUPERSEDED) and not change.is_module
     match site.node:
         case tree.Argument():
-            return is_called_by_name(site.parent, event.name)
+            return event.is_inherited or is_called_by_name(site.parent, event.name)
         case _ if event.alias:
             return not warns_when_called or _is_only_passed_around(site, event.alias, event.name, analysis)
         case tree.Call(tree.Attribute(_, name)) | tree.Attribute(_, name) if event.name.endswith(f".{name}"):

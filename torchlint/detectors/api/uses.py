@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torchlint.flow.arguments import Call
 from torchlint.flow.events import Remark
 from torchlint.flow.machine import Machine
-from torchlint.flow.values.base import ABSENT, UNKNOWN, is_none
+from torchlint.flow.values.base import ABSENT, UNKNOWN, is_none, options
+from torchlint.flow.values.dicts import Dict
 from torchlint.flow.values.symbols import Symbol
 from torchlint.library.core.changes import Change
 from torchlint.library.core.keywords import current_keywords, declaring, is_slip_of, keyword_change, keywords_of
@@ -16,6 +17,7 @@ from torchlint.library.core.registry import Registry
 from torchlint.library.core.specs import argument_changes, change_of, spec_of, usual_spelling
 from torchlint.library.events import Called, Converted, Read
 from torchlint.library.nn.modules import Module
+from torchlint.library.packages.trainers import Trainer
 from torchlint.library.tensor.tensors import Tensor
 from torchlint.source import tree
 from torchlint.source.references import imports_package
@@ -28,6 +30,7 @@ class ChangedApiUsed(Remark):
     change: Change
     name: str  # what is imported, read or called
     alias: tree.Alias | None = None
+    is_inherited: bool = False  # the call is of a project's subclass, or of its `super().__init__`
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,11 @@ def _called(m: Machine, event: Called) -> None:
         if any(imports_package(m.source, each) for each in spec_of(name).patched_by):
             return
         objections = _objections(m, name, call)
+    elif isinstance(receiver, Trainer) and name == "__init__" and (base := _only_base(receiver)):
+        if any(imports_package(m.source, each) for each in spec_of(base).patched_by):
+            return
+        changes = (each for each in _objections(m, base, call) if isinstance(each, ChangedApiUsed))
+        objections = (replace(each, is_inherited=True) for each in changes)
     elif isinstance(receiver, Tensor):
         may_be_an_array = "axis" in call.keywords and receiver.dtype is UNKNOWN and receiver.gradient is UNKNOWN
         is_proven = not (receiver.is_unproven or may_be_an_array or receiver.may_be_a_lookalike)
@@ -74,6 +82,12 @@ def _called(m: Machine, event: Called) -> None:
         return
     for objection in objections:
         m.emit(objection)
+
+
+def _only_base(trainer: Trainer) -> str | None:
+    """With any other base, that may take the arguments."""
+    bases = list(trainer.cls.external_bases) if trainer.cls and not trainer.cls.has_unknown_base else []
+    return bases[0] if len(bases) == 1 else None
 
 
 def _converted(m: Machine, event: Converted) -> None:
@@ -100,18 +114,29 @@ def _objections(m: Machine, name: str, call: Call) -> Iterator[ChangedApiUsed | 
             yield ChangedApiUsed(m.scene(call.site), change, name)
     has_own_unpickler = name == "torch.load" and call.named("pickle_module") is not ABSENT
     accepted = keywords_of(name) if call.keywords and not has_own_unpickler else None
-    for argument in call.written if changes or accepted is not None else ():
-        keyword, site = argument.keyword, call.site.at(argument)
-        if keyword is None or keyword not in call.keywords:
-            continue
+    for keyword, argument in _given_keywords(call) if changes or accepted is not None else ():
+        site = call.site.at(argument)
         if accepted is not None and keyword not in accepted:
             unused = [each for each in current_keywords(name) if each not in call.keywords]
-            yield KeywordRejected(m.scene(site), name, keyword, unused)
+            yield from [KeywordRejected(m.scene(site), name, keyword, unused)] if argument.keyword else []
         elif listed := _listed_change(name, keyword):
             if not (listed.is_quiet_for_none and is_none(m.narrow(call.keywords[keyword]))):
                 yield ChangedApiUsed(m.scene(site), listed, name)
         elif accepted and any(accepted[keyword]):
             yield ChangedApiUsed(m.scene(site), keyword_change(name, keyword, accepted[keyword]), name)
+
+
+def _given_keywords(call: Call) -> Iterator[tuple[str, tree.Argument]]:
+    """Also from a `**dict`, unless a test or unseen code has had a say in its keys, as to suit the release."""
+    for argument in call.written:
+        if argument.keyword and argument.keyword in call.keywords:
+            yield argument.keyword, argument
+        for keyword, (mapping, site) in call.spread_from.items() if argument.star else ():
+            is_fixed = (
+                isinstance(mapping, Dict) and not mapping.is_open and ABSENT not in options(mapping.cell(keyword))
+            )
+            if is_fixed and site.node is argument.value:
+                yield keyword, argument
 
 
 def _listed_change(function: str, keyword: str) -> Change | None:
