@@ -30,10 +30,11 @@ class AdapterLoadedOntoAnother(Event):
 
 @dataclass(frozen=True)
 class FrozenAdapterTrained(Event):
-    """The scene is where it is loaded."""
+    """The scene is where it is loaded or added."""
 
     guard: Guard
     training: Scene
+    is_loaded: bool
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,8 @@ def _train_only(m: Machine, model: Value, site: Site) -> None:
         for when, base in cases(m, adapted.wrapped, Module):
             for is_frozen, frozen in cases(m, base.cell(State.GRADIENT), FrozenAdapter):
                 if not _has_new_layers(m, adapted):
-                    m.emit(FrozenAdapterTrained(frozen.scene, m.logic.all_of(guard, when, is_frozen), m.scene(site)))
+                    together = m.logic.all_of(guard, when, is_frozen)
+                    m.emit(FrozenAdapterTrained(frozen.scene, together, m.scene(site), frozen.is_loaded))
 
 
 def _has_new_layers(m: Machine, model: Adapted) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from torchlint.detectors.conditions import assigned_expression
 from torchlint.flow.events import Event, Site
 from torchlint.flow.logic import Guard
 from torchlint.flow.machine import Machine
@@ -33,9 +34,18 @@ def _adapted(m: Machine, event: Called) -> None:
     else:
         model = call.argument(0, "model")
         given = call.argument(1 if event.name.startswith("peft.") else None, "peft_config")
+    if _is_chosen_for_the_model(call.site, call.site.receiver if event.receiver else call.site_of(0, "model")):
+        return
     for has_config, config in cases(m, given, LoraConfig):
         for has_targets, targets in m.alternatives(config.cell("target_modules")):
             _check(m, model, m.logic.both(has_config, has_targets), _literals(m, targets), call.site)
+
+
+def _is_chosen_for_the_model(call: Site, model: Site | None) -> bool:
+    """A test that looks at the model, as at its type or its layers, may keep this branch for other architectures."""
+    variables = model.code.variables() if model else set()
+    tested = (assigned_expression(call.at(node)) for test in call.tests for node in test.node.walk())
+    return any(variables & each.code.variables() for each in tested)
 
 
 def _literals(m: Machine, targets: Value) -> list[Const]:

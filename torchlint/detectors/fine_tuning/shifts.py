@@ -118,8 +118,11 @@ def _last_cuts(slicer: Slicer, start: Flow, steps: int) -> Iterator[_Cut | None]
     """For each way that the value may have come. None where it isn't seen to be cut."""
     for origin in slicer.origins(start):
         route = [*origin.flow.route()][::-1]
-        if cut := next(filter(None, map(_cut_at, route[route.index(start) :])), None):
+        route = route[route.index(start) :]
+        if cut := next(filter(None, map(_cut_at, route)), None):
             yield cut
+        elif steps and (entry := next(filter(None, map(_entry_before_its_move, route)), None)):
+            yield from _last_cuts(slicer, Flow(entry.site, entry.part, entry.calls), steps - 1)
         elif steps and (sources := _handed_on(slicer, origin)):
             for each in sources:
                 yield from _last_cuts(slicer, Flow(each.site, each.part, each.calls), steps - 1)
@@ -133,6 +136,19 @@ def _cut_at(flow: Flow) -> _Cut | None:
             whole, tree.Display("tuple", [_, tree.Slice(_, _, None) as cut])
         ) if not flow.part and (cut.lower or cut.upper):
             return _Cut(flow.site, _form(whole), _bound(cut.lower), _bound(cut.upper) if cut.upper else None)
+    return None
+
+
+def _entry_before_its_move(flow: Flow) -> Flow | None:
+    """`{k: v.to(device) for k, v in batch.items()}` keeps each entry under its key."""
+    match flow.node:
+        case tree.Comprehension(
+            results=[tree.Name(key), tree.Call(tree.Attribute(tree.Name(moved), method))],
+            clauses=[
+                tree.Clause(tree.Display(items=[tree.Name(k), tree.Name(v)]), tree.Call(tree.Attribute(batch, "items")))
+            ],
+        ) if flow.part and (key, moved) == (k, v) and is_conversion(method):
+            return flow.at(batch, flow.part)
     return None
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from torchlint.flow.arguments import Call
@@ -251,7 +251,19 @@ def comprehension(m: Machine, node: tree.Comprehension, iterate: Callable[..., o
         m.frame.scope, m.loop_depth = outer, depth
     if isinstance(result, Seq):
         result.is_comprehended = True
+    else:
+        result.lacks = _keys_still_lacking(m, node)
     return result
+
+
+def _keys_still_lacking(m: Machine, node: tree.Comprehension) -> Collection[Hashable]:
+    """`{k: f(v) for k, v in entries.items()}` adds no key."""
+    match node.results, [(each.target, each.iterable) for each in node.clauses]:
+        case [tree.Name(key), _], [
+            (tree.Display(items=[tree.Name(first), _]), tree.Call(tree.Attribute(tree.Name() as entries, "items")))
+        ] if key == first and isinstance(source := _name(m, entries), Dict):
+            return source.lacks
+    return ()
 
 
 def _walrus(m: Machine, node: tree.Walrus) -> Value:

@@ -79,3 +79,4 @@ class FrozenAdapter(Value):
     """Stands for the gradient of a model that has nothing to train, so that whatever may change that drops it."""
 
     scene: Scene
+    is_loaded: bool  # else its configuration is for inference

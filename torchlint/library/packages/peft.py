@@ -5,7 +5,7 @@ from __future__ import annotations
 from torchlint.flow.arguments import Call
 from torchlint.flow.logic import ALWAYS, Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.values.base import ABSENT, FALSE, UNKNOWN, Value, serials
+from torchlint.flow.values.base import ABSENT, FALSE, NONE, UNKNOWN, Value, options, serials
 from torchlint.flow.values.symbols import Symbol
 from torchlint.library.core.registry import Registry
 from torchlint.library.core.schema import Spec
@@ -30,10 +30,10 @@ class Adapted(Wrapper):
     def __init__(self, m: Machine, call: Call, model: Value, is_loaded: bool) -> None:
         super().__init__(m, call.site, model, "<base>")
         self.adapter = Adapter(m.scene(call.site), next(serials), is_loaded)
-        is_frozen = is_loaded and _is_loaded_frozen(m, call)
-        frozen = FrozenAdapter(self.adapter.scene)
+        is_frozen = _is_loaded_frozen(m, call) if is_loaded else _is_configured_frozen(m, call)
+        frozen = FrozenAdapter(self.adapter.scene, is_loaded)
         for guard, base in cases(m, model, Module):
-            base.forget_all_traits(m)
+            _forget_traits_on_this_path(m, base)
             m.overwrite(base, State.UNMODIFIED, FALSE)
             with m.assuming(guard):
                 m.write(base, Tuning.ADAPTER, self.adapter)
@@ -69,7 +69,23 @@ class LoraConfig(Symbol):
 
     def forget(self, m: Machine) -> None:
         super().forget(m)
-        m.overwrite(self, "target_modules", Symbol())
+        for name in ("target_modules", "inference_mode"):
+            m.overwrite(self, name, Symbol())
+
+
+def _forget_traits_on_this_path(m: Machine, base: Module) -> None:
+    """An adapter that another branch has loaded frozen stays so."""
+    gradients = [(each.value, each.value.cell(State.GRADIENT)) for each in base.members(m)]
+    base.forget_all_traits(m)
+    for member, gradient in gradients:
+        if any(isinstance(each, FrozenAdapter) for each in options(gradient)):
+            frozen = m.replace(gradient, lambda each: each if isinstance(each, FrozenAdapter) else UNKNOWN)
+            m.overwrite(member, State.GRADIENT, m.either(m.path, UNKNOWN, frozen))
+
+
+def _is_configured_frozen(m: Machine, call: Call) -> bool:
+    config = m.narrow(call.argument(1, "peft_config"))
+    return isinstance(config, LoraConfig) and m.constant(config.cell("inference_mode")) is True
 
 
 def _is_loaded_frozen(m: Machine, call: Call) -> bool:
@@ -95,6 +111,10 @@ def _lora_config(m: Machine, call: Call) -> Value:
     config.excluded = (None,)
     if "target_modules" in call.keywords and call.named("target_parameters") is ABSENT:
         config.cells["target_modules"] = m.identified(call.keywords["target_modules"])
+    # In some releases, a head or a bias that is saved with the adapter trains whatever the mode.
+    has_only_lora = all(call.named(each) is ABSENT for each in ("modules_to_save", "bias"))
+    if has_only_lora and m.constant(call.named("task_type", NONE)) in (None, "CAUSAL_LM", "SEQ_2_SEQ_LM"):
+        config.cells["inference_mode"] = m.identified(call.keywords.get("inference_mode", FALSE))
     return config
 
 

@@ -22,6 +22,7 @@ from torchlint.flow.values.base import (
     options,
 )
 from torchlint.flow.values.classes import Class
+from torchlint.flow.values.dicts import Dict
 from torchlint.flow.values.symbols import Symbol
 from torchlint.library.core.registry import Registry
 from torchlint.library.core.schema import Spec
@@ -39,13 +40,14 @@ from torchlint.library.nn.weights import as_input, new_weights
 from torchlint.library.packages.device_maps import STRATEGIES, apply_device_map
 from torchlint.library.packages.hub import architecture_of_class, known_checkpoint
 from torchlint.library.packages.quantization import quantization_of
-from torchlint.library.packages.tokenizers import Encoding, Tokenizer
+from torchlint.library.packages.tokenizers import Tokenizer
 from torchlint.library.tensor.autograd import through_weights
 from torchlint.library.tensor.devices import device_of
 from torchlint.library.tensor.dtypes import DType, typed
 from torchlint.library.tensor.operands import input_of, meet
 from torchlint.library.tensor.tensors import Tensor, holding
 from torchlint.library.tensor.unseen_results import model_output, placement_of_data
+from torchlint.source import tree
 
 _LOADING_CONTEXTS = (State.DEFAULT_DEVICE, State.EMPTY_WEIGHTS)
 _FIRST_INPUTS = ("input_ids", "inputs", "pixel_values")
@@ -168,7 +170,7 @@ class Pretrained(Module):
         if self.origin.head in (None, "none") or self.origin.may_be_remote or State.HOOKED in self.cells:
             return False
         spread = {mapping for mapping, _ in call.spread_from.values()}
-        unlabelled = [each for each in spread if isinstance(each, Encoding) and "labels" in each.lacks]
+        unlabelled = [each for each in spread if isinstance(each, Dict) and "labels" in each.lacks]
         is_all_seen = len(call.unseen_keywords) <= len(unlabelled) and not call.unseen_positional
         is_unpatched = "forward" not in self.cells
         return is_all_seen and is_unpatched and len(call.positional) <= 2 and "labels" not in call.keywords
@@ -271,8 +273,17 @@ def _resized(m: Machine, event: Called) -> None:
     owner = size.parent if isinstance(size, Symbol) else None
     if isinstance(owner, Tokenizer) and size is owner.cells.get("vocab_size"):
         return  # that leaves out the added tokens
+    if _is_the_length_of_a_tokenizer(m, event.call) and Tuning.ADDED_TOKENS not in world(m).cells:
+        return  # that has no room for those which are added later
     for _, model in pretrained_members(m, known_module(event.receiver or UNKNOWN) or UNKNOWN):
         model.forget_setup(m, Tuning.OWN_VOCABULARY)
+
+
+def _is_the_length_of_a_tokenizer(m: Machine, resize: Call) -> bool:
+    match [each.value for each in resize.written]:
+        case [tree.Call(tree.Name("len"), [tree.Argument(tree.Name() as measured)])]:
+            return isinstance(m.evaluate(measured), Tokenizer)
+    return False
 
 
 def _assigned(m: Machine, event: Assigned) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 
 from torchlint.flow.arguments import Call
@@ -217,7 +218,7 @@ class Tokenizer(Preprocessor):
         known = known_checkpoint(m.narrow(self.checkpoint))
         if is_padding and (known is None or known.lacks_pad_token):  # a vocabulary that has one of these pads with it
             usual = tuple(each for each in usual if each not in spec.usual_pad_tokens)
-        new = [each for each in items if not is_none(each) and m.constant(each) not in usual]
+        new = [each for each in items if not is_none(each) and _first_of_its_series(m.constant(each)) not in usual]
         earlier = cases(m, world(m).cell(Tuning.ADDED_TOKENS), AddedTokens)
         if (new or not is_exact) and not any(a.tokenizer is self and not a.is_only_padding for _, a in earlier):
             are_literal = any(isinstance(each, Const) and not str(each.value).isalnum() for each in new)
@@ -237,6 +238,11 @@ class Tokenizer(Preprocessor):
             m.overwrite(self, Tuning.HAS_PADDED, TRUE)
         publish(m, Called(TOKENIZE, call, encoded))
         return encoded
+
+
+def _first_of_its_series(token: object) -> object:
+    """Vocabularies reserve numbered tokens, such as `[unused7]`."""
+    return re.sub(r"\d+", "0", token) if isinstance(token, str) else token
 
 
 def _side(m: Machine, given: Value, site: Site) -> Value:

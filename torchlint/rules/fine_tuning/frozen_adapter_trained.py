@@ -15,11 +15,11 @@ def check(event: FrozenAdapterTrained, context: Context) -> Iterator[Report]:
     if event.training.needs_no_coincidence(event.guard):
         yield Report(
             "error",
-            "the adapter is loaded frozen, so the model has nothing to train",
+            f"the adapter is {'loaded' if event.is_loaded else 'made'} frozen, so the model has nothing to train",
             label="training raises RuntimeError, or silently changes nothing",
-            help="pass `is_trainable=True`",
+            help="pass `is_trainable=True`" if event.is_loaded else "drop `inference_mode=True`",
             trace=(Note(event.training.site, "the model is trained"),),
-            fix=lambda: _load_trainable(event.scene.site),
+            fix=lambda: _load_trainable(event.scene.site) if event.is_loaded else None,
         )
 
 
