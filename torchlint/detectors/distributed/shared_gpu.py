@@ -19,7 +19,7 @@ from torchlint.library.nn.modules import Module
 from torchlint.library.tensor.devices import Device
 from torchlint.project.index import Project
 from torchlint.source import tree
-from torchlint.source.parsing import Source
+from torchlint.source.parsing import Source, per_source
 from torchlint.source.references import Code, dotted_names
 
 _CHOOSE_A_GPU = ("torch.cuda.set_device", "torch.accelerator.set_device_index", "torch.accelerator.device_index")
@@ -36,17 +36,24 @@ class GpuShared(Event):
 
     def is_evident(self, project: Project) -> bool:
         files = project.running_with(self.scene.site.source, rf"set_device|device_index|cuda\.device\b|{_VISIBLE}")
-        return files is not None and not any(map(self._may_choose_the_gpu, files))
+        if files is None or any(map(_may_hide_gpus, files)):
+            return False
+        return not (self.is_the_current_one and any(map(_may_choose_a_gpu, files)))
 
-    def _may_choose_the_gpu(self, source: Source) -> bool:
-        file = Code.of(source)
-        statements = (source.statement(each) for each in file.references("os.environ"))
-        hides = any(getattr(node, "value", None) == _VISIBLE for each in statements for node in each.walk())
-        functions = [each for name in _CHOOSE_A_GPU for each in file.references(name)]
-        functions += (each for each in file.references(_ON_A_GPU) if _ON_A_GPU in dotted_names(source, each))
-        calls = (source.parents[each] for each in functions)
-        sets = not all(map(_is_given_a_constant, (*calls, *file.calls_of("set_device"))))
-        return hides or (sets and self.is_the_current_one)
+
+@per_source
+def _may_hide_gpus(source: Source) -> bool:
+    statements = (source.statement(each) for each in Code.of(source).references("os.environ"))
+    return any(getattr(node, "value", None) == _VISIBLE for each in statements for node in each.walk())
+
+
+@per_source
+def _may_choose_a_gpu(source: Source) -> bool:
+    file = Code.of(source)
+    functions = [each for name in _CHOOSE_A_GPU for each in file.references(name)]
+    functions += (each for each in file.references(_ON_A_GPU) if _ON_A_GPU in dotted_names(source, each))
+    calls = (source.parents[each] for each in functions)
+    return not all(map(_is_given_a_constant, (*calls, *file.calls_of("set_device"))))
 
 
 def _is_given_a_constant(call: tree.Node) -> bool:
