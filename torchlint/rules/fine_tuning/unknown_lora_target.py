@@ -10,7 +10,10 @@ from torchlint.rules.rule import Context, Report, rule
 
 @rule("TL259", "unknown-lora-target", "The model has none of the layers that LoRA is to adapt", on=NoLayerTargeted)
 def check(event: NoLayerTargeted, context: Context) -> Iterator[Report]:
-    if event.scene.is_inevitable(event.guard) and not event.scene.error_is_expected:
+    scene = event.scene
+    # Whoever sets an option to get here may well name another checkpoint too.
+    is_left_so = scene.is_possible(event.guard, by_default=True) or not scene.is_possible(-event.guard)
+    if is_left_so and scene.is_inevitable(event.guard) and not scene.error_is_expected:
         name = event.architecture.name
         targets, usual = ([f"`{each}`" for each in names] for names in (event.targets, attention_layers(name)))
         yield Report(
