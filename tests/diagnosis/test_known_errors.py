@@ -150,6 +150,7 @@ RAISED = [
     ("target-shape", lambda: functional.cross_entropy(torch.ones(2, 3), torch.zeros(2, 1).long())),
     ("target-shape", lambda: functional.cross_entropy(torch.ones(2, 3, 4), torch.zeros(2, 3).long())),
     ("target-shape", lambda: functional.binary_cross_entropy_with_logits(torch.ones(2, 1), torch.ones(2))),
+    ("target-shape", lambda: functional.cross_entropy(torch.ones(3), torch.zeros(2).long())),
     ("label-out-of-range", lambda: functional.cross_entropy(torch.ones(1, 3), torch.tensor([3]))),
     ("label-out-of-range", lambda: functional.one_hot(torch.tensor([3]), 3)),
     ("embedding-out-of-range", lambda: nn.Embedding(3, 1)(torch.tensor([3]))),
@@ -238,6 +239,7 @@ QUOTED = [
     ),
     ("device-side-assert", "transformers/testing_utils.py", "device-side assert triggered", ""),
     ("collective-timeout", NATIVE, "Timed out waiting ", "2000ms for recv operation to complete"),
+    ("parameter-ready-twice", NATIVE, "Expected to mark a variable ready only once", ""),
     ("unused-parameters", NATIVE, "Expected to have finished reduction in the prior iteration", ""),
     (
         "no-pad-token",

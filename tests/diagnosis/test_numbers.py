@@ -86,6 +86,13 @@ def test_kernels_assertion_says_what_a_device_side_assert_was(project, causes):
     assert causes(kernel + text) == [("suspected", "embedding-out-of-range", "a.py", 7)]
 
 
+def test_another_ranks_own_error_comes_before_a_lost_connection(project, causes):
+    project("a.py", MODEL)
+    lost = in_forward("RuntimeError: [pair.cc:534] Connection closed by peer [127.0.0.1]:1234", 17)
+    assert causes(lost)[0][1] == "collective-timeout"
+    assert causes(in_forward("KeyError: 'x'", 15) + lost) == [("not recognized", "unknown-error", "a.py", 15)]
+
+
 def test_watchdog_needs_no_traceback(project, causes):
     project("a.py", "import torch.distributed as dist\nif dist.get_rank() == 0:\n    dist.barrier()\n")
     assert causes(WATCHDOG.format(9, 1) + LAUNCHER) == [("suspected", "collective-on-one-rank", "a.py", 3)]
@@ -97,6 +104,9 @@ def test_watchdog_needs_no_traceback(project, causes):
         ("RuntimeError: mat1 and mat2 must have the same dtype, but got Float and Half", "16 bits"),
         ("RuntimeError: mat1 and mat2 must have the same dtype, but got Double and Float", "NumPy"),
         ("RuntimeError: Input type (unsigned char) and bias type (float) should be the same", "uint8"),
+        ("IndexError: Target -1 is out of bounds.", "ignore_index=-1"),
+        ("IndexError: Target 10 is out of bounds.", "one output for each class"),
+        ("RuntimeError: CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`", "GPU is full"),
         (MEMORY.format(64, 2, 0.1), "this one tensor"),
         (MEMORY.format(1, 4, 0.1), "other processes"),
         (MEMORY.format(1, 14, 9), "in pieces"),

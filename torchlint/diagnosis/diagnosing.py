@@ -86,6 +86,8 @@ def _failure(traceback: Traceback, locator: Locator, workspace: Workspace) -> _F
 
 def _choose(failures: Sequence[_Failure]) -> _Failure:
     """The last error that is known, where it was first raised: later ones only wrap it, or are the launcher's."""
+    first_hand = [each for each in failures if not (each.known and each.known.is_secondary)]
+    failures = first_hand if any(each.frames for each in first_hand) else failures
     real = [each for each in failures if each.traceback.frames] or failures
     own = [each for each in real if each.frames]
     # An optional import that fails is often the start of a chain, and no part of its cause.

@@ -49,9 +49,22 @@ def _for_timeouts(message: str) -> str | None:
     return None
 
 
+def _for_labels(message: str) -> str | None:
+    found = re.search(r"Target (-\d+|255) is", message)
+    return f"if {found[1]} marks what is to be left out, pass `ignore_index={found[1]}`" if found else None
+
+
+def _for_kernels(message: str) -> str | None:
+    if "ALLOC_FAILED" in message:
+        return "cuBLAS also says this when the GPU is full: see `nvidia-smi`, and else run on the CPU for the index"
+    return None
+
+
 # By the name of the known error.
 HINTS: dict[str, Callable[[str], str | None]] = {
     "mixed-dtypes": _for_dtypes,
     "out-of-memory": _for_memory,
+    "label-out-of-range": _for_labels,
+    "device-side-assert": _for_kernels,
     "collective-timeout": _for_timeouts,
 }

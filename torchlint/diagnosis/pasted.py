@@ -43,6 +43,7 @@ _ERRORS = (
     r"^(?P<error>\w+Warning):",  # raised, since one that is only printed comes after its place
     r"(?P<error>ProcessGroupNCCL)\.cpp:\d+\](?=.{0,80}Watchdog caught)",  # it aborts the process, with no traceback
 )
+_FROM_THE_GPU = ("CUDA error", "cuDNN error")
 _KERNEL_ASSERTION = re.compile(r"thread: \[[\d,]+\] (Assertion .{1,200}? failed)")
 _PATTERNS = [
     (kind, re.compile(pattern, re.MULTILINE))
@@ -118,7 +119,7 @@ def read_tracebacks(text: str) -> list[Traceback]:
 def _with_assertion(tracebacks: list[Traceback], assertion: str) -> list[Traceback]:
     """A GPU kernel prints what went wrong, and Python later raises only that something did."""
     return [
-        replace(each, message=f"{assertion}: {each.message}") if each.message.startswith("CUDA error") else each
+        replace(each, message=f"{assertion}: {each.message}") if each.message.startswith(_FROM_THE_GPU) else each
         for each in tracebacks or [Traceback((), "RuntimeError", "CUDA error")]
     ]
 

@@ -62,6 +62,15 @@ class Project:
             self._resolvers[target] = _SeesTheCheckedText(self._workspace, target, self._roots, self.checked)
         return self._resolvers[target]
 
+    @cached_property
+    def root(self) -> Path:
+        """That of the repository. Outside one: the nearest folder with a `pyproject.toml`, or the file's own."""
+        workspace = self._workspace
+        above = workspace.project_folders(self.checked.path)
+        if workspace.answer(f"kind {above[-1] / '.git'}"):
+            return above[-1]
+        return next((each for each in above if workspace.is_file(each / "pyproject.toml")), above[0])
+
     def is_in_a_package(self, source: Source) -> bool:
         return self._workspace.is_file(source.path.with_name("__init__.py"))
 

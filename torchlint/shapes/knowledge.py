@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from torchlint.flow.logic import ALWAYS, NEVER, Atom, Guard, Logic
@@ -44,9 +45,12 @@ class SetUps(Logic):
 
 
 class Knowledge(World):
-    def __init__(self, registry: Registry, workspace: Workspace, saved_elsewhere: Callable[[str], list[Value]]) -> None:
+    def __init__(
+        self, registry: Registry, workspace: Workspace, root: Path, saved_elsewhere: Callable[[str], list[Value]]
+    ) -> None:
         super().__init__(registry)
         self.workspace = workspace
+        self.root = root  # of the project
         self.learnt: dict[Hashable, list[tuple[Guard, Any]]] = {}
         self._log: list[Hashable] = []
         self.memo: dict[Hashable, Any] = {}  # so that a question, or a choice of numbers, stays the same unknown

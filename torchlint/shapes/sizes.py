@@ -10,6 +10,8 @@ from typing import Literal, NamedTuple
 
 _serials = itertools.count()
 _MAX_TERMS = 12
+_MAX_POWER = 16
+LARGEST = 1 << 62
 
 
 class Variable:
@@ -46,6 +48,12 @@ class BatchSize(int):
 
 class OneOutput(int):
     """The 1 that a layer with a single output gives, as against one that is added in order to broadcast."""
+
+    __slots__ = ()
+
+
+class Channels(int):
+    """The number that a convolution gave, which shows the axis that has it to be the channels."""
 
     __slots__ = ()
 
@@ -149,7 +157,8 @@ def is_every_sample(index: object) -> bool:
 
 def product(sizes: Iterable[Size]) -> Size:
     factors = [each for each in sizes if each != 1]
-    return factors[0] if len(factors) == 1 else math.prod(factors)
+    total = factors[0] if len(factors) == 1 else math.prod(factors)
+    return unknown() if isinstance(total, int) and abs(total) >= LARGEST else total
 
 
 def quotient(dividend: Size, divisor: Size) -> Size:
@@ -279,9 +288,16 @@ def _sum(terms: Iterable[tuple[Monomial, Coefficient]]) -> Size:
     for monomial, value in terms:
         total[monomial] = total.get(monomial, 0) + value
     total = {monomial: int(value) if value.denominator == 1 else value for monomial, value in total.items() if value}
+    if any(_is_too_large(*each) for each in total.items()):
+        return unknown()
     if total.keys() <= {_ONE} and isinstance(number := total.get(_ONE, 0), int):
         return number
     return Polynomial(total) if len(total) <= _MAX_TERMS else unknown()
+
+
+def _is_too_large(monomial: Monomial, value: Coefficient) -> bool:
+    is_steep = any(abs(power) > _MAX_POWER for _, power in monomial)
+    return is_steep or max(abs(value.numerator), value.denominator) > LARGEST * LARGEST
 
 
 def _times(left: Monomial, right: Monomial) -> Monomial:

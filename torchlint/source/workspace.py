@@ -18,6 +18,7 @@ from torchlint.source.document import Problem, SourceError
 from torchlint.source.parsing import Source, open_document, parse, read_source
 
 _MAX_PARSED_BYTES = 10_000_000  # a tree, with its indexes, takes about thirty times as much
+_MAX_SETTINGS_BYTES = 20_000
 _MAX_ENTRIES = 3_000  # a folder with more holds data
 _CRASHES = Problem("too-complex", "the code crashes the parser, most likely because it is nested too deeply")
 
@@ -63,7 +64,7 @@ class Workspace:
         self._answers, self.looked_at = {}, {}
 
     def answer(self, question: str) -> str:
-        """`question` is a word and a path: its `kind`, the digest of its `bytes`, the `code` in it, or patterns."""
+        """`question` is a word and a path: its `kind`, if it is `small`, its `bytes`, the `code` in it, or patterns."""
         self.looked_at[question] = self._peek(question)
         return self.looked_at[question]
 
@@ -76,6 +77,10 @@ class Workspace:
 
     def is_folder(self, path: Path) -> bool:
         return self.answer(f"kind {path}") == "folder"
+
+    def is_small(self, path: Path) -> bool:
+        """Whether a file may hold settings, and not data."""
+        return bool(self.answer(f"small {path}"))
 
     def matching(self, folder: Path, patterns: Sequence[str]) -> list[str]:
         """Names match in any case, as they do for the authors who work on Windows or macOS."""
@@ -165,6 +170,9 @@ class Workspace:
         if word == "bytes":
             data = self._read(path)
             return "" if data is None else digest(data)
+        if word == "small":
+            is_small = os.path.isfile(path) and Path(path).stat().st_size <= _MAX_SETTINGS_BYTES  # noqa: PTH113
+            return "yes" if is_small else ""
         if word == "code":
             return _listing(path)
         if word == "kind":

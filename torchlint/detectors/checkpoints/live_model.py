@@ -14,7 +14,7 @@ from torchlint.flow.values.symbols import Symbol
 from torchlint.library.core.registry import Registry
 from torchlint.library.core.timeline import Timeline
 from torchlint.library.core.world import State
-from torchlint.library.events import Called, review
+from torchlint.library.events import Called, Converted, review
 from torchlint.library.facts.devices import CPU, Moved, Placement, off_the_cpu
 from torchlint.library.facts.lookup import cases
 from torchlint.library.facts.roles import IS_MODULE
@@ -39,6 +39,17 @@ class _UnknownModelRun(Remark):
     met: DevicesMet
 
 
+@dataclass(frozen=True)
+class _LiveModelMoved(Remark):
+    """It was there before the loop, so the next pass gets the same one."""
+
+
+def _converted(m: Machine, event: Converted) -> None:
+    model = event.subject
+    if isinstance(model, Module) and m.passes and (model.stands_for or model.serial < m.passes[-1].loop.first_serial):
+        m.emit(_LiveModelMoved(m.scene(event.call.site)))
+
+
 def _run(m: Machine, event: Called) -> None:
     model, call = event.receiver, event.call
     module = model.cells.get(State.AS_MODULE) if isinstance(model, Symbol) and m.passes else None
@@ -54,12 +65,15 @@ def _run(m: Machine, event: Called) -> None:
 
 def _left_on_the_cpu(timeline: Timeline) -> Iterator[Event]:
     logic = timeline.logic
+    live = {each.scene.site for each in timeline.events if isinstance(each, _LiveModelMoved)}
     for event in timeline.events:
         met = event.met if isinstance(event, _UnknownModelRun) else event
         if not isinstance(met, DevicesMet) or not isinstance(met.on_cpu.placement, Moved):
             continue
         move, place = met.on_cpu.placement.scene, met.elsewhere.placement.place
-        if move and met.on_cpu.is_model and place.is_device and place.kind != "caller" and _may_recur(move, met.scene):
+        if move is None or move.site not in live:
+            continue
+        if met.on_cpu.is_model and place.is_device and place.kind != "caller" and _may_recur(move, met.scene):
             both_happen = logic.all_of(move.path, met.scene.path, met.elsewhere.guard)
             if both_happen != NEVER and logic.implies(both_happen, met.on_cpu.guard):
                 yield ModelLeftOnTheCpu(move, met, is_model_seen=met is event)
@@ -92,5 +106,6 @@ def _is_periodic(test: Code) -> bool:
 
 
 def register(registry: Registry) -> None:
+    registry.on(Converted, _converted)
     review(registry, _left_on_the_cpu)
     registry.on(Called, _run, "__call__")

@@ -10,9 +10,9 @@ from torchlint.detectors.questions import Question
 from torchlint.flow.events import Event, Note, Site
 from torchlint.flow.machine import Machine
 from torchlint.library.core.registry import Registry
-from torchlint.library.core.specs import spec_of
 from torchlint.library.distributed.parallel import DISTRIBUTED
 from torchlint.library.events import EntryPointEnded
+from torchlint.library.nn.attributes import module_lacks
 from torchlint.project.callers import references_in
 from torchlint.project.index import Project
 from torchlint.project.placement.conditions import choices_around
@@ -99,11 +99,6 @@ def _is_unwrapped_in(code: Site, model: Site) -> bool:
     return any((inner := unwrapped(code.at(each))) and inner.text == model.text for each in code.node.walk())
 
 
-def _is_the_models_own(name: str) -> bool:
-    is_listed = any(name in spec_of(each).attributes for each in (DISTRIBUTED, "torch.nn.Module"))
-    return not is_listed and name != "module" and not name.startswith(("_", "register_"))
-
-
 def _is_a_model(given: Site) -> bool:
     """An optimizer may be unwrapped too."""
     called = (each.func for each in nodes_of(given.source, tree.Call))
@@ -116,7 +111,7 @@ def _bare_reads(source: Source) -> Iterator[tuple[Site, tree.Attribute, Site]]:
     unwrappings = {model.text: each for each in calls if (model := unwrapped(each)) and _is_a_model(model)}
     for node in nodes_of(source, tree.Attribute) if unwrappings else ():
         unwrapping = unwrappings.get(source.text(node.value))
-        if unwrapping and _is_the_models_own(node.name):
+        if unwrapping and node.name != "module" and module_lacks(node.name, DISTRIBUTED):
             stores = source.module.attribute_stores.get(node.name, ())
             if not is_stored_to(source, node) and all(each.is_on_self for each in stores):
                 yield Site(source, node), node, unwrapping

@@ -8,8 +8,8 @@ from torchlint.flow.events import Event, Site
 from torchlint.flow.logic import Guard
 from torchlint.flow.machine import Machine
 from torchlint.library.core.registry import Registry
-from torchlint.library.core.specs import spec_of
 from torchlint.library.events import Read
+from torchlint.library.nn.attributes import module_lacks
 from torchlint.library.nn.layers import Layer
 
 
@@ -31,7 +31,7 @@ def _read(m: Machine, event: Read) -> None:
     name, site, layer = event
     if not (site and isinstance(layer, Layer) and layer.kind == "Identity" and layer.cls is None):
         return
-    if not name.startswith(("_", "register_")) and name not in spec_of("torch.nn.Module").attributes:
+    if module_lacks(name):
         m.emit(IdentityLacksAttribute(m.scene(site), m.logic.all_of(*m.conditions[1:]), name, layer.site))
 
 

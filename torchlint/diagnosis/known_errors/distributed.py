@@ -33,6 +33,7 @@ ERRORS = (
         "this rank waited in a collective that another rank never made, or the other has died",
         "look for a collective or a backward pass that only some ranks get to, and for another rank's own error",
         earlier="collective-on-one-rank rank-skips-batch",
+        is_secondary=True,
     ),
     KnownError(
         "unused-parameters",
@@ -40,6 +41,12 @@ ERRORS = (
         "DDP waited for the gradient of a parameter that took no part in the loss",
         "remove or freeze the unused layer, or pass `find_unused_parameters=True`",
         earlier="ddp-unused-parameter",
+    ),
+    KnownError(
+        "parameter-ready-twice",
+        r"Expected to mark a variable ready only once",
+        "DDP got a parameter's gradient twice in one step, as from reentrant checkpointing or a use outside `forward`",
+        "checkpoint with `use_reentrant=False`, and run the model only through its wrapper",
     ),
     KnownError(
         "no-process-group",

@@ -19,4 +19,5 @@ class KnownError:
     within: str = ""  # a pattern that the user's last statement, or a library frame under it, must have
     topic: str = ""  # what to show of the values in the statement that failed: "device", "dtype" or "shape"
     is_outside: bool = False  # unless a rule explains it, the cause is not in the source
+    is_secondary: bool = False  # it is also what the other ranks raise once one has failed
     needs_a_rule: bool = False  # the text alone says too little

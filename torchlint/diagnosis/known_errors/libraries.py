@@ -21,7 +21,7 @@ ERRORS = (
     KnownError(
         "lora-targets",
         r"Target modules .* not found in the base model|Please specify target_modules",
-        "the model has no layer with a name that LoRA is to adapt",
+        "LoRA is given no names of layers to adapt, or none that this model has",
         'take the names from `model.named_modules()`, or pass `target_modules="all-linear"`',
         earlier="unknown-lora-target",
         calls="get_peft_model add_adapter",

@@ -108,8 +108,9 @@ ERRORS = (
         "target-shape",
         r"Expected input batch_size \(\d+\) to match target batch_size"
         r"|Target size \(.*\) must be the same as input size"
+        r"|For 1D input, 1D target must have size 1"
         r"|Using a target size \(.*\) that is different to the input size|multi-target not supported"
-        r"|Expected target size \["
+        r"|Expected target size \[|size mismatch \(got input"
         r"|only batches of spatial targets supported|input and target batch or spatial sizes don't match"
         r"|weight tensor should be defined either for all",
         "a loss gets a target whose shape doesn't go with the prediction's",
@@ -120,15 +121,15 @@ ERRORS = (
         "label-out-of-range",
         r"Target -?\d+ is out of bounds|Class values must be smaller than num_classes"
         r"|Assertion (cur_target|t) >= 0 && (cur_target|t) < n_classes",
-        "a label isn't below the number of classes",
+        "a label is negative, or isn't below the number of classes",
         "give the last layer one output for each class, and number the labels from 0",
         earlier="index-out-of-range",  # a GPU reports it at some later line
     ),
     KnownError(
         "embedding-out-of-range",
         r"index out of range in self|Assertion (srcIndex < srcSelectDimSize|ind >=0 && ind < ind_dim_size)",
-        "an id or a position is past the last row of an embedding",
-        "resize the embedding to the vocabulary, and cut sequences to the model's length",
+        "an index is past the last row of an embedding, or of another tensor that it picks from",
+        "for an embedding, resize it to the vocabulary, and cut sequences to the model's length",
         earlier="index-out-of-range tokens-without-resize",
         topic="shape",
     ),

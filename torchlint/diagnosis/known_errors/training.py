@@ -234,8 +234,8 @@ ERRORS = (
     ),
     KnownError(
         "invalid-probabilities",
-        r"probability tensor contains either|Expected parameter probs|all elements of input should be between 0 and 1"
-        r"|Assertion input_val >= zero && input_val <= one",
+        r"probability tensor contains either|Expected parameter probs"
+        r"|all elements of (input|target) should be between 0 and 1|Assertion (input|target)_val >= zero",
         "numbers that should be probabilities are negative, above 1 or NaN",
         "apply a softmax or a sigmoid to scores, or use the form that takes logits; if they are NaN, find the first",
         earlier="scores-as-probabilities",

@@ -8,10 +8,10 @@ from torchlint.flow.machine import Machine
 from torchlint.flow.values.base import UNKNOWN, Value, certainty, options
 from torchlint.flow.values.external import External
 from torchlint.library.core.registry import Registry
-from torchlint.library.core.specs import spec_of
 from torchlint.library.core.world import State, publish
 from torchlint.library.events import Called, Read
 from torchlint.library.facts.devices import UNSEEN, Placement
+from torchlint.library.nn.attributes import module_lacks
 from torchlint.library.nn.wrappers import Wrapper, wrapped_argument
 from torchlint.library.tensor.unseen_results import model_output
 from torchlint.library.training.staleness import IS_SHARDED
@@ -30,8 +30,7 @@ class Parallel(Wrapper):
         self.unwrapped_when: list[Guard] = []
 
     def lacks(self, name: str) -> bool:
-        is_listed = any(name in spec_of(each).attributes for each in (self.kind, "torch.nn.Module"))
-        return not is_listed and not name.startswith(("_", "register_"))
+        return module_lacks(name, self.kind)
 
     def member(self, m: Machine, name: str) -> Value | None:
         if name == "module":

@@ -7,7 +7,7 @@ from typing import Any
 
 from torchlint.shapes.fitting import Fit, Undecided
 from torchlint.shapes.highest import Highest
-from torchlint.shapes.operations.reading import as_shape, as_size, extent
+from torchlint.shapes.operations.reading import as_size, extent
 from torchlint.shapes.shape import CONTIGUOUS, Shape, any_shape
 from torchlint.shapes.sizes import Polynomial, Size, floor_quotient, product, unknown
 
@@ -80,7 +80,8 @@ def eye(fit: Fit, n: Size, m: Any = None) -> Shape:
 
 
 def from_data(fit: Fit, data: Any, dtype: Any = None) -> Shape:
-    shape = as_shape(data) if isinstance(data, bool) else _nested(data)
+    # What is computed from unknown values may be an array, also where it passes for a flag or a number.
+    shape = any_shape() if isinstance(data, bool | Polynomial) else _nested(data)
     if not isinstance(data, Shape) and (integers := list(_integers_in(data))):
         shape = shape._replace(highest=Highest(max(integers)))
     return shape._replace(layout=None, holds=shape.holds if dtype is None else None)

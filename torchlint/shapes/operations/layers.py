@@ -9,7 +9,7 @@ from torchlint.shapes.fitting import Fit, Misfit, Undecided
 from torchlint.shapes.operations.arithmetic import same
 from torchlint.shapes.operations.reading import as_size
 from torchlint.shapes.shape import CONTIGUOUS, Opaque, Shape
-from torchlint.shapes.sizes import OneOutput, Polynomial, Size, differ, is_batch, quotient, sign, unknown
+from torchlint.shapes.sizes import Channels, OneOutput, Polynomial, Size, differ, is_batch, quotient, sign, unknown
 
 Forward = Callable[..., Any]
 
@@ -38,7 +38,8 @@ def check_features(fit: Fit, input: Shape, position: int, expected: Size, parame
     if not (is_apart and actual == 1) and fit.equal(actual, expected):
         return
     message = f"{{operation}} expects {expected} {what}, and gets {actual} in {input}"
-    if input.rank == 2 and position == -1 and actual != 1 and input.sizes[0] * actual == expected:
+    is_one_sample = input.rank == 2 and position == -1 and isinstance(input.sizes[0], Channels)
+    if is_one_sample and input.sizes[0] * actual == expected:
         advice = "if that is one sample, give it a batch axis with `unsqueeze(0)` before it is flattened"
         raise Misfit("layout", message, advice, actual, expected)
     is_known = parameter and "?" not in str(actual)
@@ -99,7 +100,8 @@ def embedding(fit: Fit, input: Shape, weight: Shape, *options: Any, **keywords: 
 
 def _by_channel(fit: Fit, input: Shape, channels: Size, parameter: str) -> Shape:
     input = fit.closed(input)
-    if len(input.sizes) > 2 and input.sizes[-1] == fit.size(channels) and differ(input.sizes[1], input.sizes[-1]):
+    may_be_last = len(input.sizes) > 2 and not isinstance(input.sizes[1], Channels)
+    if may_be_last and input.sizes[-1] == fit.size(channels) and differ(input.sizes[1], input.sizes[-1]):
         message = f"{{operation}} needs its {channels} channels on axis 1, and {input} has them last"
         raise Misfit("layout", message, "move them with `movedim(-1, 1)`", input.sizes[1], channels)
     check_features(fit, input, 1, channels, parameter, "channels")

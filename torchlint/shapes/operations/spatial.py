@@ -11,7 +11,7 @@ from torchlint.shapes.operations.reading import as_size, extent, for_each_axis
 from torchlint.shapes.operations.reshaping import pad
 from torchlint.shapes.operations.strides import if_contiguous
 from torchlint.shapes.shape import Shape
-from torchlint.shapes.sizes import Size, floor_quotient, product, quotient, unknown
+from torchlint.shapes.sizes import Channels, Size, floor_quotient, product, quotient, unknown
 
 Forward = Callable[..., Any]
 
@@ -45,7 +45,7 @@ def _windows(input: Shape, count: int, options: Sequence[Any], ceil_mode: Any = 
 def _checked_channels(fit: Fit, input: Shape, count: int, channels: Size, parameter: str | None) -> Shape:
     input = _with_channels(fit, input, count)
     actual, channels = input.sizes[-count - 1], fit.size(channels)
-    if input.sizes[-1] == channels and not fit.equal(actual, channels):
+    if input.sizes[-1] == channels and not isinstance(actual, Channels) and not fit.equal(actual, channels):
         order = "0, " * (input.rank == count + 2) + ", ".join(map(str, _channels_first(input, count)))
         message = f"{{operation}} needs its {channels} channels first, and {input} has them last"
         raise Misfit("layout", message, f"move them with `permute({order})`", actual, channels)
@@ -65,6 +65,7 @@ def _convolved(input: Shape, count: int, channels: Size, options: Sequence[Any])
     kernel, stride, padding, dilation = options
     padding = 0 if padding == "valid" else padding
     sizes = input.sizes[-count:] if padding == "same" else _windows(input, count, (kernel, stride, padding, dilation))
+    channels = Channels(channels) if isinstance(channels, int) else channels
     return input.computed(*input.sizes[: -count - 1], channels, *sizes, layout=if_contiguous(input))
 
 

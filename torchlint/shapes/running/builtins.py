@@ -126,6 +126,8 @@ def _function(name: str, function: Callable[..., Any], m: Machine, call: Call) -
         given = given if exact else ()
     if not given or call.keywords or call.unseen_positional or not all(map(may_be_a_number, given)):
         return Number(size_of(m, UNKNOWN)) if name == "int" else UNKNOWN
+    if name == "round" and len(given) > 1:
+        return UNKNOWN  # no size, and slow for many digits
     if all(isinstance(each, Const) for each in given):
         with suppress(ArithmeticError, TypeError, ValueError):
             constants = [m.constant(each) for each in given]

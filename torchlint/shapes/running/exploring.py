@@ -97,7 +97,7 @@ class _Explorer:
                 watcher(m, node, value)
             return value
 
-        self.state = Knowledge(calls.registry(), workspace, saved_elsewhere)
+        self.state = Knowledge(calls.registry(), workspace, project.root, saved_elsewhere)
         library = Library(self.state, names, calls, unknowns, unknowns, cast(EntryPoints, None))
         evaluators: dict[type, Any] = dict.fromkeys(syntax.EVALUATORS, watched) if watcher else syntax.EVALUATORS
         self.m = _ShapeMachine(source, library, Importer(project.resolver(source)), evaluators, syntax.EXECUTORS)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 from collections.abc import Callable
 from functools import partial
@@ -24,7 +25,6 @@ from torchlint.shapes.values.checkpoints import forget_file, path_of
 from torchlint.shapes.values.lists import Listing
 from torchlint.source import tree
 
-_MAX_BYTES = 20_000
 _MAX_DEPTH = 6
 _MAX_ITEMS = 64
 
@@ -66,11 +66,17 @@ def _open(m: Machine, call: Call) -> Value:
     return _File(call.argument(0, "file"))
 
 
+def _text(m: Machine, path: Path) -> bytes:
+    """Nothing for a file of data, or for one outside the project."""
+    state, path = knowledge(m), Path(os.path.normpath(path))
+    is_settings = path.is_relative_to(state.root) and state.workspace.is_small(path)
+    return (state.workspace.read(path) if is_settings else None) or b""
+
+
 def _parsed(m: Machine, path: Path, parse: _Parser = yaml.safe_load) -> Any:
-    data = knowledge(m).workspace.read(path)
     try:
-        return parse(data) if data and len(data) <= _MAX_BYTES else None
-    except (yaml.YAMLError, ValueError, RecursionError):
+        return parse(_text(m, path))
+    except (yaml.YAMLError, ValueError, RecursionError, LookupError, AttributeError):  # the last two for a wrong tag
         return None  # the program would stop there, with an error of its own
 
 
@@ -96,11 +102,11 @@ def _read(parse: _Parser, kind: type[Dict], m: Machine, call: Call) -> Value:
     """A relative path is looked for beside the script, and at the project's root."""
     given = m.narrow(call.argument(0))
     path = path_of(m, given.path if isinstance(given, _File) else given)
-    if path is None or path in knowledge(m).files or Path(path).is_absolute() or "\0" in path:
+    if path is None or path in knowledge(m).files or Path(path).is_absolute():
         return UNKNOWN
-    workspace, script = knowledge(m).workspace, m.source.path
-    folders = dict.fromkeys([script.parent, *workspace.project_folders(script)[-1:]])
-    files = [folder / path for folder in folders if workspace.is_file(folder / path)]
+    state = knowledge(m)
+    folders = dict.fromkeys([m.source.path.parent, state.root])
+    files = [folder / path for folder in folders if state.workspace.is_file(folder / path)]
     data = _parsed(m, files[0], parse) if len(files) == 1 else None
     return _as_value(m, data, data, call.site, kind) if isinstance(data, dict) else UNKNOWN
 
@@ -117,7 +123,7 @@ def _composed(m: Machine, folder: Path, name: str, depth: int = 0) -> dict[str, 
         [(group, option)] = entry.items() if isinstance(entry, dict) and len(entry) == 1 else [("", None)]
         if isinstance(group, str) and group.startswith("override hydra"):
             continue
-        text = knowledge(m).workspace.read(folder / str(group) / f"{str(option).removesuffix('.yaml')}.yaml") or b""
+        text = _text(m, folder / str(group) / f"{str(option).removesuffix('.yaml')}.yaml")
         if not str(group).isidentifier() or group in own or b"@package" in text:
             return None
         own[group] = (_composed(m, folder / group, option, depth + 1) if isinstance(option, str) else None) or "???"

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from torchlint.flow.arguments import Call
 from torchlint.flow.events import Note
 from torchlint.flow.machine import Machine
-from torchlint.flow.values.base import UNKNOWN, Value
+from torchlint.flow.values.base import UNKNOWN, Const, Value
 from torchlint.flow.values.containers import Seq
 from torchlint.library.core.schema import Spec
 from torchlint.shapes.faults import ShapeFault
@@ -132,7 +132,7 @@ def apply(m: Machine, operation: Operation, splits: int = 0) -> Value:
         outcomes = list(itertools.islice(_attempts(m, run, tensors), _MAX_ATTEMPTS + 1))
     except Split as split:
         return m.each(split.choice, lambda _: apply(m, operation, splits + 1))
-    except (Undecided, NeedsRank):
+    except (Undecided, NeedsRank, OverflowError):
         return UNKNOWN
     m.steps += _STEPS_FOR_AN_ATTEMPT * len(outcomes)
     if not outcomes or len(outcomes) > _MAX_ATTEMPTS:
@@ -199,6 +199,8 @@ def _report(m: Machine, operation: Operation, outcomes: Sequence[_Outcome], tens
     built_by, call = operation.built_by, operation.call
     trace = [note for each in tensors[:2] if each.history for note in each.history.trace]
     argument = None
+    if built_by and misfit.parameter and _is_refused_with(m, operation.rule, built_by, misfit):
+        misfit = replace(misfit, parameter=None, help="make the two sizes agree")
     if built_by and built_by.site != call.site:
         if misfit.parameter:
             argument = built_by.site_of(operation.rule.position_of(misfit.parameter), misfit.parameter)
@@ -215,6 +217,30 @@ def _report(m: Machine, operation: Operation, outcomes: Sequence[_Outcome], tens
         operands,
     )
     record(m, fault)
+
+
+def _is_refused_with(m: Machine, rule: Rule, built_by: Call, misfit: Misfit) -> bool:
+    """Whether the layer can't be made for the size that it got, as when its heads wouldn't divide that."""
+    position, size = rule.position_of(str(misfit.parameter)), misfit.actual
+    if position is None or not isinstance(size, int):
+        return False
+    positional = [Const(size) if i == position else each for i, each in enumerate(built_by.positional)]
+    keywords = {key: Const(size) if key == misfit.parameter else each for key, each in built_by.keywords.items()}
+    try:
+        _built(m, rule, replace(built_by, positional=positional, keywords=keywords))
+    except (Misfit, Undecided) as refusal:
+        return isinstance(refusal, Misfit)
+    return False
+
+
+def _built(m: Machine, rule: Rule, call: Call) -> Callable[..., Any]:
+    fit = new_fit(m)
+    given, named = Reader(m, may_split=False).arguments(rule.function, len(rule.leading) + 1, call)
+    fill = _filler(fit, {})
+    forward: Callable[..., Any] = rule.function(
+        *rule.leading, fit, *map(fill, given), **{key: fill(each) for key, each in named.items()}
+    )
+    return forward
 
 
 def record(m: Machine, fault: ShapeFault) -> None:
@@ -292,13 +318,8 @@ def _lose_nothing_when_joined(shapes: Sequence[Shape]) -> bool:
 
 def check_constructor(m: Machine, rule: Rule, name: str, call: Call) -> Shape | None:
     """Reports arguments that a layer refuses, and gives the shape of its weight."""
-    fit = new_fit(m)
     try:
-        given, named = Reader(m, may_split=False).arguments(rule.function, len(rule.leading) + 1, call)
-        fill = _filler(fit, {})
-        forward = rule.function(
-            *rule.leading, fit, *map(fill, given), **{key: fill(each) for key, each in named.items()}
-        )
+        forward = _built(m, rule, call)
     except Misfit as misfit:
         if not knowledge(m).quiet:
             record(m, ShapeFault(m.scene(call.site), misfit.with_traceback(None), name, (), None, None, ()))

@@ -90,7 +90,7 @@ def load_state_dict(m: Machine, module: Module, name: str, call: Call) -> Value:
 
 def path_of(m: Machine, value: Value) -> str | None:
     path = m.constant(m.replace(value, lambda each: each if isinstance(each, Const) else each.as_text()))
-    return str(PurePosixPath(path)) if isinstance(path, str) else None
+    return str(PurePosixPath(path)) if isinstance(path, str) and path.isprintable() else None
 
 
 def _stored(m: Machine, value: Value, is_foreign: bool = False) -> Value:

@@ -47,7 +47,8 @@ class Listing(Seq):
 
     def add(self, m: Machine, entries: Entries | None, more: Elements) -> None:
         """`entries` is `more` in order, where that is known."""
-        before = entries_of(m, self)
+        order = self.cells.get(_Cell.ORDER)  # whole, since other paths will read it too
+        before = order.entries if isinstance(order, _Order) else entries_of(m, self)
         super().extend(m, more)
         if before is not None and entries is not None and not self.elements(m).exact:
             path = ALWAYS if m.logic.implies(self.born, m.path) else m.path

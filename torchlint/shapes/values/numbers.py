@@ -23,7 +23,6 @@ from torchlint.source import tree
 AS_SIZE = Fact[Size](survives_joins=False)
 IS_SCALAR = Flag(survives_joins=False)
 
-_LARGEST = 1 << 62
 _MAX_EXPONENT = 64
 _MAX_OWN_COUNT = 4
 _ON_CONSTANTS: dict[str, Callable[[Any, Any], Any]] = {
@@ -112,7 +111,7 @@ def _is_comparable(other: Value, operator: str) -> bool:
 
 
 def _is_a_number(value: object) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < _LARGEST
+    return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < sizes.LARGEST
 
 
 def _compared(m: Machine, difference: Size, operator: str) -> Guard:
@@ -150,7 +149,7 @@ def is_scalar(value: Value) -> bool:
 def size_of(m: Machine, value: Value, site: Site | None = None) -> Size:
     """An unknown is named after the expression at `site`."""
     value = m.narrow(value)
-    if isinstance(value, Const) and isinstance(value.value, int | float) and abs(value.value) < _LARGEST:
+    if isinstance(value, Const) and isinstance(value.value, int | float) and abs(value.value) < sizes.LARGEST:
         return value.value if isinstance(value.value, int) else sizes.constant(value.value)
     if isinstance(value, Number):
         return value.size
