@@ -34,9 +34,25 @@ def chooses_devices(code: Code) -> bool:
 def keeps_data_in_place(source: Source, function: tree.Node) -> bool:
     """Whether the tensors that it gives are where those that it takes are, as far as its own file shows."""
     return not any(
-        code.calls("cpu", "cuda", "numpy", "tolist", "type") or any(map(_may_leave, code.calls_of("to")))
+        code.calls("cpu", "cuda", "numpy", "tolist", "type")
+        or any(map(_may_leave, code.calls_of("to")))
+        or _fills_a_cpu_tensor(code)
         for code in Code(source, function).with_its_callees()
     )
+
+
+def _fills_a_cpu_tensor(code: Code) -> bool:
+    """Assigning to a part of it copies from any device."""
+    source = code.source
+    factories = names_with_model("torch", "sized factory")
+    calls = (source.parents[use] for each in factories for use in code.references(each))
+    made = set()
+    for call in (each for each in calls if isinstance(each, tree.Call)):
+        match source.parents[call]:
+            case tree.Assign([tree.Name(name)]) if all(each.keyword != "device" for each in call.arguments):
+                made.add(name)
+    targets = (each.targets[0] for each in (code.node.walk() if made else ()) if isinstance(each, tree.Assign))
+    return any(isinstance(each, tree.Subscript) and getattr(each.value, "id", None) in made for each in targets)
 
 
 def _may_leave(call: tree.Call) -> bool:

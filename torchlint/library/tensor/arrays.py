@@ -99,6 +99,12 @@ def _array(m: Machine, spec: Spec, call: Call) -> Value:
     return Array(call.site, dtype if given is ABSENT else _named_dtype(m, given, call.site), shape)
 
 
+def _ufunc(m: Machine, spec: Spec, call: Call) -> Value:
+    """It gives a tensor for a tensor."""
+    first = m.narrow(call.argument(0))
+    return _array(m, spec, call) if isinstance(first, Array | Seq | Const) else result_of(spec.name)
+
+
 def drawn(m: Machine, generator: Symbol, name: str, call: Call) -> Value | None:
     """A method of a NumPy generator does what the function of that name does."""
     if MADE_BY.of(generator) not in _GENERATORS:
@@ -159,3 +165,4 @@ def _is_known(symbol: Symbol) -> bool:
 
 def register(registry: Registry) -> None:
     registry.family(_array, "array")
+    registry.family(_ufunc, "ufunc")
