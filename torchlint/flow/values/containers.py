@@ -11,6 +11,7 @@ from torchlint.flow.arguments import Call
 from torchlint.flow.events import Site
 from torchlint.flow.logic import NEVER, Guard
 from torchlint.flow.values.base import (
+    ABSENT,
     UNKNOWN,
     Choice,
     Const,
@@ -136,8 +137,11 @@ class Seq(Container):
         index = m.constant(key)
         if exact and isinstance(index, int) and -len(items) <= index < len(items):
             changed = list(items)
-            changed[index] = m.either(m.path, value, items[index])
-            self._hold(m, changed, True)
+            if value is not ABSENT:
+                changed[index] = m.either(m.path, value, items[index])
+            elif exact := m.logic.implies(self.born, m.path):  # `del`
+                del changed[index]
+            self._hold(m, changed, exact)
         else:
             m.escape(value, *items)
             self._hold(m, [UNKNOWN], False)

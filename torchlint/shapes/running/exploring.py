@@ -231,9 +231,25 @@ def _certain(logic: SetUps, failures: Sequence[tuple[Guard, ShapeFault]]) -> lis
         if runs != NEVER and logic.implies(runs, failing):
             found += [
                 replace(each, scene=replace(each.scene, paths_of_calls=()))
-                for each in faults
-                if logic.overlap(runs, each.scene.path) and not each.scene.error_is_expected
+                for each in _first_to_stop(logic, runs, faults)
+                if not each.scene.error_is_expected
             ]
+    return found
+
+
+def _first_to_stop(logic: SetUps, runs: Guard, faults: list[ShapeFault]) -> list[ShapeFault]:
+    """A call ends at its first error. If one place stops every run, the others may be in branches that never run."""
+    places: dict[tuple[Site, Site | None], list[ShapeFault]] = {}
+    for each in faults:
+        if each.scene.callers and each.misfit.raises and each.misfit.is_certain:
+            places.setdefault((each.scene.site, each.made_at), []).append(each)
+    stopping = (own for own in places.values() if logic.implies(runs, logic.any_of(*(e.scene.path for e in own))))
+    found = []
+    for each in next(stopping, faults):
+        if logic.overlap(runs, each.scene.path):
+            found.append(each)
+            if each in places.get((each.scene.site, each.made_at), ()):
+                runs = logic.both(runs, -each.scene.path)
     return found
 
 

@@ -148,16 +148,30 @@ def apply(m: Machine, operation: Operation, splits: int = 0) -> Value:
 
 
 def _attempts(m: Machine, run: Callable[..., Any], tensors: Sequence[Shaped]) -> Iterator[_Outcome]:
-    for combination in itertools.islice(itertools.product(*(each.cases for each in tensors)), _MAX_ATTEMPTS**2):
-        fit = new_fit(m)
-        for case in combination:
-            if case.ranks and not case.is_possible(fit):
-                break
-            for axes, (low, high) in case.ranks:
-                fit.learnt[axes] = max(low, fit.ranks(axes)[0]), min(high, fit.ranks(axes)[1])
-        else:
-            chosen = {tensor: case.shape for tensor, case in zip(tensors, combination, strict=True)}
-            yield from _for_each_rank(m, run, chosen, fit.learnt)
+    """For each combination of their cases that assumes the same ranks."""
+    combinations: list[tuple[dict[Shaped, Shape], Learnt]] = [({}, {})]
+    for tensor in tensors:
+        combinations = [
+            ({**chosen, tensor: case.shape}, ranks)
+            for chosen, assumed in combinations
+            for case in tensor.cases
+            if (ranks := _with_ranks(m, assumed, case)) is not None
+        ]
+        if len(combinations) > _MAX_ATTEMPTS:
+            raise Undecided
+    for chosen, assumed in combinations:
+        yield from _for_each_rank(m, run, chosen, assumed)
+
+
+def _with_ranks(m: Machine, assumed: Learnt, case: Case) -> Learnt | None:
+    if not case.ranks:
+        return assumed
+    fit = new_fit(m, assumed)
+    if not case.is_possible(fit):
+        return None
+    for axes, (low, high) in case.ranks:
+        fit.learnt[axes] = max(low, fit.ranks(axes)[0]), min(high, fit.ranks(axes)[1])
+    return fit.learnt
 
 
 def _for_each_rank(

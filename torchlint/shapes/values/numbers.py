@@ -22,6 +22,7 @@ from torchlint.source import tree
 
 AS_SIZE = Fact[Size](survives_joins=False)
 IS_SCALAR = Flag(survives_joins=False)
+_IS_FROM_UNSEEN_CODE = Flag(survives_joins=False)
 
 _MAX_EXPONENT = 64
 _MAX_OWN_COUNT = 4
@@ -191,9 +192,18 @@ def computed(m: Machine, left: Value, operator: str, right: Value, site: Site) -
         size = sizes.product([first] * second)
     else:
         size = sizes.applied(operator, first, second)
-    are_settings = operator not in ("+", "*") and is_settled(first) and is_settled(second)
-    is_a_number = are_settings or (is_scalar(left) and is_scalar(right))
-    return as_value(size) if is_a_number else Number(size if isinstance(size, Polynomial) else unknown(), False)
+    is_unseen = any(_may_be_from_unseen_code(each) for operand in (left, right) for each in options(operand))
+    are_settings = operator not in ("+", "*") and is_settled(first) and is_settled(second) and not is_unseen
+    if are_settings or (is_scalar(left) and is_scalar(right)):
+        return as_value(size)
+    result = Number(size if isinstance(size, Polynomial) else unknown(), False)
+    _IS_FROM_UNSEEN_CODE.learn(result, is_unseen)
+    return result
+
+
+def _may_be_from_unseen_code(value: Value) -> bool:
+    """Then it may be a tensor, where a constructor's own arguments hardly are."""
+    return _IS_FROM_UNSEEN_CODE.holds(value) or not (is_scalar(value) or isinstance(value, Number | Setting))
 
 
 def _of_constants(left: Any, operator: str, right: Any, site: Site) -> Value:
