@@ -2,7 +2,6 @@
 
 import cProfile
 import itertools
-import pstats
 import re
 import textwrap
 from pathlib import Path
@@ -46,7 +45,8 @@ LAYOUTS = {
 def count_calls(action):
     profile = cProfile.Profile()
     profile.runcall(action)
-    return pstats.Stats(profile).total_calls
+    # pstats keeps an arbitrary one of the functions that share a label, as the methods of dataclasses do.
+    return sum(each.callcount for each in profile.getstats())
 
 
 def assert_linear(work, step, at):
