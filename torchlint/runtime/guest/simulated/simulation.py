@@ -11,7 +11,7 @@ import torch
 import torch._dynamo  # before the stubs: its import rejects one function that stands for several
 
 from ..patching import wrap
-from . import checkpoints, cuda_api, parallel
+from . import checkpoints, cuda_api, data_parallel, nccl
 from .functions import FunctionMode
 from .operators import OperatorMode
 from .tags import Base, device_of, is_on_gpu, machine, thread, unobserved
@@ -22,7 +22,8 @@ def install(gpus: int, memory: int | None, writes_are_real: bool) -> None:
     os.environ["USE_HUB_KERNELS"] = "0"  # or transformers fetches real CUDA kernels
     torch.compiler.set_stance("force_eager")
     cuda_api.install(memory)
-    parallel.install()
+    data_parallel.install()
+    nccl.install()
     _claim("device", device_of)
     _claim("is_cuda", lambda tensor: True)
     _claim("is_cpu", lambda tensor: False)

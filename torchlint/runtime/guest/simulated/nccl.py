@@ -9,7 +9,6 @@ from typing import Any
 import torch
 import torch.distributed
 import torch.multiprocessing
-from torch.utils._pytree import tree_map_only
 
 from ..patching import wrap
 from ..protocol import CannotSimulate
@@ -23,7 +22,6 @@ class _Group:
 
 
 def install() -> None:
-    torch.nn.DataParallel.forward = _run_whole_batch
     wrap(torch.multiprocessing, "spawn", _spawn)
     if torch.distributed.is_available():
         for name in _COLLECTIVES:
@@ -34,18 +32,6 @@ def install() -> None:
         wrap(
             torch.distributed, "new_group", lambda new, *args, **kwargs: new(*args[:2], **{**kwargs, "backend": "gloo"})
         )
-
-
-def _run_whole_batch(wrapper: Any, *args: Any, **kwargs: Any) -> Any:
-    first = wrapper.src_device_obj
-    for tensor in (*wrapper.module.parameters(), *wrapper.module.buffers()):
-        if tensor.device != first:
-            raise RuntimeError(
-                f"module must have its parameters and buffers on device {first} (device_ids[0]) "
-                f"but found one of them on device: {tensor.device}"
-            )
-    args, kwargs = tree_map_only(torch.Tensor, lambda tensor: tensor.to(first), (args, kwargs))
-    return wrapper.module(*args, **kwargs)
 
 
 def _spawn(spawn: Callable[..., Any], fn: Callable[..., Any], args: Any = (), nprocs: int = 1, **options: Any) -> None:
