@@ -10,13 +10,13 @@ import importlib
 import json
 import os
 import runpy
+import select
 import signal
 import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from types import SimpleNamespace
 from unittest import mock
 
 PRELOADED = (
@@ -48,13 +48,37 @@ def _run(server, arguments, cwd):
         def start(command, env):
             request = {"argv": command[1:], "env": env, "cwd": str(cwd), "folder": folder}
             print(json.dumps(request), file=server.stdin, flush=True)
-            return SimpleNamespace(wait=lambda: int(server.stdout.readline()))
+            return _Forked(server)
 
         uncontained = mock.patch("torchlint.runtime.launching.enclosure", lambda contains: enclosure(contains=False))
         with mock.patch("subprocess.Popen", start), uncontained:
             done = CliRunner().invoke(main, ["run", "--python", sys.executable, *arguments], catch_exceptions=False)
         output, errors = (file.read_text() if file.exists() else "" for file in _outputs(folder))
     return subprocess.CompletedProcess(arguments, done.exit_code, output + done.stdout, errors + done.stderr)
+
+
+class _Forked:
+    """What torchlint uses of a `Popen`."""
+
+    def __init__(self, server):
+        self._replies = server.stdout.buffer.raw  # unbuffered, for `select`
+        self.pid = int(self._replies.readline())
+        self._status = None
+
+    def wait(self, timeout=None):
+        if self._status is None:
+            if not select.select([self._replies], [], [], timeout)[0]:
+                raise subprocess.TimeoutExpired("the guest", timeout)
+            self._status = int(self._replies.readline())
+        return self._status
+
+    def poll(self):
+        return self._status
+
+    def kill(self):
+        if self._status is None:
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, signal.SIGKILL)
 
 
 def _outputs(folder):
@@ -72,6 +96,7 @@ def _serve():
         if (child := os.fork()) == 0:
             replies.close()
             os._exit(_be_the_guest(**json.loads(line)))
+        print(child, file=replies, flush=True)
         print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), file=replies, flush=True)
     os._exit(0)  # unloading torch takes a second
 

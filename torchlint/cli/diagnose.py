@@ -68,7 +68,7 @@ def _tracebacks(text: str) -> list[Traceback]:
 
 
 def _remarks(diagnosis: diagnosing.Diagnosis, inspection: Inspection | None) -> list[str]:
-    remarks = [f"Diagnosed {diagnosis.error}"] if diagnosis.known_as else []
+    remarks = [f"Diagnosed {diagnosis.error}"] if diagnosis.known else []
     if not diagnosis.frames:
         remarks.append("No frame of the traceback is in this project.")
     elif not (frame := diagnosis.frames[-1]).is_exact:

@@ -51,6 +51,12 @@ def build_configuration(config: Sequence[str], isolated: bool, **lists: Sequence
     return Configuration(overrides, files[0] if files else None, isolated)
 
 
+def pop_configuration(options: dict[str, Any]) -> Configuration:
+    """Takes those of `configuration_options` out of a command's options."""
+    names = ("config", "isolated", *(name.replace("-", "_") for name in _LISTS))
+    return build_configuration(**{name: options.pop(name) for name in names})
+
+
 def _inline(text: str) -> dict[str, Any]:
     try:
         return tomli.loads(text)

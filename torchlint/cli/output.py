@@ -1,4 +1,4 @@
-"""The output options that `check` and `diagnose` share."""
+"""The output options that `check`, `diagnose` and `run` share."""
 
 from __future__ import annotations
 
@@ -33,6 +33,10 @@ class Output:
     file: Path | None
     has_stdout: bool = True
 
+    def __post_init__(self) -> None:
+        if self.file and self.file.suffix.lower() in (".py", ".ipynb"):  # a slip that would cost the file
+            raise Failure(f"{self.file}: --output-file doesn't overwrite source files")
+
     @property
     def is_for_people(self) -> bool:
         return self.format in ("full", "concise")
@@ -45,8 +49,6 @@ class Output:
             colour = False if os.environ.get("NO_COLOR") else True if os.environ.get("FORCE_COLOR") else None
             click.echo(text, nl=False, err=not self.has_stdout, color=colour)
             return
-        if self.file.suffix.lower() in (".py", ".ipynb"):  # `-o train.py` is a slip, and would cost the file
-            raise Failure(f"{self.file}: --output-file doesn't overwrite source files")
         try:
             self.file.parent.mkdir(parents=True, exist_ok=True)
             self.file.write_text(click.unstyle(text), encoding="utf-8")

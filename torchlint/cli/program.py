@@ -17,10 +17,12 @@ F = TypeVar("F", bound=Callable[..., Any])
 SETTINGS = {"allow_interspersed_args": False}
 
 _OPTIONS = (
-    click.option("--gpus", type=click.IntRange(min=1), help="How many GPUs the program sees."),
+    click.option("--gpus", type=click.IntRange(min=1), help="How many GPUs the program sees, on each node."),
     click.option("--gpu-memory", metavar="SIZE", help="What torch.cuda reports for each GPU, such as 11GB."),
     click.option("--python", metavar="EXE", help="The interpreter (default: the active environment's)."),
-    click.option("--launcher", type=click.Choice(["torchrun"]), help="Run as the single rank of a distributed job."),
+    click.option("--launcher", type=click.Choice(["torchrun"]), help="Start it as the ranks of a distributed job."),
+    click.option("--ranks", type=click.IntRange(min=1), help="How many, on all nodes together (default: one on each)."),
+    click.option("--nodes", type=click.IntRange(min=1), help="Spread the ranks over this many pretended machines."),
     click.option("-m", "is_module", is_flag=True, help="SCRIPT is the name of a module, as in `python -m`."),
     click.argument("script"),
     click.argument("arguments", nargs=-1, type=click.UNPROCESSED),
@@ -42,9 +44,14 @@ def build_job(
     gpus: int | None,
     steps: int | None,
     launcher: str | None,
+    ranks: int | None,
+    nodes: int | None,
 ) -> Job:
     if not is_module and not Path(script).is_file():
         raise UsageError(f"{script}: no such file")
     path, module = (None, script) if is_module else (Path(script), None)
     memory = parse_size(gpu_memory) if gpu_memory else None
-    return Job(find_interpreter(python), path, module, arguments, gpus, memory, steps, launcher)
+    ranks, nodes = ranks or nodes or int(launcher is not None), nodes or 1
+    if ranks % nodes:
+        raise UsageError(f"--ranks counts the ranks of all nodes, and {ranks} can't be spread evenly over {nodes}")
+    return Job(find_interpreter(python), path, module, arguments, gpus, memory, steps, ranks, nodes)

@@ -1,16 +1,23 @@
 from __future__ import annotations
 
 import sys
+from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from torchlint.cli.errors import Failure
+from torchlint.cli.options import configuration_options, pop_configuration
+from torchlint.cli.output import Output, output_options
 from torchlint.cli.program import SETTINGS, build_job, program_options
 from torchlint.config.options import UsageError
-from torchlint.engine.runs import absolute
+from torchlint.engine.cache_store import default_folder
+from torchlint.engine.runs import Run, absolute
+from torchlint.engine.workers import WorkerError
+from torchlint.rehearsal.reviewing import Review, review
 from torchlint.reports.rehearsal import remarks
-from torchlint.reports.text import printable
+from torchlint.reports.text import Texts, printable
 from torchlint.runtime.containment.enclosure import CannotContain
 from torchlint.runtime.guest.protocol import DEVICES, SIMULATED
 from torchlint.runtime.launching import default_device, plan_for, run_attached
@@ -22,14 +29,22 @@ from torchlint.source.parsing import is_notebook
 @click.option("--device", type=click.Choice(DEVICES), help=f"Default: cuda if there is one, else {SIMULATED}.")
 @click.option("--steps", type=click.IntRange(min=1), help="Cut the loops short after this many steps, or model calls.")
 @click.option("--write", "--uncontained", is_flag=True, help="Let a simulated or short run change files and upload.")
+@output_options
+@configuration_options
 @program_options
-def run(device: str | None, write: bool, **options: Any) -> None:
-    """Run a script, a notebook or a module on a real or simulated device, and explain its device errors."""
+def run(device: str | None, write: bool, output_format: str, output_file: Path | None, **options: Any) -> None:
+    """Run a script, a notebook or a module on a real or simulated device, and report its faults with their causes."""
+    # Standard output is the program's, unless a format is asked for.
+    is_asked = click.get_current_context().get_parameter_source("output_format") != ParameterSource.DEFAULT
+    output = Output(output_format, output_file, has_stdout=is_asked)
     try:
+        configuration = pop_configuration(options)
         job = build_job(**options)
+        program = absolute(job.script or job.module or "")
+        configuration.settings(program)  # a mistake in it shows now, and not after the run
         plan = plan_for(job, device or default_device(job))
         plan.is_contained = not write and (plan.device == SIMULATED or job.steps is not None)
-        notebooks = [absolute(job.script)] if job.script and is_notebook(job.script) else []
+        notebooks = [program] if job.script and is_notebook(job.script) else []
         plan.sources = {str(path.resolve()): pieces(open_program(path), {}) for path in notebooks}
         report, effects, status = run_attached(job, plan)
     except CannotContain as error:
@@ -38,6 +53,13 @@ def run(device: str | None, write: bool, **options: Any) -> None:
         raise Failure(error) from error
     if report.ending == "unusable":
         raise Failure(report.error)
-    for remark in remarks(report, effects):
+    try:
+        result = review(report, program, Run(configuration, default_folder()))
+    except (UsageError, WorkerError) as error:
+        click.echo(f"torchlint: no findings could be made: {printable(str(error))}", err=True)
+        result, status = Review(), status or 2
+    else:
+        output.findings(result.findings, Texts())
+    for remark in remarks(report, effects, result):
         click.echo(f"torchlint: {printable(remark)}", err=True)
     sys.exit(status)

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from torchlint.cli.errors import Failure
-from torchlint.cli.options import build_configuration, configuration_options
+from torchlint.cli.options import configuration_options, pop_configuration
 from torchlint.cli.program import SETTINGS, build_job, program_options
 from torchlint.config.options import UsageError
 from torchlint.engine.runs import Run
@@ -21,8 +21,6 @@ from torchlint.runtime.containment.enclosure import CannotContain
 from torchlint.runtime.guest.protocol import DEVICES, SIMULATED
 from torchlint.runtime.launching import real_devices
 from torchlint.runtime.trials import Trials
-
-_CONFIGURATION = ("config", "isolated", "select", "extend_select", "ignore", "exclude", "extend_exclude")
 
 
 @click.command(context_settings=SETTINGS)
@@ -40,7 +38,7 @@ def verify(
     """Run a program before and after its fixes, on each device. The runs change no file and upload nothing."""
     previous = signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # so that trials are ended too
     try:
-        configuration = build_configuration(**{name: options.pop(name) for name in _CONFIGURATION})
+        configuration = pop_configuration(options)
         job = build_job(**options)
         chosen = _devices(devices, real_devices(job, is_contained=not uncontained))
         candidates = find_candidates(job, Run(configuration))

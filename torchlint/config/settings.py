@@ -40,19 +40,17 @@ class Configuration:
         layers = self._layers(path.parent)
         for layer in layers:
             layer.check_selectors()
-        ignored = {
-            rule.code
-            for layer in layers
-            for pattern, selectors in layer.per_file_ignores.items()
-            if _matches(layer.root, (pattern.removeprefix("!"),), path) != pattern.startswith("!")
-            for selector in selectors
-            for rule in matching_rules(selector)
-        }
+        defaults = {rule.code for rule in all_rules() if rule.is_default}
         return Settings(
-            tuple(sorted(_selected(layers) - ignored)),
+            tuple(sorted(_selected(layers, defaults) - _ignored_in(path, layers))),
             _source_roots(layers),
             tuple({name: allowed for layer in layers for name, allowed in layer.versions.items()}.items()),
         )
+
+    def run_rules(self, path: Path) -> set[str]:
+        """A run has seen what it reports, so it starts from all rules, also those that `check` can only guess at."""
+        layers = self._layers(path.parent)
+        return _selected(layers, {rule.code for rule in all_rules()}) - _ignored_in(path, layers)
 
     def fingerprint(self, path: Path) -> str:
         """All that a file's settings are made from. Unlike them, it is had without importing the rules."""
@@ -116,9 +114,19 @@ def _load(file: Path) -> Options | None:
     return read_options(table, file.absolute().parent, str(file))
 
 
-def _selected(layers: Sequence[Options]) -> set[str]:
+def _ignored_in(path: Path, layers: Sequence[Options]) -> set[str]:
+    return {
+        rule.code
+        for layer in layers
+        for pattern, selectors in layer.per_file_ignores.items()
+        if _matches(layer.root, (pattern.removeprefix("!"),), path) != pattern.startswith("!")
+        for selector in selectors
+        for rule in matching_rules(selector)
+    }
+
+
+def _selected(layers: Sequence[Options], selected: set[str]) -> set[str]:
     """As in Ruff, a later `select` starts afresh, and within a layer the more specific selector wins."""
-    selected = {rule.code for rule in all_rules() if rule.is_default}
     for layer in layers:
         if layer.select is not None:
             selected = set(UNREADABLE)  # an unreadable file never passes silently

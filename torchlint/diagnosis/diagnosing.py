@@ -45,7 +45,7 @@ class Request:
 @dataclass(frozen=True)
 class Diagnosis:
     error: str
-    known_as: str | None
+    known: KnownError | None
     frames: Sequence[OwnFrame]
     causes: Sequence[Cause]
 
@@ -72,7 +72,7 @@ def diagnose(request: Request, workspace: Workspace) -> Diagnosis:
         ]
     else:
         causes = _causes(case, known, request)
-    return Diagnosis(error, known.name if known else None, failure.frames, causes)
+    return Diagnosis(error, known, failure.frames, causes)
 
 
 def _failure(traceback: Traceback, locator: Locator, workspace: Workspace) -> _Failure:

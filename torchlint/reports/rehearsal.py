@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from torchlint.reports.text import plural
+from torchlint.rehearsal.reviewing import Review
+from torchlint.reports.text import plural, position
 from torchlint.runtime.attribution import left_out, may_fail_from_the_cut
 from torchlint.runtime.containment.caches import cache_folders
 from torchlint.runtime.containment.protocol import Change, Effects
@@ -14,10 +15,19 @@ from torchlint.runtime.guest.protocol import SIMULATED, Report
 _MOST_SHOWN = 12
 
 
-def remarks(report: Report, effects: Effects) -> list[str]:
+def remarks(report: Report, effects: Effects, review: Review) -> list[str]:
     if not effects.is_complete:
         return ["the trial's supervisor was ended, and the program with it; nothing was written"]
-    return [*_ending(report, effects), *_set_aside(report, effects)]
+    return [*_check_findings(review), *_ending(report, effects), *_set_aside(report, effects)]
+
+
+def _check_findings(review: Review) -> list[str]:
+    lines = [
+        f"  {mark} {position(each.filename, each.cell, each.location)}: {each.code} {each.name}"
+        for mark, findings in (("confirmed", review.confirmed), ("not seen ", review.not_seen))
+        for each in findings
+    ]
+    return ["the findings of `check` on the lines that ran:", *lines] if lines else []
 
 
 def _ending(report: Report, effects: Effects) -> list[str]:
@@ -29,7 +39,9 @@ def _ending(report: Report, effects: Effects) -> list[str]:
         return [cut, *filter(None, [left_out(report)])]
     if report.ending == "unsupported":
         return ["can't simulate this: it needs a real GPU, and is not a bug in the program"]
-    lines = list(report.explanation)
+    lines = ["the ranks could not go on, so the run was ended"] * (report.hang is not None)
+    if tests := sum(each.is_beyond_the_simulation for each in report.crashes):
+        lines.append(f"can't simulate {plural(tests, 'failed test')}, for lack of a real GPU and not for a bug")
     if may_fail_from_the_cut(report):
         lines.append(f"the loop at {report.cut_loops[0]} was cut short, which may be the cause")
     if report.ending == "failed" and report.device == SIMULATED and not effects.refusals:

@@ -25,7 +25,8 @@ class Job:
     gpus: int | None = None
     gpu_memory: int | None = None
     steps: int | None = None
-    launcher: str | None = None
+    ranks: int = 0  # how many torchlint launches
+    nodes: int = 1
 
 
 def find_interpreter(given: str | None) -> str:

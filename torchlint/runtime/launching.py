@@ -1,25 +1,33 @@
-"""Starts the guest in a child process, and reads its report."""
+"""Starts the guest in a child process, and follows the run to its end."""
 
 from __future__ import annotations
 
 import json
+import math
 import os
 import signal
-import socket
 import subprocess
 import sys
+import time
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 from torchlint.config.options import UsageError
 from torchlint.runtime.containment.enclosure import Enclosure, enclosure
 from torchlint.runtime.containment.protocol import Effects
-from torchlint.runtime.guest.protocol import SIMULATED, Plan, Report
+from torchlint.runtime.guest.protocol import PLAN_VARIABLE, SIMULATED, Plan, Report
 from torchlint.runtime.job import Job
+from torchlint.runtime.journal import Journal
+from torchlint.runtime.merging import merge
+from torchlint.runtime.processes import end_all
+from torchlint.runtime.ranks.hangs import find_hang
 
 _BOOT = Path(__file__).parent / "guest" / "boot.py"
 _KEPT_OUTPUT = 5_000_000
+_SECONDS_BETWEEN_LOOKS = 0.2
+_LOOPBACK = {"linux": "lo", "darwin": "lo0"}
 _GPU_DEVICE_FILES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg", "/dev/nvmap")  # NVIDIA, AMD, WSL and Jetson
 
 
@@ -29,6 +37,8 @@ def plan_for(job: Job, device: str | None) -> Plan:
         gpus=job.gpus,
         gpu_memory=job.gpu_memory,
         steps=job.steps,
+        ranks=job.ranks,
+        nodes=job.nodes,
         script=str(job.script) if job.script else None,
         module=job.module,
         arguments=list(job.arguments),
@@ -37,38 +47,35 @@ def plan_for(job: Job, device: str | None) -> Plan:
 
 def run_attached(job: Job, plan: Plan) -> tuple[Report, Effects, int]:
     """The program has this process's input, output and Ctrl-C. Returns its exit status too."""
-    with enclosure(plan.is_contained) as inside:
-        process = _start(job, plan, inside, {})
+    with enclosure(plan.is_contained) as inside, _Launch(job, plan, inside, {}) as launch:
         handlers = {
             signal.SIGINT: signal.signal(signal.SIGINT, signal.SIG_IGN),  # the terminal sends it to the program too
-            signal.SIGTERM: signal.signal(signal.SIGTERM, lambda *_: process.terminate()),
+            signal.SIGTERM: signal.signal(signal.SIGTERM, lambda *_: launch.process.terminate()),
         }
         try:
-            status = process.wait()
+            report, status = launch.wait()
         finally:
             for number, handler in handlers.items():
                 signal.signal(number, handler)
-        return _report(inside, status), inside.effects(), status if status >= 0 else 128 - status
+        return report, inside.effects(), status
 
 
 def run_captured(job: Job, plan: Plan, timeout: float, replaced: Mapping[Path, bytes]) -> Report:
-    """With no input, and its output in the report. No process of it survives."""
+    """With no input, and its output in the report."""
     with enclosure(plan.is_contained) as inside, (inside.folder / "stdout").open("w+b") as output:
         streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": subprocess.DEVNULL}
-        process = _start(job, plan, inside, replaced, start_new_session=True, **streams)
-        try:
-            report = _report(inside, process.wait(timeout))
-        except subprocess.TimeoutExpired:
-            report = Report("timeout", plan.device, f"no end after {timeout:g} s")
-        finally:
-            inside.end(process)
+        with _Launch(job, plan, inside, replaced, start_new_session=True, **streams) as launch:
+            try:
+                report = launch.wait(timeout)[0]
+            except subprocess.TimeoutExpired:
+                report = Report("timeout", plan.device, f"no end after {timeout:g} s")
         effects = inside.effects()
         if effects.refusals:
             return Report("unusable", plan.device, f"the trial refused {effects.refusals[0]}")
         if not effects.is_complete and report.ending != "timeout":
             return Report("unusable", plan.device, "the trial's supervisor was ended")
         output.seek(max(output.tell() - _KEPT_OUTPUT, 0))
-        report.output = output.read().decode(errors="replace")
+        report.output = output.read().decode(errors="replace") + report.output
         return report
 
 
@@ -86,22 +93,62 @@ def default_device(job: Job) -> str:
     return "cuda" if may_have_one and "cuda" in real_devices(job) else SIMULATED
 
 
-def _start(
-    job: Job, plan: Plan, inside: Enclosure, replaced: Mapping[Path, bytes], **options: object
-) -> subprocess.Popen[bytes]:
-    file, report = inside.folder / "plan.json", inside.folder / "report.json"
-    report.touch()
-    file.write_text(json.dumps(asdict(replace(plan, report=str(report)))), encoding="utf-8")
-    command = inside.command([job.python, str(_BOOT), str(file)], replaced)
-    environment = os.environ | _visible_gpus(plan.device, job.gpus) | (_single_rank() if job.launcher else {})
+class _Launch:
+    """A running program. No process of it outlives this context."""
+
+    def __init__(self, job: Job, plan: Plan, inside: Enclosure, replaced: Mapping[Path, bytes], **options: Any) -> None:
+        self._plan, self._inside, self._plan_file = plan, inside, inside.folder / "plan.json"
+        journal = inside.folder / "journal"
+        self._file = journal.open("w+b", buffering=0)
+        self._journal = Journal(self._file)
+        whole = replace(plan, journal=str(journal), host=os.getpid())
+        self._plan_file.write_text(json.dumps(asdict(whole)), encoding="utf-8")
+        command = inside.command([job.python, str(_BOOT), str(self._plan_file)], replaced)
+        try:
+            self.process = subprocess.Popen(command, env=_environment(job, plan, self._plan_file), **options)
+        except OSError as error:
+            self._file.close()
+            raise UsageError(f"{job.python}: {error.strerror}") from error
+
+    def __enter__(self) -> _Launch:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._end(at_once=self.process.poll() is None)
+        self._file.close()
+
+    def wait(self, timeout: float = math.inf) -> tuple[Report, int]:
+        """Until the program ends, or its ranks hang. Returns its exit status too."""
+        deadline, hang, status = time.monotonic() + timeout, None, None
+        while status is None and hang is None:
+            try:
+                status = self.process.wait(_SECONDS_BETWEEN_LOOKS)
+            except subprocess.TimeoutExpired:
+                if time.monotonic() > deadline:
+                    raise
+            self._journal.catch_up()
+            hang = find_hang(self._journal, self._plan, is_over=status is not None)
+        if status is None:
+            self._end(at_once=True)
+        report = merge(self._journal, self._plan.device, status or 0, hang)
+        status = status or int(hang is not None and report.ending != "stopped")
+        return report, status if status >= 0 else 128 - status
+
+    def _end(self, at_once: bool) -> None:
+        if not self._plan.is_contained:
+            end_all(self._plan_file, at_once)
+        self._inside.end(self.process)
+
+
+def _environment(job: Job, plan: Plan, plan_file: Path) -> dict[str, str]:
+    environment = os.environ | _visible_gpus(plan.device, job.gpus) | {PLAN_VARIABLE: str(plan_file)}
+    if (plan.is_contained or plan.ranks or plan.device == SIMULATED) and sys.platform in _LOOPBACK:
+        environment["GLOO_SOCKET_IFNAME"] = _LOOPBACK[sys.platform]
     if plan.is_contained:
         environment["PYTHONDONTWRITEBYTECODE"] = "1"
     if plan.is_compared:
         environment |= {"PYTHONHASHSEED": "0", "MPLBACKEND": "Agg"}
-    try:
-        return subprocess.Popen(command, env=environment, **options)  # type: ignore[call-overload, no-any-return]
-    except OSError as error:
-        raise UsageError(f"{job.python}: {error.strerror}") from error
+    return environment
 
 
 def _visible_gpus(device: str | None, count: int | None) -> dict[str, str]:
@@ -111,24 +158,3 @@ def _visible_gpus(device: str | None, count: int | None) -> dict[str, str]:
         return {}
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(count))))
     return {"CUDA_VISIBLE_DEVICES": ",".join(visible.split(",")[:count])}
-
-
-def _single_rank() -> dict[str, str]:
-    """What `torchrun --nproc-per-node 1` sets."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    return {
-        **dict.fromkeys(("RANK", "LOCAL_RANK", "GROUP_RANK", "ROLE_RANK", "TORCHELASTIC_RESTART_COUNT"), "0"),
-        **dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE", "GROUP_WORLD_SIZE", "ROLE_WORLD_SIZE"), "1"),
-        "MASTER_ADDR": "127.0.0.1",
-        "MASTER_PORT": str(port),
-        "TORCHELASTIC_RUN_ID": "torchlint",
-    }
-
-
-def _report(inside: Enclosure, status: int) -> Report:
-    try:
-        return Report(**json.loads((inside.folder / "report.json").read_text(encoding="utf-8")))
-    except (OSError, ValueError):  # a crash in native code, or `exec`
-        return Report("failed" if status else "finished", error=f"the process ended with status {status}")

@@ -69,6 +69,7 @@ ERRORS = (
         earlier="quantized-map-without-index",
         calls=_TRAINS,
         within=r"\bprepare_model\b|\.(train|prepare|fit)\(",
+        means="quantized-map-without-index",
     ),
     KnownError(
         "quantized-model-converted",
@@ -84,6 +85,7 @@ ERRORS = (
         "a quantized model is trained with no adapter",
         "wrap it with `peft.get_peft_model` first",
         earlier="quantized-training-without-adapter",
+        means="quantized-training-without-adapter",
     ),
     KnownError(
         "mapped-model-in-distributed-run",
@@ -92,6 +94,7 @@ ERRORS = (
         'load it with `device_map={"": local_rank}`',
         earlier="auto-map-in-distributed quantized-map-without-index",
         calls=_TRAINS,
+        means="auto-map-in-distributed",
     ),
     KnownError(
         "pipeline-moves-mapped-model",
@@ -111,6 +114,7 @@ ERRORS = (
         calls="step",
         within=r"(?m)torch/optim/(?!lr_scheduler)\w+\.py \w+$(?![\s\S]*torch/nn/)|\.step\(\)",
         topic="device",
+        means="optimizer-state-left-behind",
     ),
     KnownError(
         "two-gpus",

@@ -18,6 +18,7 @@ ERRORS = (
         "move the whole model to the first of `device_ids`, and then wrap it",
         earlier="ddp-before-move",
         calls="DistributedDataParallel DDP",
+        means="ddp-before-move",
     ),
     KnownError(
         "collective-on-cpu",
@@ -41,6 +42,7 @@ ERRORS = (
         "DDP waited for the gradient of a parameter that took no part in the loss",
         "remove or freeze the unused layer, or pass `find_unused_parameters=True`",
         earlier="ddp-unused-parameter",
+        means="ddp-unused-parameter",
     ),
     KnownError(
         "parameter-ready-twice",
@@ -61,6 +63,7 @@ ERRORS = (
         "two ranks use one GPU",
         "call `torch.cuda.set_device(local_rank)`, and put the model on that device",
         earlier="same-gpu-on-every-rank local-rank-unset",
+        means="same-gpu-on-every-rank",
     ),
     KnownError(
         "sampler-with-shuffle",
@@ -76,5 +79,6 @@ ERRORS = (
         "a dataset makes GPU tensors, which forked workers and `pin_memory` can't handle",
         "keep the data on the CPU, and move each batch in the loop",
         earlier="cuda-in-workers",
+        means="cuda-in-workers",
     ),
 )

@@ -21,3 +21,9 @@ class KnownError:
     is_outside: bool = False  # unless a rule explains it, the cause is not in the source
     is_secondary: bool = False  # it is also what the other ranks raise once one has failed
     needs_a_rule: bool = False  # the text alone says too little
+    means: str | None = None  # the rule that the error proves by itself, where that is not the first of `here`
+
+    @property
+    def rule(self) -> str:
+        """The rule under which a run reports this error when the source doesn't show its cause, or none."""
+        return next(iter(self.here.split()), "") * (not self.is_outside) if self.means is None else self.means

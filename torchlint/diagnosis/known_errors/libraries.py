@@ -10,6 +10,7 @@ ERRORS = (
         "a batch is padded, and the tokenizer or the model's configuration has no pad token",
         "set `tokenizer.pad_token = tokenizer.eos_token`, and for a classifier `model.config.pad_token_id` too",
         earlier="missing-pad-token",
+        means="missing-pad-token",
     ),
     KnownError(
         "no-loss",
@@ -17,6 +18,7 @@ ERRORS = (
         "the model gave no loss, as when it gets no `labels` or has no head",
         "pass `labels`, or use a collator that makes them; a function that computes the loss must return it",
         earlier="loss-without-labels",
+        means="loss-without-labels",
     ),
     KnownError(
         "lora-targets",
@@ -25,6 +27,7 @@ ERRORS = (
         'take the names from `model.named_modules()`, or pass `target_modules="all-linear"`',
         earlier="unknown-lora-target",
         calls="get_peft_model add_adapter",
+        means="unknown-lora-target",
     ),
     KnownError(
         "encoding-as-ids",

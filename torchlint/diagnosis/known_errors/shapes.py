@@ -44,6 +44,7 @@ ERRORS = (
         "a tensor has more or fewer axes than this takes",
         "add a missing batch or channel axis with `unsqueeze`, or drop one that is too many",
         here=f"{_LAYERS} operand-shapes",
+        means="input-layout",
     ),
     _Shapes(
         "input-too-small",
@@ -124,6 +125,7 @@ ERRORS = (
         "a label is negative, or isn't below the number of classes",
         "give the last layer one output for each class, and number the labels from 0",
         earlier="index-out-of-range",  # a GPU reports it at some later line
+        means="index-out-of-range",
     ),
     KnownError(
         "embedding-out-of-range",
@@ -132,6 +134,7 @@ ERRORS = (
         "for an embedding, resize it to the vocabulary, and cut sequences to the model's length",
         earlier="index-out-of-range tokens-without-resize",
         topic="shape",
+        means="index-out-of-range",
     ),
     _Shapes(
         "index-out-of-bounds",

@@ -23,6 +23,7 @@ ERRORS = (
         here="refused-by-weights-only",
         calls="load",
         is_outside=True,
+        means="refused-by-weights-only",
     ),
     KnownError(
         "damaged-checkpoint",
@@ -39,6 +40,7 @@ ERRORS = (
         "save and load the state of the model inside the wrapper",
         earlier="wrapper-prefix-mismatch",
         calls="load_state_dict",
+        means="wrapper-prefix-mismatch",
     ),
     KnownError(
         "size-mismatch",
@@ -66,6 +68,7 @@ ERRORS = (
         "build the model, and call `model.load_state_dict(state)` as a statement of its own",
         here="path-as-state-dict",
         earlier="state-dict-as-model",
+        means="state-dict-as-model",
     ),
     KnownError(
         "rng-state-on-gpu",
@@ -75,6 +78,7 @@ ERRORS = (
         earlier="rng-state-on-gpu",
         calls="set_rng_state set_rng_state_all set_state",
         topic="device",
+        means="rng-state-on-gpu",
     ),
     # Optimizers and autograd
     KnownError(
@@ -83,6 +87,7 @@ ERRORS = (
         "the optimizer gets the result of an operation, such as `.to()`, in place of a leaf tensor",
         "create the tensor with `device=` and `requires_grad=True`",
         earlier="non-leaf-parameter",
+        means="non-leaf-parameter",
     ),
     KnownError(
         "no-parameters",
@@ -97,6 +102,7 @@ ERRORS = (
         "a GradScaler is used with float16 parameters",
         "keep the trained parameters in float32, and let autocast do the rest",
         earlier="half-parameters-with-scaler",
+        means="half-parameters-with-scaler",
     ),
     KnownError(
         "scaler-out-of-order",
@@ -105,6 +111,7 @@ ERRORS = (
         "a GradScaler's calls are out of order",
         "call `scale(loss).backward()`, `step` and `update` once each for every step",
         earlier="scaler-misuse",
+        means="scaler-misuse",
     ),
     KnownError(
         "loss-without-graph",
@@ -113,6 +120,7 @@ ERRORS = (
         "look for `torch.tensor(...)`, `.item()`, `.detach()` or `no_grad` on the way to it",
         earlier="graph-cut checkpoint-without-gradient frozen-adapter-trained",
         calls="backward grad",
+        means="graph-cut",
     ),
     KnownError(
         "graph-used-twice",
@@ -121,6 +129,7 @@ ERRORS = (
         "detach what is carried over from the last step, or sum the losses and call `backward` once",
         earlier="backward-twice graph-kept-in-buffer",
         calls="backward",
+        means="backward-twice",
     ),
     KnownError(
         "leaf-changed-in-place",
@@ -136,6 +145,7 @@ ERRORS = (
         "use the out-of-place form; `torch.autograd.set_detect_anomaly(True)` names the operation",
         earlier="inplace-on-saved",
         calls="backward",
+        means="inplace-on-saved",
     ),
     KnownError(
         "grad-tensor-to-numpy",
@@ -283,5 +293,6 @@ ERRORS = (
         "a module's `__init__` doesn't call its base class's first",
         "start it with `super().__init__()`",
         earlier="missing-super-init",
+        means="missing-super-init",
     ),
 )

@@ -47,12 +47,11 @@ class Enclosure:
         return list(program)
 
     def end(self, process: subprocess.Popen[bytes]) -> None:
-        """Ends a process that leads its own session, with all that it started."""
-        if sys.platform == "win32":
-            subprocess.run(["taskkill", "/F", "/T", "/PID", str(process.pid)], capture_output=True, check=False)
-        else:
+        """Ends the command, with its process group if it leads one."""
+        if sys.platform != "win32":
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)
+        process.kill()
         process.wait()
 
     def effects(self) -> Effects:

@@ -18,4 +18,4 @@ def load(name: str) -> ModuleType:
 
 if __name__ == "__main__":
     sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != HERE.resolve()]
-    load("main").main(Path(sys.argv[1]))
+    load("main").main(sys.argv[1], is_rank=sys.argv[2:] == ["rank"])

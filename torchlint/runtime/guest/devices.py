@@ -57,7 +57,9 @@ def _simulate(plan: Plan) -> None:
         )
     from .simulated import simulation
 
-    simulation.install(plan.gpus or 1, plan.gpu_memory, writes_are_real=not plan.is_contained)
+    simulation.install(
+        plan.gpus or max(plan.ranks // plan.nodes, 1), plan.gpu_memory, writes_are_real=not plan.is_contained
+    )
 
 
 def _report_less_memory(total: int) -> None:

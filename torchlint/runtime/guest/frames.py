@@ -6,11 +6,14 @@ import functools
 import os
 import sys
 import sysconfig
+from collections.abc import Iterator
 from types import FrameType, TracebackType
+
+from .protocol import Line
 
 _OURS = os.path.dirname(__file__)
 _START = os.path.join(os.getcwd(), "")
-_STANDARD_LIBRARY = sysconfig.get_paths()["stdlib"]
+_INSTALLED = tuple(os.path.join(sysconfig.get_paths()[name], "") for name in ("stdlib", "scripts"))
 
 
 def is_ours(filename: str) -> bool:
@@ -19,15 +22,44 @@ def is_ours(filename: str) -> bool:
 
 @functools.lru_cache(maxsize=None)
 def is_users(filename: str) -> bool:
-    is_installed = "site-packages" in filename or "dist-packages" in filename or filename.startswith(_STANDARD_LIBRARY)
+    is_installed = "site-packages" in filename or "dist-packages" in filename or filename.startswith(_INSTALLED)
     return not (is_installed or is_ours(filename) or filename.startswith("<"))
 
 
-def current_line() -> tuple[str, int] | None:
+def current_line() -> Line | None:
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and not is_users(frame.f_code.co_filename):
         frame = frame.f_back
     return (frame.f_code.co_filename, frame.f_lineno) if frame else None
+
+
+def current_lines() -> list[Line]:
+    """The user's lines on the stack, innermost first."""
+    return [(frame.f_code.co_filename, frame.f_lineno) for frame in own_frames()]
+
+
+def constructing_lines() -> list[Line]:
+    """The current line, and those of the constructors' calls that lead to it."""
+    lines = []
+    for frame in own_frames():
+        lines.append((frame.f_code.co_filename, frame.f_lineno))
+        if frame.f_code.co_name not in ("__init__", "<listcomp>"):
+            break
+    return lines
+
+
+def own_frames() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        if is_users(frame.f_code.co_filename):
+            yield frame
+        frame = frame.f_back
+
+
+def lines_of(error: BaseException) -> list[Line]:
+    """The user's lines that an error came through, outermost first."""
+    lines = [(entry.tb_frame.f_code.co_filename, entry.tb_lineno) for entry in entries(error.__traceback__)]
+    return [line for line in lines if is_users(line[0])]
 
 
 def entries(traceback: TracebackType | None) -> list[TracebackType]:
@@ -36,24 +68,6 @@ def entries(traceback: TracebackType | None) -> list[TracebackType]:
         found.append(traceback)
         traceback = traceback.tb_next
     return found
-
-
-def without_our_frames(traceback: TracebackType | None) -> TracebackType | None:
-    """The traceback as the program would have had it by itself."""
-    kept: list[TracebackType] = []
-    was_ours = False
-    for entry in entries(traceback):
-        code = entry.tb_frame.f_code
-        is_our_call = was_ours and (code.co_filename.endswith("_ops.py") or code.co_name == "redispatch_function")
-        was_ours = is_ours(code.co_filename)
-        if code.co_name == "handle_torch_function":  # a mode enters a Python function of torch a second time
-            del kept[-1:]
-        elif not (was_ours or is_our_call or entry.tb_frame.f_globals.get("__name__") == "runpy"):
-            kept.append(entry)
-    result = None
-    for entry in reversed(kept):
-        result = TracebackType(result, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
-    return result
 
 
 def shown(filename: str, line: int) -> str:

@@ -1,34 +1,52 @@
-"""Remembers which line of the user's code made or last moved each tensor, to explain a device error."""
+"""Remembers which line of the user's code made each tensor, and which last changed its device, dtype or shape."""
 
 from __future__ import annotations
 
-import linecache
+import gc
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Tuple
 
 import torch
+from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from . import frames
+from . import frames, operands
 from .patching import wrap
+from .protocol import Crash, Line, Report
 from .tensors import is_compiling, tensors_in
 
 _MOVES = frozenset(["to", "cuda", "cpu", "type", "type_as"])
-_MAX_OPERANDS_SHOWN = 6
+_MOST_REMEMBERED = 300_000
+
+Key = Tuple[int, Any, Any]
+# Gets each call of torch that has returned: the function, its arguments and keywords, its result, and the user's line.
+Observer = Callable[[Any, Any, Any, Any, "Line | None"], None]
 
 
-class _Origin(NamedTuple):
-    verb: str
-    line: tuple[str, int] | None
+class Origin(NamedTuple):
+    """A computed tensor has the history of its first input."""
+
+    made: tuple[Line, ...] = ()  # the line, and the calls of the constructors that it is in
+    moved: Line | None = None
+    cast: Line | None = None
+    shaped: Line | None = None
+    shaped_earlier: Line | None = None
+    computed: Line | None = None
+
+
+_UNKNOWN = Origin()
 
 
 class Tracker(TorchFunctionMode):
     """Origins are kept by address: an attribute would be pickled, and a weak reference blocks `swap_tensors`."""
 
-    def __init__(self) -> None:
+    def __init__(self, report: Report) -> None:
         super().__init__()
-        self._origins: dict[tuple[int, int], _Origin] = {}
-        self._failures: list[tuple[BaseException, list[str]]] = []
+        self.observers: list[Observer] = []
+        self._report = report
+        self._origins: dict[Key | None, Origin] = {}
+        self._room = _MOST_REMEMBERED
+        self._lines: set[Line | None] = {None}
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -36,67 +54,85 @@ class Tracker(TorchFunctionMode):
             return func(*args, **kwargs)
         try:
             result = func(*args, **kwargs)
-        except (RuntimeError, TypeError) as error:
-            self._failures = [(error, self._describe(func, error, tensors_in((*args, *kwargs.values()))))]
+        except Exception as error:
+            operands.attach(error, getattr(func, "__name__", ""), tensors_in((*args, *kwargs.values())), self.origin)
             raise
-        if isinstance(result, torch.Tensor) and not (args and result is args[0]):
-            self._note(func, [result], args, kwargs)
-        elif isinstance(result, (list, tuple)):
-            self._note(func, tensors_in(result), args, kwargs)
+        if isinstance(result, Tensor):
+            results = [result]
+        elif isinstance(result, (list, tuple)) and result and isinstance(result[0], Tensor):
+            results = tensors_in(result)
+        else:
+            return result
+        line = self._report.last_line = frames.current_line()
+        if line not in self._lines:
+            new = [each for each in frames.current_lines() if each not in self._lines]
+            self._lines.update(new)
+            self._report.lines += new
+        if not (args and result is args[0] and results[0].is_floating_point()):  # an index's values matter
+            self._note(getattr(func, "__name__", ""), results, tensors_in(args), "device" in kwargs, line)
+        for observer in self.observers:
+            observer(func, args, kwargs, result, line)
         return result
 
-    def _note(self, func: Callable[..., Any], results: list[torch.Tensor], args: Any, kwargs: Any) -> None:
-        inputs = tensors_in(args) if results else []
-        name = getattr(func, "__name__", "")
-        is_new = not inputs or "device" in kwargs or name.endswith("_like") or name == "__deepcopy__"
-        origin = None if is_new and name not in _MOVES else self._origins.get(_address(inputs[0])) if inputs else None
-        if name in _MOVES and results and inputs and results[0].device != inputs[0].device:
-            origin = _Origin("moved", frames.current_line())
-        for tensor in results:
-            self.remember(tensor, origin)
+    def origin(self, tensor: Tensor) -> Origin:
+        with torch._C.DisableTorchFunction():
+            return self._origins.get(_key(tensor), _UNKNOWN)
 
-    def remember(self, tensor: torch.Tensor, origin: _Origin | None = None) -> torch.Tensor:
-        self._origins[_address(tensor)] = origin or _Origin("made", frames.current_line())
-        self._origins.pop((0, 0), None)
+    def note_made(self, tensor: Tensor) -> Tensor:
+        if not is_compiling():
+            self._note("", [tensor], [], False, None)
         return tensor
 
-    def _describe(self, func: Callable[..., Any], error: Exception, operands: list[torch.Tensor]) -> list[str]:
-        devices = {str(tensor.device) for tensor in operands}
-        if not operands or (len(devices) < 2 and not any(device in str(error) for device in devices - {"cpu"})):
-            return []
-        described = list(dict.fromkeys((str(each.device), self._describe_one(each)) for each in operands))
-        # A list of parameters can have hundreds on one device before the first on another.
-        shown = [
-            text
-            for device in sorted(devices)
-            for text in [t for d, t in described if d == device][: _MAX_OPERANDS_SHOWN // 2]
-        ]
-        return [f"`{getattr(func, '__name__', func)}` got:", *(text for _, text in described if text in shown)]
-
-    def _describe_one(self, tensor: torch.Tensor) -> str:
-        kind = "parameter" if isinstance(tensor, torch.nn.Parameter) else "tensor"
-        text = f"  a {kind} {list(tensor.shape)} on {tensor.device}"
-        origin = self._origins.get(_address(tensor))
-        if origin is None or origin.line is None:
-            return text
-        return f"{text}, {origin.verb} at {frames.shown(*origin.line)}: {linecache.getline(*origin.line).strip()}"
-
-    def explain(self, error: BaseException) -> list[str]:
-        return next((lines for failure, lines in self._failures if failure in frames.causes(error)), [])
-
-
-def _address(tensor: torch.Tensor) -> tuple[int, int]:
-    try:
+    def _note(self, name: str, results: list[Tensor], inputs: list[Tensor], is_placed: bool, line: Line | None) -> None:
+        is_move = name in _MOVES and bool(inputs)
+        is_moved = is_move and results[0].device != inputs[0].device
+        is_new = not inputs or (is_placed and not is_move) or name.endswith("_like") or name == "__deepcopy__"
         with torch._C.DisableTorchFunction():
-            storage = tensor.untyped_storage() if hasattr(tensor, "untyped_storage") else tensor.storage()
-            address = storage.data_ptr()
-            return address, storage.size() if address else 0
-    except (RuntimeError, NotImplementedError):  # sparse, and other tensors with no plain storage
-        return 0, 0
+            source = None if is_new else _key(inputs[0])
+            origin = Origin(tuple(frames.constructing_lines())) if is_new else self._origins.get(source, _UNKNOWN)
+            for tensor in results:
+                key = _key(tensor)
+                if key and source:
+                    made, moved, cast, shaped, earlier, _ = origin
+                    if key[2] is not source[2]:
+                        cast = self._promoted_by(inputs, key[2]) or line
+                    if line != shaped and (key[1] != source[1] or (key[0] == source[0] and key[2] is source[2])):
+                        shaped, earlier = (shaped, earlier) if _is_same_view(tensor, inputs[0]) else (line, shaped)
+                    self._origins[key] = Origin(made, line if is_moved else moved, cast, shaped, earlier, line)
+                elif key:
+                    self._origins[key] = origin
+            if len(self._origins) > self._room:
+                self._forget_the_dead()
+
+    def _promoted_by(self, inputs: list[Tensor], dtype: torch.dtype) -> Line | None:
+        """Where the other operand got the dtype that the result has taken."""
+        origin = next((self._origins.get(_key(each)) for each in inputs if each.dtype is dtype), None)
+        return origin and (origin.cast or next(iter(origin.made), None))
+
+    def _forget_the_dead(self) -> None:
+        live = {_key(each) for each in gc.get_objects() if issubclass(type(each), Tensor)}
+        self._origins = {key: origin for key, origin in self._origins.items() if key in live}
+        self._room = len(self._origins) + _MOST_REMEMBERED
+
+    def explain(self, error: BaseException, crash: Crash) -> None:
+        operands.explain(error, crash, self.origin)
 
 
-def install() -> Tracker:
-    tracker = Tracker()
-    wrap(torch, "from_numpy", lambda original, array: tracker.remember(original(array)))
+def _key(tensor: Tensor) -> Key | None:
+    """A parameter shares it with the tensor that it was made from, and a view of another shape has its own."""
+    try:
+        address = tensor.data_ptr()
+        return (address, tensor.shape, tensor.dtype) if address else None
+    except (RuntimeError, NotImplementedError):  # sparse and nested tensors, and those of `torch.func`
+        return None
+
+
+def _is_same_view(tensor: Tensor, other: Tensor) -> bool:
+    return bool(tensor.shape == other.shape and tensor.stride() == other.stride())
+
+
+def install(report: Report) -> Tracker:
+    tracker = Tracker(report)
+    wrap(torch, "from_numpy", lambda original, array: tracker.note_made(original(array)))
     tracker.__enter__()
     return tracker

@@ -1,21 +1,28 @@
-"""What the two processes tell each other, as JSON files."""
+"""What torchlint and the program's processes tell each other, as JSON."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Tuple
 
 SIMULATED = "simulated-cuda"
 DEVICES = ("cpu", "cuda", "mps", SIMULATED)
+PLAN_VARIABLE = "TORCHLINT_PLAN"  # every process of a run has it, and it names the plan's file
+
+Line = Tuple[str, int]  # a file as Python names it, and a row
+Note = Tuple[str, int, str]  # a line, and what happened there
 
 
 @dataclass
 class Plan:
-    report: str = ""
+    journal: str = ""  # the file that every process appends its records to
+    host: int = 0  # torchlint's own process
     device: str | None = None
     gpus: int | None = None
     gpu_memory: int | None = None
     steps: int | None = None
+    ranks: int = 0  # how many torchlint launches, on all nodes together
+    nodes: int = 1
     script: str | None = None
     module: str | None = None  # with neither, the guest only describes the machine
     arguments: list[str] = field(default_factory=list)
@@ -23,6 +30,7 @@ class Plan:
     sources: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
     is_contained: bool = False
     is_compared: bool = False  # seeded and observed, for `verify`
+    is_worker: bool = False  # this process is one of `multiprocessing`'s
     forces_branches: bool = False  # before a loop is cut, it takes the branches that later passes would
     seconds_uncut: float = 0
     # The pass at which earlier runs found a loop to be taking too long, or -1. Time differs from run to run.
@@ -30,11 +38,41 @@ class Plan:
 
 
 @dataclass
+class Sighting:
+    """A fault that raises no error. It becomes a finding of the rule of that name."""
+
+    rule: str
+    line: Line
+    message: str
+    label: str
+    help: str
+    trace: list[Note] = field(default_factory=list)
+    severity: str = "warning"
+
+
+@dataclass
+class Crash:
+    """An error that ended a process, or failed a test."""
+
+    kind: str
+    message: str
+    frames: list[Note]  # outermost first, each with its function's name
+    own_lines: list[Line]  # those of the user's code
+    call: str = ""  # the function of torch that raised it
+    operands: list[str] = field(default_factory=list)
+    trace: list[Note] = field(default_factory=list)  # where the operands come from
+    has_parameter: bool = False
+    is_beyond_the_simulation: bool = False
+    is_echo: bool = False  # it only tells that another process has failed
+    is_in_a_test: bool = False
+
+
+@dataclass
 class Report:
-    """`ending` is one of:
+    """Of one process, or of all together. `ending` is one of:
 
     - "finished", or "stopped" if it ran with no error, but not in full
-    - "failed": the program's own error
+    - "failed": the program's own error, or a hang of its ranks
     - "unsupported": it needs something that can't be simulated
     - "unusable": it can't be run as asked: no torch, no such device, or an effect that a trial had to refuse
     - "timeout"
@@ -44,7 +82,12 @@ class Report:
     device: str | None = None
     error: str = ""
     place: str = ""  # the innermost line of the user's code that the error came through
-    explanation: list[str] = field(default_factory=list)
+    crashes: list[Crash] = field(default_factory=list)
+    hang: Sighting | None = None
+    sightings: list[Sighting] = field(default_factory=list)
+    lines: list[Line] = field(default_factory=list)  # the user's lines that led to a call of torch
+    last_line: Line | None = None
+    rank: int | None = None  # in a job of several
     is_device_error: bool = False
     steps: int = 0
     cut_loops: list[str] = field(default_factory=list)  # places, like the next three
@@ -58,6 +101,10 @@ class Report:
     observed: dict[str, list[float]] = field(default_factory=dict)
     real_devices: list[str] = field(default_factory=list)
     output: str = ""
+
+
+class Halt(BaseException):
+    """Ends a program whose loop can't be cut. Not an Exception, so that the program's own handlers let it through."""
 
 
 class Unusable(BaseException):

@@ -2,21 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
-
-import torch.multiprocessing
-
-from ..patching import wrap
-from ..protocol import Plan, Report, Unusable
+from ..protocol import Plan, Report
 from . import seeding, trainers
 from .branches import Branches
-from .loops import Halt, Loops
+from .loops import Loops
 from .observing import Observer
 from .probes import Probes
 from .work import Work
 
-__all__ = ["Halt", "Probes", "install"]
+__all__ = ["Probes", "install"]
 
 
 def install(plan: Plan, report: Report) -> Probes:
@@ -26,18 +20,7 @@ def install(plan: Plan, report: Report) -> Probes:
     probes = Probes(report, loops if plan.steps else None, branches)
     if plan.is_compared:
         seeding.install()
-        wrap(torch.multiprocessing, "spawn", _spawn_in_this_process)
     if plan.steps:
         work.install(loops)
         trainers.install(loops, probes)
     return probes
-
-
-def _spawn_in_this_process(
-    _: Callable[..., Any], fn: Callable[..., Any], args: Any = (), nprocs: int = 1, *rest: Any, **options: Any
-) -> None:
-    """A new process would be contained, but neither observed nor cut short."""
-    if nprocs > 1:
-        raise Unusable("a trial can't follow training in several processes; give it one, as with --gpus 1")
-    for rank in range(nprocs):
-        fn(rank, *args)

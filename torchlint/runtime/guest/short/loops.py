@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from .. import frames
-from ..protocol import Plan, Report
+from ..protocol import Halt, Plan, Report
 from .branches import Branches, RunningLoop
 from .work import Work
 
@@ -18,10 +18,9 @@ _SECONDS_WITHOUT_A_PASS = 60
 _STEPS_WITHOUT_A_PASS = 20
 _PASSES_TO_COMPARE = 2  # some faults show only from the second epoch on
 _NEVER = -1
-
-
-class Halt(BaseException):
-    """Ends a program whose loop can't be cut. Not an Exception, so that the program's own handlers let it through."""
+# Ranks must leave a loop together, so they count passes where a single process looks at the clock.
+_PASSES_OF_A_RANK = 8
+_PASSES_OF_A_RANK_IN_A_LONG_TRIAL = 100
 
 
 class Loop(RunningLoop):
@@ -74,7 +73,8 @@ class Loops:
                 loop.is_cut = True
                 if loop.place not in self._report.cut_loops:
                     self._report.cut_loops.append(loop.place)
-                if not (self._plan.forces_branches and self._branches.wants_another_pass(loop)):
+                forces_branches = self._plan.forces_branches and self._report.rank is None
+                if not (forces_branches and self._branches.wants_another_pass(loop)):
                     return False
         loop.passes += 1
         loop.pass_started = next(self.ticks)
@@ -95,6 +95,8 @@ class Loops:
         """An earlier run's answer stands, so that the runs stay comparable."""
         if not (seconds or self._plan.seconds_uncut):
             return True
+        if self._report.rank is not None and seconds != _SECONDS_WITHOUT_A_PASS:
+            return count >= (_PASSES_OF_A_RANK_IN_A_LONG_TRIAL if self._plan.seconds_uncut else _PASSES_OF_A_RANK)
         if name in self._plan.schedule:
             return count >= self._plan.schedule[name] != _NEVER
         now = time.monotonic()
@@ -125,6 +127,8 @@ class Loops:
             self._halt()
 
     def _halt(self) -> None:
+        if self._plan.is_worker and self._report.rank is None:
+            return
         line = frames.current_line()
         self._report.halted_at = frames.shown(*line) if line else self._plan.module or "?"
         raise Halt

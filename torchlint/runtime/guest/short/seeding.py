@@ -12,12 +12,14 @@ import torch
 
 from ..patching import when_imported, wrap
 
-_entropy = random.Random(0)
+_RANK = os.environ.get("RANK", "")
+_SEED = int(_RANK) if _RANK.isdigit() else 0  # unseeded ranks differ from each other
+_entropy = random.Random(_SEED)
 
 
 def install() -> None:
-    random.seed(0)
-    torch.manual_seed(0)
+    random.seed(_SEED)
+    torch.manual_seed(_SEED)
     wrap(random.Random, "seed", _seed_generator)
     wrap(random, "seed", lambda seed, a=None, *args, **kwargs: seed(_given_or_next(a), *args, **kwargs))
     for owner in (torch, torch.random):
@@ -38,5 +40,5 @@ def _seed_generator(seed: Callable[..., None], generator: Any, a: Any = None, *a
 
 
 def _seed_numpy(module: ModuleType) -> None:
-    module.seed(0)
+    module.seed(_SEED)
     module.bit_generator.randbits = _entropy.getrandbits  # where every unseeded generator gets its entropy

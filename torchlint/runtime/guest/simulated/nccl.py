@@ -1,62 +1,165 @@
-"""Several GPUs and several processes, as far as one process on a CPU can stand in for them."""
+"""NCCL, played by gloo: a group says that it is NCCL's, refuses what NCCL refuses, and does what only NCCL does."""
 
 from __future__ import annotations
 
+import inspect
 import os
 from collections.abc import Callable
+from datetime import timedelta
+from types import SimpleNamespace
 from typing import Any
 
 import torch
-import torch.distributed
-import torch.multiprocessing
+import torch.distributed as dist
 
-from ..patching import wrap
+from ..patching import returning, wrap
 from ..protocol import CannotSimulate
-from ..tensors import tensors_in
+from ..ranks import collectives
+from ..ranks.collectives import Collective, Proceed
+from . import sync_batch_norm
+from .tags import CPU, device_of, first_gpu, is_on_gpu, thread
 
-_COLLECTIVES = ("all_reduce", "all_gather", "all_gather_into_tensor", "broadcast", "reduce", "gather", "scatter")
+_VERSION = (2, 28, 9)
 
-
-class _Group:
-    is_nccl_only = False  # the default group, as the program asked for it
+_backends: dict[str, dict[str, str]] = {}  # of each group that asked for NCCL, by the type of device
+_reduced: dict[int, list[torch.Tensor]] = {}  # a tensor on the device of each of DDP's reducers
+_claimed_gpus: set[tuple[str, torch.device]] = set()
 
 
 def install() -> None:
-    wrap(torch.multiprocessing, "spawn", _spawn)
-    if torch.distributed.is_available():
-        for name in _COLLECTIVES:
-            wrap(torch.distributed, name, _collective)
-        for module in (torch.distributed, torch.distributed.distributed_c10d):
-            wrap(module, "init_process_group", _init_process_group)
-            wrap(module, "barrier", lambda barrier, *args, device_ids=None, **kwargs: barrier(*args, **kwargs))
-        wrap(
-            torch.distributed, "new_group", lambda new, *args, **kwargs: new(*args[:2], **{**kwargs, "backend": "gloo"})
+    if not dist.is_available():
+        return
+    c10d = dist.distributed_c10d
+    wrap(c10d, "_new_process_group_helper", _new_group)
+    c10d.default_pg_nccl_timeout = timedelta(minutes=10)
+    dist.is_nccl_available = returning(True)
+    dist.ProcessGroupNCCL = getattr(dist, "ProcessGroupNCCL", _ProcessGroupNCCL)
+    torch.cuda.nccl.version = returning(_VERSION)
+    device_types = dist.ProcessGroup._device_types.__get__
+    dist.ProcessGroup._device_types = property(
+        lambda group: [torch.device(e) for e in _backends.get(group.group_name, ())] or device_types(group)
+    )
+    wrap(dist.ProcessGroup, "barrier", _barrier)
+    wrap(dist.ProcessGroup, "_start_coalescing", returning(None))
+    wrap(dist.ProcessGroup, "_end_coalescing", lambda *args: _finished())
+    collectives.intercept(_as_nccl)
+    sync_batch_norm.install()
+    wrap(dist, "_verify_params_across_processes", lambda verify, *args: _beside(args[1], verify, *args))
+    wrap(dist.Reducer, "__init__", _make_reducer)
+    wrap(dist.Reducer, "_rebuild_buckets", lambda build, self: _beside(_reduced.get(id(self), []), build, self))
+
+
+class _ProcessGroupNCCL:
+    class Options(SimpleNamespace):
+        def __init__(self, is_high_priority_stream: bool = False) -> None:
+            super().__init__(is_high_priority_stream=is_high_priority_stream, config=SimpleNamespace())
+
+    def __init__(self, *args: Any) -> None:
+        raise CannotSimulate("a ProcessGroupNCCL that is made by hand can't be simulated")
+
+
+def _new_group(make: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    c10d = dist.distributed_c10d
+    call = inspect.signature(make).bind(*args, **kwargs)
+    asked = call.arguments["backend"]
+    backends = {"cuda": "nccl"} if asked == dist.Backend.UNDEFINED else c10d.BackendConfig(asked).device_backend_map
+    if "nccl" not in backends.values():
+        _backends.pop(call.arguments["group_name"], None)
+        call.arguments["device_id"] = None
+        return make(*call.args, **call.kwargs)
+    call.arguments.update(backend=dist.Backend("gloo"), backend_options=None, device_id=None)
+    group, store = make(*call.args, **call.kwargs)
+    if store is not None:  # else this rank is no member
+        _backends[group.group_name] = dict(backends)
+        _claimed_gpus.difference_update([each for each in _claimed_gpus if each[0] == group.group_name])
+        c10d._world.pg_map[group] = (asked, store)
+        c10d._world.pg_backend_config[group] = ",".join(map(":".join, backends.items()))
+    return group, store
+
+
+def _beside(tensors: list[torch.Tensor], call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """DDP's C++ makes its buffers on the device of the parameters, which to it is the CPU."""
+    outer, thread.call_device = thread.call_device, first_gpu(map(device_of, tensors))
+    try:
+        return call(*args, **kwargs)
+    finally:
+        thread.call_device = outer
+
+
+def _make_reducer(initialize: Callable[..., None], reducer: Any, params: Any, *args: Any, **kwargs: Any) -> None:
+    _reduced[id(reducer)] = [each.new_empty(1) for each in params[:1]]
+    _beside(params, initialize, reducer, params, *args, **kwargs)
+
+
+def _barrier(barrier: Callable[..., Any], group: Any, *args: Any, **kwargs: Any) -> Any:
+    options = dist.BarrierOptions()
+    options.device = CPU  # torch's C++ would make a tensor on the real GPU
+    return barrier(group, opts=options)
+
+
+def _as_nccl(collective: Collective, proceed: Proceed) -> Any:
+    group = collective.group
+    backends = _backends.get(group.group_name)
+    tensors = [each for each in collective.tensors() if device_of(each) is not None]
+    if backends is None or collective.kind == "barrier":
+        return proceed(collective)
+    if tensors and not is_on_gpu(tensors[0]):
+        if "cpu" not in backends:
+            raise RuntimeError("No backend type associated with device type cpu")
+        return proceed(collective)
+    if not all(map(is_on_gpu, tensors)):
+        raise ValueError("Tensors must be CUDA and dense")
+    for tensor in tensors[:1]:
+        _claim_gpu(group, device_of(tensor))
+    return _WHAT_GLOO_LACKS.get(collective.operator, lambda c, p: p(c))(collective, proceed)
+
+
+def _claim_gpu(group: Any, device: Any) -> None:
+    """NCCL refuses a group in which two ranks use one GPU."""
+    if (group.group_name, device) in _claimed_gpus:
+        return
+    _claimed_gpus.add((group.group_name, device))
+    visible = [each for each in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if each]
+    gpu = visible[device.index] if device.index < len(visible) else device.index
+    node = os.environ.get("GROUP_RANK") or os.environ.get("NODE_RANK") or "0"
+    store = dist.distributed_c10d._world.pg_map.get(group, (None, None))[1]
+    key = f"torchlint/{os.environ.get('TORCHELASTIC_RESTART_COUNT')}/{len(_claimed_gpus)}/{node}/{gpu}"
+    owner = int(store.compare_set(key, "", str(group.rank()))) if store else group.rank()
+    if owner != group.rank():
+        raise dist.DistBackendError(
+            "NCCL error: invalid usage\n"
+            f"Duplicate GPU detected : rank {group.rank()} and rank {owner} both on CUDA device {gpu}"
         )
 
 
-def _spawn(spawn: Callable[..., Any], fn: Callable[..., Any], args: Any = (), nprocs: int = 1, **options: Any) -> None:
-    if nprocs != 1 or not options.get("join", True):
-        raise CannotSimulate("several processes that use GPUs can't be simulated")
-    fn(0, *args)  # a new process would have no simulated GPU
+def _finished() -> Any:
+    future = torch.futures.Future()
+    future.set_result([])
+    return torch._C._distributed_c10d._create_work_from_future(future)
 
 
-def _init_process_group(initialize: Callable[..., None], backend: Any = None, *args: Any, **kwargs: Any) -> None:
-    size = kwargs.get("world_size", -1)
-    if (size if size > 0 else int(os.environ.get("WORLD_SIZE", 1))) > 1:
-        raise CannotSimulate("NCCL between several ranks can't be simulated; --launcher torchrun runs a single one")
-    kwargs.pop("device_id", None)
-    initialize("gloo", *args, **kwargs)
-    _Group.is_nccl_only = str(backend).lower() == "nccl"
+def _flat(collective: Collective, proceed: Proceed) -> Any:
+    """NCCL takes buffers of any shape with the right size."""
+    output = collective.arguments["output_tensor"]
+    flat = {name: collective.arguments[name].reshape(-1) for name in ("output_tensor", "input_tensor")}
+    if not output.is_contiguous():
+        return proceed(collective)
+    return output, proceed(Collective(collective.operator, {**collective.arguments, **flat}))[1]
 
 
-def _collective(collective: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    is_default_group = kwargs.get("group") is None and not any(
-        isinstance(a, torch.distributed.ProcessGroup) for a in args
-    )
-    if (
-        _Group.is_nccl_only
-        and is_default_group
-        and not all(each.is_cuda for each in tensors_in((*args, *kwargs.values())))
-    ):
-        raise RuntimeError("No backend type associated with device type cpu")
-    return collective(*args, **kwargs)
+def _gather_any_shapes(collective: Collective, proceed: Proceed) -> Any:
+    """With parts of different sizes, NCCL has each rank broadcast its own."""
+    parts, (own,) = collective.tensors("output"), collective.tensors("input")
+    group = collective.group
+    if all(each.shape == own.shape for each in parts) or len(parts) != group.size():
+        return proceed(collective)
+    for rank, part in enumerate(parts):
+        buffer = own.reshape(-1).clone() if rank == group.rank() else part.new_empty(part.numel())
+        arguments = {"tensors": [buffer], "process_group": collective.arguments["process_group"], "root_rank": rank}
+        work = proceed(Collective("broadcast_", {**arguments, "root_tensor": 0}))[1]
+        dist.Work.unbox(work).wait()
+        part.copy_(buffer.view(part.shape))
+    return collective.arguments["output_tensors"], work
+
+
+_WHAT_GLOO_LACKS = {"_allgather_base_": _flat, "_reduce_scatter_base_": _flat, "allgather_": _gather_any_shapes}

@@ -1,0 +1,1 @@
+"""Turns what a run saw into findings, and holds those of `check` against them."""

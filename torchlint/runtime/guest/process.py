@@ -1,0 +1,168 @@
+"""One process of the run: sets torch up once it is imported, runs the process's work, and reports how that ended."""
+
+from __future__ import annotations
+
+import atexit
+import importlib.util
+import os
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from . import frames, publishing, tracebacks
+from .children import Children
+from .crashes import Crashes, is_lost_peer
+from .journal import Journal
+from .patching import when_imported, wrap
+from .program import Program
+from .protocol import Halt, Plan, Report, Unusable
+
+if TYPE_CHECKING:
+    from .short import Probes
+
+_SECONDS_AFTER_A_LOST_PEER = 10
+
+
+class Process:
+    def __init__(self, plan: Plan, plan_file: str) -> None:
+        self._plan = plan
+        self._report = Report("finished", plan.device)
+        self._journal = Journal(plan.journal)
+        self._crashes = Crashes(self._report)
+        self._children = Children(plan_file, self._run_target)
+        self._probes: Probes | None = None
+        self._conclusions: list[Callable[[], None]] = []
+        self._is_forked = self._has_torch = False
+        self.program = Program(plan, self._probes_with_torch)
+        self._journal.write("started", parent=os.getppid(), is_housekeeper=sys.argv == ["-c"])
+        tracebacks.hide_our_frames()
+        if plan.is_contained or plan.is_compared:
+            publishing.turn_off(os.path.dirname(plan.journal), self._report.skipped_uploads)
+        atexit.register(self._write)
+        wrap(os, "_exit", self._exit_at_once)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._after_fork)
+        if "torch" not in sys.modules:
+            when_imported("torch", lambda _: self._set_up_torch())
+
+    def run_the_plan(self) -> None:
+        try:
+            import torch  # noqa: F401
+        except ImportError as error:
+            raise Unusable(f"{sys.executable} can't import torch ({error}); choose another with --python") from error
+        self._set_up_torch()
+        if self._plan.device is None:
+            return
+        if not self._plan.is_compared and (not self._plan.ranks or os.environ["RANK"] == "0"):
+            from .devices import describe
+
+            ranks = f"{self._plan.ranks} ranks " * (self._plan.ranks > 1)
+            print(f"torchlint: running {ranks}on {describe(self._plan.device)}", file=sys.stderr)
+        self.program.run()
+
+    def run_main(self, work: Callable[[], Any]) -> None:
+        """Ends as Python would after `work` as `__main__`."""
+        try:
+            self._run(work)
+        except Unusable:
+            sys.exit(2)
+        except SystemExit:
+            raise
+        except BaseException as error:
+            # Python's own hook reads source from the disk, and a notebook's cells aren't there.
+            hook = traceback.print_exception if sys.excepthook is sys.__excepthook__ else sys.excepthook
+            hook(type(error), error, tracebacks.clean(error))
+            sys.exit(130 if isinstance(error, KeyboardInterrupt) else 1)
+        finally:
+            if self._report.ending in ("finished", "stopped") and not self._is_forked:
+                self._children.wait_for_ranks()
+            if self._report.ending == "stopped" and (self._report.halted_at or _has_other_threads()):
+                # Threads and workers may be waiting for the passes that were cut.
+                sys.stdout.flush()
+                sys.stderr.flush()
+                atexit._run_exitfuncs()
+                os._exit(0)
+
+    def _run_target(self, target: Callable[[], Any]) -> None:
+        """The parent may be waiting for this worker's results, so only a rank is ever halted."""
+        self._plan.is_worker = True
+        self._run(target)
+
+    def _run(self, work: Callable[[], Any]) -> None:
+        try:
+            work()
+        except Halt:
+            pass
+        except Unusable as error:
+            self._report.ending, self._report.error = "unusable", str(error)
+            raise
+        except BaseException as error:
+            if not (isinstance(error, SystemExit) and error.code in (None, 0)):
+                if self._report.rank is not None and is_lost_peer(error):
+                    time.sleep(_SECONDS_AFTER_A_LOST_PEER)  # NCCL would wait on, and torchlint can tell for whom
+                self._crashes.end_with(error)
+            self._report.last_line = next(reversed(frames.lines_of(error)), self._report.last_line)
+            raise
+        finally:
+            self._conclude()
+
+    def _probes_with_torch(self) -> Probes | None:
+        if not self._has_torch and importlib.util.find_spec("torch"):
+            import torch  # noqa: F401
+        return self._probes
+
+    def _set_up_torch(self) -> None:
+        if self._has_torch:
+            return
+        self._has_torch = True
+        from . import devices, faults, origins, short
+        from .ranks import agreement, ledger
+
+        plan, report = self._plan, self._report
+        report.real_devices = devices.real_devices()
+        if plan.device is None:
+            return
+        devices.set_up(plan.device, plan)
+        ledger.install(plan, report, self._journal)
+        self._probes = short.install(plan, report)
+        if not plan.is_compared:  # only `run` has findings
+            tracker = origins.install(report)
+            self._crashes.explain_with(tracker)
+            agreement.install(self._journal)
+            self._conclusions.append(
+                faults.install(tracker, lambda each: self._journal.write("sighting", **vars(each)))
+            )
+
+    def _after_fork(self) -> None:
+        self._is_forked = True
+        self._report.rank, self._report.crashes = None, []
+        self._journal.write("started", parent=os.getppid(), is_forked=True)
+
+    def _exit_at_once(self, exit_: Callable[[int], None], status: int) -> None:
+        if status and self._report.ending == "finished":
+            self._report.ending, self._report.error = "failed", f"the process ended with status {status}"
+        self._conclude()
+        exit_(status)
+
+    def _conclude(self) -> None:
+        if self._probes:
+            self._probes.finish()
+        # A forked worker has a copy of its parent's half-made observations.
+        while self._conclusions and not (self._is_forked and self._report.rank is None):
+            self._conclusions.pop()()
+        self._write()
+        self._journal.write("ended")
+
+    def _write(self) -> None:
+        report = self._report
+        if report.ending == "finished" and (report.cut_loops or report.halted_at):
+            report.ending = "stopped"
+        is_helper = self._is_forked and report.rank is None
+        self._journal.write("report", **{**vars(report), **({"observed": {}, "logged": []} if is_helper else {})})
+
+
+def _has_other_threads() -> bool:
+    return sum(not thread.daemon for thread in threading.enumerate()) > 1

@@ -1,0 +1,1 @@
+"""Jobs of several processes: starting them, and recording what torchlint needs to judge them together."""

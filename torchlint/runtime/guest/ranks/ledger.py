@@ -1,0 +1,193 @@
+"""Records each collective that this rank enters, and when it is blocked. torchlint compares the ranks' records."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from .. import frames
+from ..journal import Journal
+from ..patching import wrap
+from ..protocol import Plan, Report
+from . import collectives
+from .collectives import Collective, Proceed
+
+_TORCH = os.path.join(os.path.dirname(torch.__file__), "")
+_SECONDS_BETWEEN_LOOKS = 0.25
+_IDLE_SHARE = 0.02  # of the time, on the CPU
+
+
+def install(plan: Plan, report: Report, journal: Journal) -> None:
+    if collectives.can_be_seen():
+        ledger = _Ledger(plan, report, journal)
+        for module in (dist, dist.distributed_c10d, dist.device_mesh):
+            wrap(module, "init_process_group", ledger.start)
+            wrap(module, "new_group", ledger.add_group)
+            wrap(module, "destroy_process_group", ledger.leave)
+
+
+class _Ledger:
+    def __init__(self, plan: Plan, report: Report, journal: Journal) -> None:
+        self._plan, self._report, self._journal = plan, report, journal
+        self._watched_process = 0
+        self._starts = self._calls = 0
+        self._numbers: dict[tuple[Any, ...], int] = {}
+
+    def start(self, initialize: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+        given = inspect.signature(initialize).bind(*args, **kwargs).arguments
+        rank, size = (_given_or_inherited(given, name) for name in ("rank", "world_size"))
+        if size != 1:
+            self._watch()
+            self._journal.write("starting", rank=rank, size=size, lines=frames.current_lines())
+        try:
+            initialize(*args, **kwargs)
+        finally:
+            self._journal.write("left")
+        if dist.get_world_size() > 1 and dist.get_backend() != "fake":
+            self._starts += 1
+            self._numbers.clear()
+            self._report.rank = dist.get_rank()
+            self._journal.write("joined", job=self._name_of_the_job(), rank=dist.get_rank(), size=dist.get_world_size())
+            self._print_apart()
+
+    def _name_of_the_job(self) -> str:
+        """The first rank to ask names it. A launcher's store outlasts a group, and a restart."""
+        key = f"torchlint/{os.environ.get('TORCHELASTIC_RESTART_COUNT')}/{self._starts}"
+        store = dist.distributed_c10d._get_default_store()
+        return str(store.compare_set(key, "", f"{os.getpid()}/{self._starts}").decode())
+
+    def _print_apart(self) -> None:
+        """`verify` compares what each rank prints, and their lines interleave differently in each run."""
+        folder = os.path.dirname(self._plan.journal)
+        if self._plan.is_compared and os.path.samestat(os.fstat(1), os.stat(os.path.join(folder, "stdout"))):
+            sys.stdout = _Recorded(sys.stdout, self._report)
+
+    def add_group(self, new_group: Callable[..., Any], ranks: Any = None, *args: Any, **kwargs: Any) -> Any:
+        if self._report.rank is not None and dist.is_initialized():
+            ranks = None if ranks is None else list(ranks)
+            members = sorted(map(int, range(dist.get_world_size()) if ranks is None else ranks))
+            if self._report.rank in members:
+                self._record("new_group", f"groups of {members}", members)
+        return new_group(ranks, *args, **kwargs)
+
+    def leave(self, destroy: Callable[..., None], group: Any = None) -> None:
+        if group is None or group is dist.group.WORLD:
+            self._journal.write("left", line=frames.current_line())
+        destroy(group)
+
+    def _enter(self, collective: Collective, proceed: Proceed) -> Any:
+        group, arguments = collective.group, collective.arguments
+        members = dist.distributed_c10d._world.pg_group_ranks.get(group)
+        if self._report.rank is not None and members and len(members) > 1:
+            ranks, channel = sorted(members, key=members.get), f"{group.group_name} {sorted(members)}"
+            if collective.kind in ("send", "recv"):
+                peer = arguments.get("dst", arguments.get("src"))
+                ends = [self._report.rank, None if peer is None else ranks[peer]]
+                ranks = ends if collective.kind == "send" else ends[::-1]
+                channel += f" {ranks} {arguments['tag']}"
+            root = ranks[arguments["root_rank"]] if "root_rank" in arguments else None
+            with torch._C.DisableTorchFunction():
+                self._record(collective.kind, channel, ranks, _payload(collective), root)
+        return proceed(collective)
+
+    def _record(self, name: str, channel: str, ranks: list[int], payload: Any = (), root: int | None = None) -> None:
+        """A long job repeats a few calls, so each is spelled out once and then goes by its number."""
+        self._calls += 1
+        lines, in_backward = frames.current_lines(), torch._C._current_graph_task_id() != -1
+        key = (name, channel, payload, root, in_backward, *lines)
+        if key not in self._numbers:
+            self._numbers[key] = len(self._numbers)
+            call = {"name": name, "channel": channel, "ranks": ranks, "payload": payload, "root": root, "lines": lines}
+            self._journal.write("call", number=self._numbers[key], in_backward=in_backward, by=_wrapper(), **call)
+        self._journal.write("enters", number=self._numbers[key])
+
+    def _watch(self) -> None:
+        if not self._watched_process:
+            collectives.intercept(self._enter)
+            wrap(dist.Work, "wait", lambda wait, *args, **kwargs: wait(*args, **kwargs))  # for a frame to be seen in
+        if self._watched_process != os.getpid():
+            self._watched_process = os.getpid()
+            threading.Thread(target=self._look, args=(threading.get_ident(),), name="torchlint", daemon=True).start()
+
+    def _look(self, thread: int) -> None:
+        """A rank is blocked while it stays at one place inside torch, and computes nothing. NCCL's wait is busy."""
+        place, used, was_blocked = None, 0.0, False
+        while _is_alive(self._plan.host):
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
+            (place, before), (used, used_before) = (self._place(thread), place), (time.process_time(), used)
+            is_idle = used - used_before < _SECONDS_BETWEEN_LOOKS * _IDLE_SHARE or self._plan.device == "cuda"
+            is_blocked = place is not None and place == before and is_idle
+            if is_blocked != was_blocked:
+                self._journal.write("blocked" if is_blocked else "moving")
+                if is_blocked:  # it may never get to write its report
+                    self._journal.write("lines", lines=list(self._report.lines))
+            was_blocked = is_blocked
+        os._exit(1)
+
+    def _place(self, thread: int) -> object:
+        frame = sys._current_frames().get(thread)
+        if frame is None or not (
+            frame.f_code.co_filename.startswith(_TORCH) or frames.is_ours(frame.f_code.co_filename)
+        ):
+            return None
+        return frame.f_code, frame.f_lasti, self._calls
+
+
+class _Recorded:
+    def __init__(self, stream: Any, report: Report) -> None:
+        self._stream, self._report = stream, report
+
+    def write(self, text: str) -> int:
+        self._report.output += text
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+def _given_or_inherited(given: dict[str, Any], name: str) -> int | None:
+    value = given.get(name, -1)
+    text = str(os.environ.get(name.upper(), "") if value == -1 else value)
+    return int(text) if text.isdigit() else None
+
+
+def _payload(collective: Collective) -> tuple[tuple[str, tuple[int, ...]], ...]:
+    """The dtypes and shapes that every rank must agree on."""
+    if collective.kind in ("barrier", "all_to_all"):  # the second has parts of any size
+        return ()
+    if collective.operator in ("allgather_", "reduce_scatter_"):  # NCCL lets the parts differ, if all ranks know how
+        role = "output" if collective.kind == "all_gather" else "input"
+        tensors = collective.tensors(role)
+        own = collective.tensors("input" if role == "output" else "output")[0]
+        tensors[collective.group.rank() : collective.group.rank() + 1] = [own]
+    else:
+        tensors = collective.tensors("output" if collective.kind == "scatter" else "input") or collective.tensors()
+    return tuple((str(each.dtype).partition(".")[2], tuple(each.shape)) for each in tensors)
+
+
+def _wrapper() -> str:
+    """Which of torch's wrappers makes this call on the program's behalf."""
+    frame = sys._getframe(1)
+    while frame.f_back and not frames.is_users(frame.f_code.co_filename):
+        module = frame.f_globals.get("__name__", "")
+        if module.startswith(("torch.nn.parallel.distributed", "torch.distributed.fsdp")):
+            return "FSDP" if "fsdp" in module else "DDP"
+        frame = frame.f_back
+    return ""
+
+
+def _is_alive(process: int) -> bool:
+    try:
+        if os.name == "posix":  # on Windows, signal 0 is Ctrl-C
+            os.kill(process, 0)
+    except ProcessLookupError:
+        return False
+    return True
