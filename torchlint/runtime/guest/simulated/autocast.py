@@ -1,38 +1,114 @@
-"""CUDA's autocast, which real torch doesn't apply to CPU tensors. The operator lists are those of torch's header."""
+"""CUDA's autocast, at its real place in the dispatcher, so that it reaches the parts of composite operators too.
+
+torch's own kernels there pass over CPU tensors. These replace them, following the lists in torch's header.
+"""
 
 from __future__ import annotations
 
 import functools
 import re
+import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from .tags import is_on_gpu
+from ..tensors import tensors_in
+from .tags import Base, is_on_gpu, unobserved
 
-_OTHER_NAMES = {"__matmul__": "matmul", "__rmatmul__": "matmul", "cross_entropy_loss": "nll_loss"}
+_KEY = torch._C.DispatchKey.AutocastCUDA
+_KEYS = torch._C.DispatchKeySet(_KEY)
+
+
+def install() -> None:
+    reach_cpu_tensors()
+    _register_kernels()
+
+
+def reach_cpu_tensors() -> None:
+    """For this thread. Outside `torch.autocast` the key stays excluded, and costs nothing."""
+    torch._C._dispatch_tls_set_dispatch_key_included(_KEY, True)
+
+
+def disabled() -> Any:
+    return torch._C._ExcludeDispatchKeyGuard(_KEYS)
+
+
+def policies() -> dict[str, str]:
+    """Each operator's list, by its name and overload."""
+    header = (Path(torch.__file__).parent / "include/ATen/autocast_mode.h").read_text(encoding="utf-8")
+    found = {"binary_cross_entropy": "BANNED"}
+    for policy, body in re.findall(r"#define AT_FORALL_(\w+)\(_\)(.*)", header.replace("\\\n", " ")):
+        names = re.findall(r'"([\w.]+)"', body) or re.findall(r"\b_\(([\w, ]+)\)", body)
+        found.update({name.replace(", ", "."): policy for name in names})
+    return found
 
 
 @functools.lru_cache(maxsize=None)
-def _policies() -> dict[str, str]:
-    header = (Path(torch.__file__).parent / "include/ATen/autocast_mode.h").read_text(encoding="utf-8")
-    macros = re.findall(r"#define AT_FORALL_(\w+)\(_\)(.*)", header.replace("\\\n", " "))
-    return {operator: policy for policy, body in macros for operator in re.findall(r"\b_\((\w+)", body)}
+def _register_kernels() -> Any:
+    """The kernels last as long as the cached result."""
+    library = torch.library.Library("aten", "IMPL")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about overriding a kernel
+        for name, policy in policies().items():
+            packet, _, overload = name.partition(".")
+            operator = getattr(getattr(torch.ops.aten, packet), overload or "default")
+            library.impl(operator, functools.partial(_kernel, _POLICIES[policy], operator), "AutocastCUDA")
+    return library
 
 
-def cast_arguments(name: str, args: Any, kwargs: Any) -> tuple[Any, Any]:
-    if name == "binary_cross_entropy":
+def _kernel(policy: Callable[..., Any], operator: Any, /, *args: Any, **kwargs: Any) -> Any:
+    with disabled(), unobserved():
+        return policy(operator, args, kwargs)
+
+
+def _is_eligible(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.is_floating_point() and value.dtype != torch.float64 and is_on_gpu(value)
+
+
+def cast(value: Any, dtype: torch.dtype) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)([cast(each, dtype) for each in value])
+    return Base.to(value, dtype) if _is_eligible(value) else value
+
+
+def _run_in(dtype: torch.dtype, operator: Any, args: Any, kwargs: Any) -> Any:
+    return operator(*cast(args, dtype), **{name: cast(value, dtype) for name, value in kwargs.items()})
+
+
+def _in_lower_precision(operator: Any, args: Any, kwargs: Any) -> Any:
+    return _run_in(torch.get_autocast_dtype("cuda"), operator, args, kwargs)
+
+
+def _in_widest(operator: Any, args: Any, kwargs: Any) -> Any:
+    dtype = torch.get_autocast_dtype("cuda")
+    for tensor in filter(_is_eligible, tensors_in(args)):
+        if torch.float32 in (dtype, tensor.dtype):
+            dtype = torch.float32
+        elif tensor.dtype != dtype:
+            raise RuntimeError("Unexpected floating ScalarType in at::autocast::prioritize")
+    return _run_in(dtype, operator, args, kwargs)
+
+
+def _in_float_unless_told(operator: Any, args: Any, kwargs: Any) -> Any:
+    if any(isinstance(each, torch.dtype) for each in (*args, *kwargs.values())):
+        return operator(*args, **kwargs)
+    return _run_in(torch.float32, operator, args, kwargs)
+
+
+def _refuse(operator: Any, args: Any, kwargs: Any) -> Any:
+    if any(map(is_on_gpu, tensors_in(args))):
         raise RuntimeError("torch.nn.functional.binary_cross_entropy and torch.nn.BCELoss are unsafe to autocast.")
-    policy = _policies().get(_OTHER_NAMES.get(name, name), "")
-    if "out" in kwargs or not (policy == "LOWER_PRECISION_FP" or policy.startswith("FP32")):
-        return args, kwargs
-    dtype = torch.get_autocast_dtype("cuda") if policy == "LOWER_PRECISION_FP" else torch.float32
+    return operator(*args, **kwargs)
 
-    def cast(value: Any) -> Any:
-        if type(value) in (list, tuple):
-            return type(value)(map(cast, value))
-        is_eligible = isinstance(value, torch.Tensor) and value.is_floating_point() and value.dtype != torch.float64
-        return value.to(dtype) if is_eligible and is_on_gpu(value) else value
 
-    return cast(args), {key: cast(value) for key, value in kwargs.items()}
+_POLICIES: dict[str, Callable[..., Any]] = {
+    "LOWER_PRECISION_FP": _in_lower_precision,
+    "FP32": functools.partial(_run_in, torch.float32),
+    "FP32_SET_OPT_DTYPE": _in_float_unless_told,
+    "DIFFERENT_REDISPATCH_SIGNATURE": _in_float_unless_told,
+    "PROMOTE": _in_widest,
+    "BANNED": _refuse,
+}

@@ -16,7 +16,7 @@ from .tags import CPU, device_of, type_name
 _SAME_DEVICE = "Expected all tensors to be on the same device, but"
 _ACCEPTS_ANY_MIX = frozenset(
     "copy_ _foreach_copy_ set_ resize_as_ is_set_to is_same_size _has_compatible_shallow_copy_type "
-    "_pack_padded_sequence ctc_loss _ctc_loss".split()
+    "_pack_padded_sequence _ctc_loss".split()
 )
 _INDEXING = frozenset(["index", "index_put", "index_put_", "_index_put_impl_", "_unsafe_index", "_unsafe_index_put"])
 _COMPOSITE_KEYS = ("CompositeImplicitAutograd", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
@@ -47,11 +47,21 @@ def _declarations() -> dict[str, _Declaration]:
     return declarations
 
 
+def _declaration(operator: Any) -> _Declaration:
+    return _declarations().get(operator.name().partition("::")[2], _Declaration())
+
+
+def has_cuda_kernel(operator: Any) -> bool:
+    return _declaration(operator).has_cuda_kernel
+
+
 def check_mix(operator: Any, args: Any, kwargs: Any) -> bool:
     """Raises as CUDA would. Returns True for an operator that is made of others, which must be run to find out."""
+    if operator.namespace != "aten":
+        return False
     schema = operator._schema
     name = schema.name.partition("::")[2]
-    if operator.namespace != "aten" or name in _ACCEPTS_ANY_MIX:
+    if name in _ACCEPTS_ANY_MIX:
         return False
     given = {**dict(zip((each.name for each in schema.arguments), args)), **kwargs}
     operands = [
@@ -60,7 +70,7 @@ def check_mix(operator: Any, args: Any, kwargs: Any) -> bool:
         for tensor in tensors_in([given.get(parameter.name)])
         if (device := device_of(tensor)) is not None
     ]
-    declaration = _declarations().get(f"{name}.{schema.overload_name}".rstrip("."), _Declaration())
+    declaration = _declaration(operator)
     if name in _INDEXING:
         _check_indexing(operands)
     elif name == "convolution":

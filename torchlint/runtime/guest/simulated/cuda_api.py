@@ -1,10 +1,13 @@
-"""What `torch.cuda` and `torch.accelerator` answer. Memory is never used up, and streams do nothing."""
+"""The bindings under `torch.cuda` and `torch.accelerator`.
+
+Where it is enough, only `torch._C` is replaced. Then torch itself checks the arguments, and starts CUDA lazily.
+"""
 
 from __future__ import annotations
 
-import contextlib
-import time
-from collections import defaultdict
+import enum
+import os
+import uuid
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
@@ -12,129 +15,195 @@ from typing import Any
 import torch
 
 from ..patching import returning, wrap
-from .tags import exact, gpu_index, machine, on
+from ..protocol import CannotSimulate
+from . import memory
+from .tags import exact, machine, set_tag, tag_of, thread
 
-_NAME = "torchlint simulated GPU"
+_CUDA = torch.device("cuda")
 _DEFAULT_MEMORY = 16 * 2**30
-_LEGACY_TYPES = "Float Double Half BFloat16 Long Int Short Char Byte Bool".split()
+_VERSION = (12, 8)
 _DO_NOTHING = (
-    "_lazy_init init synchronize empty_cache ipc_collect reset_peak_memory_stats reset_max_memory_allocated "
-    "reset_max_memory_cached reset_accumulated_memory_stats set_per_process_memory_fraction set_stream "
-    "set_rng_state set_rng_state_all manual_seed manual_seed_all seed seed_all"
+    "_cuda_synchronize _cuda_sleep _cuda_ipc_collect _cuda_emptyCache _cuda_clearCublasWorkspaces "
+    "_cuda_resetAccumulatedHostMemoryStats _cuda_resetPeakHostMemoryStats _cuda_record_memory_history "
+    "_cuda_record_memory_history_legacy _cuda_attach_out_of_memory_observer _accelerator_synchronizeDevice "
+    "_accelerator_emptyCache _accelerator_emptyHostCache"
 ).split()
-_ARE_ZERO = "memory_allocated max_memory_allocated memory_reserved max_memory_reserved utilization".split()
+_SETTINGS = [  # getter, setter, default
+    ("_cuda_get_sync_debug_mode", "_cuda_set_sync_debug_mode", 0),
+    ("_cuda_getMemoryFraction", "_cuda_setMemoryFraction", 1.0),
+    ("_cuda_getMemoryMetadata", "_cuda_setMemoryMetadata", ""),
+    ("_cuda_cudaCachingAllocator_is_enabled", "_cuda_cudaCachingAllocator_enable", True),
+    ("_cuda_get_cudnn_benchmark_limit", "_cuda_set_cudnn_benchmark_limit", 10),
+    ("_cuda_getCublasWorkspaceSize", "_cuda_setCublasWorkspaceSize", 2**23),
+    ("_cuda_getCublasLtWorkspaceSize", "_cuda_setCublasLtWorkspaceSize", 2**20),
+]
+_SENSORS = "utilization memory_usage temperature power_draw clock_rate".split()
+_NEED_A_REAL_GPU = {
+    "CUDA graphs": "cuda.CUDAGraph cuda.graph accelerator.Graph",
+    "memory pools and allocators": "cuda.MemPool cuda.CUDAPluggableAllocator",
+}
 
 
-class _Stream:
-    """Stands for streams and for events: on the CPU everything has happened already."""
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        self.device = exact("cuda")
-        self.record()
-
-    def record(self, *args: Any) -> None:
-        self._time = time.perf_counter()
-
-    def elapsed_time(self, end: _Stream) -> float:
-        return (end._time - self._time) * 1000
-
-    def record_event(self, event: _Stream | None = None) -> _Stream:
-        return event or _Stream()
-
-    synchronize = wait = wait_event = wait_stream = __enter__ = __exit__ = returning(None)
-    query, is_capturing = returning(True), returning(False)
+class _Error(enum.IntEnum):
+    success = 0
 
 
-def _set_device(device: Any) -> None:
-    index = torch.cuda._utils._get_device_index(device)
-    if index >= 0:
-        machine.current = exact(index).index
+def install(total_memory: int | None) -> None:
+    total = total_memory or _DEFAULT_MEMORY
+
+    def memory_info(gpu: int) -> tuple[int, int]:
+        return max(total - memory.usage(exact(gpu).index)[0].current, 0), total
+
+    _install_devices(total)
+    _install_memory(memory_info)
+    bindings = vars(torch._C)
+    bindings.update({name: returning(None) for name in _DO_NOTHING})
+    for getter, setter, default in _SETTINGS:
+        bindings[getter], bindings[setter] = _setting(default)
+    torch.cuda._cudart = SimpleNamespace(
+        cudaError=_Error,
+        cudaMemGetInfo=memory_info,
+        **dict.fromkeys(
+            ("cudaProfilerStart", "cudaProfilerStop", "cudaHostRegister", "cudaHostUnregister"),
+            returning(_Error.success),
+        ),
+    )
+    vars(torch.cuda).update({name: returning(0) for name in _SENSORS})  # these ask NVML, and not torch
+    torch.cuda.device_memory_used = lambda device=None: torch.cuda.memory_reserved(device)
+    _install_graphs()
 
 
-def _exchange_device(index: int) -> int:
-    previous = machine.current
-    _set_device(index)
-    return previous if index >= 0 else -1
+def _install_devices(total_memory: int) -> None:
+    has_started = False
+
+    def start() -> int:
+        nonlocal has_started
+        has_started = True
+        return machine.gpus
+
+    def after_fork() -> None:
+        machine.is_bad_fork = has_started
+
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=after_fork)
+    torch.version.cuda = torch.version.cuda or "{}.{}".format(*_VERSION)
+    torch.version.hip = None
+    vars(torch._C).update(
+        _has_cuda=True,
+        _cuda_init=lambda: start(),
+        _cuda_getDeviceCount=start,  # so `is_available()` spoils a later fork, as its documentation warns
+        _cuda_getCompiledVersion=returning(_VERSION[0] * 1000 + _VERSION[1] * 10),
+        _cuda_getArchFlags=returning("sm_80"),
+        _cuda_canDeviceAccessPeer=lambda gpu, peer: gpu != peer,
+        _cuda_getDevice=lambda: thread.gpu,
+        _cuda_setDevice=lambda gpu: _set_device(gpu),
+        _get_accelerator=lambda check=False: _CUDA,
+        _accelerator_getAccelerator=returning(_CUDA),
+        _accelerator_getDeviceIndex=lambda: torch.cuda.current_device(),
+        _accelerator_setDeviceIndex=lambda gpu: _set_device(gpu),
+        _accelerator_exchangeDevice=lambda gpu: _exchange_device(gpu),
+        _accelerator_maybeExchangeDevice=lambda gpu: _exchange_device(gpu),
+    )
+    vars(torch.cuda).update(
+        _queued_calls=[],  # they compare the card with the build's kernels
+        _cached_device_count=None,
+        _is_in_bad_fork=lambda: machine.is_bad_fork,
+        _device_count_nvml=returning(machine.gpus),
+        _exchange_device=lambda gpu: _exchange_device(gpu),
+        _maybe_exchange_device=lambda gpu: _exchange_device(gpu),
+        _get_device_properties=lambda gpu: _properties(gpu, total_memory),
+    )
+    torch.get_device_module.cache_clear()
 
 
-def _set_rng_state(set_state: Callable[[torch.Tensor], None], new_state: torch.Tensor) -> None:
-    if new_state.is_cuda:
-        raise TypeError("RNG state must be a torch.ByteTensor")
-    set_state(new_state)
+def _set_device(gpu: int) -> None:
+    if gpu >= 0:
+        thread.gpu = exact(gpu).index
 
 
-def install(memory: int | None) -> None:
-    total = memory or _DEFAULT_MEMORY
-    properties = SimpleNamespace(name=_NAME, major=8, minor=0, total_memory=total, multi_processor_count=1)
-    answers = {
-        "is_available": True,
-        "is_initialized": True,
-        "device_count": machine.gpus,
-        "is_bf16_supported": True,
-        "is_tf32_supported": True,
-        "is_current_stream_capturing": False,
-        "get_device_name": _NAME,
-        "get_device_capability": (8, 0),
-        "get_device_properties": properties,
-        "mem_get_info": (total, total),
-        "get_memory_info": (total, total),
-        "memory_stats": defaultdict(int),
-        "memory_summary": _NAME,
-        "current_accelerator": torch.device("cuda"),
-        **dict.fromkeys(_DO_NOTHING),
-        **dict.fromkeys(_ARE_ZERO, 0),
-    }
-    functions = {
-        **{name: returning(answer) for name, answer in answers.items()},
-        **dict.fromkeys(("current_device", "current_device_index"), lambda: gpu_index()),
-        **dict.fromkeys(("set_device", "set_device_index"), _set_device),
-        **dict.fromkeys(("_exchange_device", "_maybe_exchange_device"), _exchange_device),
-        **dict.fromkeys(("Stream", "Event", "current_stream", "default_stream"), _Stream),
-        "stream": lambda stream: contextlib.nullcontext(),
-        # There is one generator, the CPU's, whose state is saved and restored by itself.
-        "get_rng_state": lambda *args, **kwargs: torch.get_rng_state(),
-        "get_rng_state_all": lambda: [torch.get_rng_state() for _ in range(machine.gpus)],
-        **{f"{kind}Tensor": _legacy_type(f"{kind}Tensor") for kind in _LEGACY_TYPES},
-    }
-    for module in (torch.cuda, torch.cuda.random, torch.cuda.memory, torch.accelerator):
-        vars(module).update({name: function for name, function in functions.items() if hasattr(module, name)})
-    torch.backends.cudnn.is_acceptable = returning(False)
-    for module in (torch, torch.random):
-        wrap(module, "set_rng_state", _set_rng_state)
-    torch.Generator = _any_device_generator()
+def _exchange_device(gpu: int) -> int:
+    previous = thread.gpu
+    _set_device(gpu)
+    return previous if gpu >= 0 else -1
 
 
-def _legacy_type(name: str) -> type:
-    """`torch.cuda.FloatTensor` and its kin."""
-    on_cpu = getattr(torch, name)
+def _properties(gpu: int, total_memory: int) -> SimpleNamespace:
+    """An A100's, but for the name and the memory."""
+    return SimpleNamespace(
+        name="torchlint simulated GPU",
+        gcnArchName="torchlint simulated GPU",
+        uuid=uuid.UUID(int=gpu),
+        major=8,
+        minor=0,
+        total_memory=total_memory,
+        multi_processor_count=108,
+        max_threads_per_block=1024,
+        max_threads_per_multi_processor=2048,
+        regs_per_multiprocessor=65536,
+        warp_size=32,
+        L2_cache_size=40 * 2**20,
+        shared_memory_per_block=48 * 1024,
+        shared_memory_per_block_optin=163 * 1024,
+        shared_memory_per_multiprocessor=164 * 1024,
+        clock_rate=1_410_000,
+        memory_clock_rate=1_215_000,
+        memory_bus_width=5120,
+        is_integrated=0,
+        is_multi_gpu_board=0,
+        pci_bus_id=gpu,
+        pci_device_id=0,
+        pci_domain_id=0,
+    )
 
-    class Legacy(type):
-        dtype, is_cuda = on_cpu.dtype, True
 
-        def __call__(cls, *args: Any, device: Any = "cuda") -> torch.Tensor:
-            return on(on_cpu(*args).clone(), exact(device))
+def _setting(value: Any) -> tuple[Callable[..., Any], Callable[..., None]]:
+    def set_value(new: Any, *device: Any) -> None:
+        nonlocal value
+        value = new
 
-        def __instancecheck__(cls, value: Any) -> bool:
-            return isinstance(value, torch.Tensor) and value.is_cuda and value.dtype == on_cpu.dtype
-
-    return Legacy(name, (), {"__module__": "torch.cuda"})
+    return lambda *device: value, set_value
 
 
-def _any_device_generator() -> type:
-    real = torch.Generator
+def _install_memory(memory_info: Callable[[int], tuple[int, int]]) -> None:
+    def on_gpu(function: Callable[[int], Any]) -> Callable[[int], Any]:
+        return lambda gpu: function(exact(gpu).index)
 
-    class Kind(type(real)):  # type: ignore[misc]
-        def __instancecheck__(cls, value: Any) -> bool:
-            return isinstance(value, real)
+    def resize(original: Callable[..., Any], storage: Any, size: int) -> Any:
+        original(storage, size)
+        set_tag(storage, tag_of(storage))
+        return storage
 
-    class Generator(real, metaclass=Kind):  # type: ignore[misc, valid-type]
-        def __new__(cls, device: Any = "cpu") -> Any:
-            generator = real.__new__(cls)
-            generator._claimed = torch.device(device)
-            return generator
+    vars(torch._C).update(
+        _cuda_memoryStats=on_gpu(memory.statistics),
+        _cuda_resetPeakMemoryStats=on_gpu(memory.reset_peaks),
+        _cuda_resetAccumulatedMemoryStats=on_gpu(memory.reset_totals),
+        _cuda_hostMemoryStats=dict,
+        _cuda_memorySnapshot=lambda pool: {"segments": [], "device_traces": [[] for _ in range(machine.gpus)]},
+        _cuda_getAllocatorBackend=returning("native"),
+        _cuda_isHistoryEnabled=returning(False),
+        _accelerator_isAllocatorInitialized=lambda: torch.cuda.is_initialized(),
+        _accelerator_getDeviceStats=on_gpu(memory.statistics),
+        _accelerator_resetPeakStats=on_gpu(memory.reset_peaks),
+        _accelerator_resetAccumulatedStats=on_gpu(memory.reset_totals),
+        _accelerator_getMemoryInfo=memory_info,
+    )
+    wrap(torch.UntypedStorage, "resize_", resize)  # how FSDP frees its gathered parameters
 
-        @property
-        def device(self) -> torch.device:
-            return self._claimed
 
-    return Generator
+def _install_graphs() -> None:
+    torch.cuda.graphs._cuda_isCurrentStreamCapturing = returning(False)
+    torch.cuda.graphs._graph_pool_handle = returning((0, 1))
+    for module in (torch.cuda, torch.cuda.graphs):
+        module.make_graphed_callables = lambda callables, *args, **kwargs: callables  # they compute the same
+    for feature, names in _NEED_A_REAL_GPU.items():
+        for module, name in (each.split(".") for each in names.split()):
+            kind = getattr(getattr(torch, module), name, None)
+            if kind is not None:
+                kind.__new__ = _refusing(feature)
+
+
+def _refusing(feature: str) -> Any:
+    def refuse(*args: Any, **kwargs: Any) -> None:
+        raise CannotSimulate(f"{feature} need a real GPU")
+
+    return staticmethod(refuse)

@@ -11,9 +11,9 @@ from torch.overrides import TorchFunctionMode, redispatch_function
 from torch.utils import _device
 
 from ..tensors import tensors_in
-from .autocast import cast_arguments
-from .tags import CPU, Base, device_of, exact, first_gpu, on, thread
-from .transfers import REPLACEMENTS, move
+from . import attention, cudnn, generators, transfers
+from .tags import CPU, Base, device_of, exact, first_gpu, machine, on, thread
+from .transfers import mark_pinned, move
 
 _PROPERTIES = "shape dtype ndim layout is_sparse is_meta is_leaf requires_grad grad_fn".split()
 _DEVICE_PLAYS_NO_PART = frozenset(
@@ -28,6 +28,8 @@ _DEVICE_PLAYS_NO_PART = frozenset(
     ]
     + [getattr(Base, name).__get__ for name in _PROPERTIES]
 )
+_REPLACEMENTS = {**transfers.REPLACEMENTS, **cudnn.REPLACEMENTS, **attention.REPLACEMENTS}
+_CONSTRUCTORS = frozenset(_device._device_constructors())
 _TAKE_DATA = (torch.tensor, torch.as_tensor, torch.asarray)
 _MAY_SHARE_MEMORY = (torch.as_tensor, torch.asarray)
 _BUILT_OUTSIDE_THE_DISPATCHER = (torch.tensor, Base.new_tensor, Base.new)
@@ -41,9 +43,9 @@ class FunctionMode(TorchFunctionMode):
         if type(func) is FunctionType and func is not thread.python_function:
             return self._enter(func, types, args, kwargs)
         outer = thread.call_device
-        thread.call_device = first_gpu(map(device_of, tensors_in((*args, *kwargs.values()))))
+        thread.call_device = first_gpu(map(device_of, tensors_in((*args, *kwargs.values()) if kwargs else args)))
         try:
-            replacement = REPLACEMENTS.get(func)
+            replacement = _REPLACEMENTS.get(func)
             return replacement(*args, **kwargs) if replacement else _call(func, args, kwargs)
         finally:
             thread.call_device = outer
@@ -63,28 +65,36 @@ class FunctionMode(TorchFunctionMode):
         return result
 
 
+def _default_device() -> Any:
+    if _device.CURRENT_DEVICE is not None and torch._C._len_torch_function_stack():  # it is for one thread
+        return _device.CURRENT_DEVICE
+    return "cuda" if machine.has_gpu_tensor_type else None
+
+
 def _call(func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     device = kwargs.get("device")
-    if func in _device._device_constructors():
-        device = _device.CURRENT_DEVICE if device is None else device
-        if not (func in _TAKE_DATA and args and isinstance(args[0], torch.Tensor)):
+    if func in _CONSTRUCTORS:
+        takes_a_tensor = func in _TAKE_DATA and args and isinstance(args[0], torch.Tensor)
+        if device is None and not (takes_a_tensor and _device.CURRENT_DEVICE is None) and kwargs.get("out") is None:
+            device = _default_device()
+        if not takes_a_tensor and kwargs.get("out") is None:
             thread.call_device = CPU  # `torch.arange(size_on_gpu)` is made on the CPU
+    if device is not None:
+        thread.call_device = target = exact(device)
+        if target.type not in ("cpu", "cuda"):
+            thread.call_device = CPU
+            return func(*args, **kwargs)
+        kwargs = {**kwargs, "device": CPU}
+    if kwargs.get("generator") is not None and not any(each.is_meta for each in tensors_in(args)):
+        generators.prepare(kwargs["generator"], thread.call_device)
     if kwargs.get("pin_memory"):
-        kwargs = {**kwargs, "pin_memory": False}
+        if thread.call_device is not CPU:
+            raise RuntimeError("Only dense CPU tensors can be pinned")
+        return mark_pinned(func(*args, **{**kwargs, "pin_memory": False}))
+    result = func(*args, **kwargs)
     if device is None:
-        if thread.call_device is not CPU and torch.is_autocast_enabled("cuda"):
-            args, kwargs = cast_arguments(func.__name__, args, kwargs)
-        result = func(*args, **kwargs)
-        return (
-            on(result, thread.call_device)
-            if func in _BUILT_OUTSIDE_THE_DISPATCHER and thread.call_device is not CPU
-            else result
-        )
-    target = exact(device)
-    if target.type not in ("cpu", "cuda"):
-        return func(*args, **kwargs)
-    thread.call_device = target
-    result = func(*args, **{**kwargs, "device": CPU})
+        is_untagged = thread.call_device is not CPU and func in _BUILT_OUTSIDE_THE_DISPATCHER
+        return on(result, thread.call_device) if is_untagged else result
     if not isinstance(result, torch.Tensor) or device_of(result) == target:
         return result
     return move(result, target) if func in _MAY_SHARE_MEMORY else on(result, target)

@@ -5,51 +5,87 @@ from __future__ import annotations
 from typing import Any
 
 import torch
+from torch import Tensor
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..tensors import tensors_in
 from .checks import check_mix
-from .tags import CPU, carrier, first_gpu, set_tag, tag_of, thread, unobserved
+from .kernels import blame_the_cpu, kernel_for
+from .tags import CPU, carrier, exact, first_gpu, machine, set_tag, tag_of, thread, unobserved, wraps_tensors
 
 FROM_BACKWARD = "_torchlint_from_backward"
 
 _CPU_KERNELS = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
+_PACK = torch.ops.aten._pack_padded_sequence.default
+_RESIZE = torch.ops.aten.resize_.default
 
 
 class OperatorMode(TorchDispatchMode):
+    supports_higher_order_operators = True
+
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # nothing is compiled here, and skipping costs time at every operator
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if types and any(map(wraps_tensors, types)) and FakeTensor not in types and FunctionalTensor not in types:
+            return NotImplemented  # the subclass goes first, and this mode sees what it does to the tensors inside
         with unobserved():
-            inputs = [carrier(tensor) for tensor in tensors_in((*args, *kwargs.values()))]
+            inputs = [carrier(tensor) for tensor in tensors_in((*args, *kwargs.values()) if kwargs else args)]
             devices = [tag_of(each) for each in inputs]
-            known = set(devices) - {None}
+            known = set(devices)
+            known.discard(None)
             # torch's own backward functions make temporaries without saying where, so their mixes aren't errors.
             in_backward = thread.call_device is None and torch._C._current_autograd_node() is not None
             if len(known) > 1 and not in_backward and check_mix(operator, args, kwargs):
                 with self:
                     return operator.redispatch(_CPU_KERNELS, *args, **kwargs)
-            outer, thread.in_kernel = thread.in_kernel, True
-            try:
-                result = operator(*args, **kwargs)
-            finally:
-                thread.in_kernel = outer
             device = first_gpu(devices) if known else None if inputs or in_backward else thread.call_device or CPU
+            named = kwargs.get("device")
+            if named is not None and named.type == "cuda":  # by code that runs with the function mode off
+                device, kwargs = exact(named), {**kwargs, "device": CPU}
+            result = _run(operator, args, kwargs, device)
             if device is not CPU or in_backward:
                 is_list_wise = len(known) > 1 and operator.__name__.startswith("_foreach_")
                 for position, holder in _new_results(operator, result, inputs):
                     set_tag(holder, devices[position] if is_list_wise else device)
                     if in_backward:
-                        vars(holder)[FROM_BACKWARD] = True
+                        holder.__dict__[FROM_BACKWARD] = True
+                if operator is _RESIZE or "out" in kwargs:
+                    for holder in map(carrier, tensors_in([result])):
+                        set_tag(holder, tag_of(holder))  # its size may have changed
             return result
 
 
+def _run(operator: Any, args: Any, kwargs: Any, device: torch.device | None) -> Any:
+    outer, thread.in_kernel = thread.in_kernel, True
+    try:
+        if device is CPU or device is None:
+            return operator(*args, **kwargs)
+        if machine.is_bad_fork:
+            raise torch.AcceleratorError("CUDA error: initialization error")
+        kernel = kernel_for(operator)
+        return kernel(device, operator, args, kwargs) if kernel else operator(*args, **kwargs)
+    except NotImplementedError as error:
+        if device is not CPU:
+            blame_the_cpu(operator, error)
+        raise
+    finally:
+        thread.in_kernel = outer
+
+
 def _new_results(operator: Any, result: Any, inputs: list[Any]) -> list[tuple[int, Any]]:
+    if type(result) is Tensor:
+        holder = carrier(result)
+        for each in inputs:
+            if each is holder:
+                return []
+        return [] if result.is_meta else [(0, holder)]
     tensors = tensors_in([result])
-    if operator is torch.ops.aten._pack_padded_sequence.default:
+    if operator is _PACK:
         del tensors[1:]  # the batch sizes stay on the CPU
     old = set(map(id, inputs))
     holders = [(position, carrier(tensor)) for position, tensor in enumerate(tensors) if not tensor.is_meta]

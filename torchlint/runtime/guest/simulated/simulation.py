@@ -2,16 +2,29 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from collections.abc import Callable
 from typing import Any
 
 import torch
-import torch._dynamo  # before the stubs: its import rejects one function that stands for several
 
 from ..patching import wrap
-from . import checkpoints, cuda_api, data_parallel, nccl
+from . import (
+    attention,
+    autocast,
+    checkpoints,
+    compiling,
+    cuda_api,
+    cudnn,
+    data_parallel,
+    generators,
+    gradients,
+    libraries,
+    nccl,
+    profiling,
+    streams,
+    tensor_types,
+)
 from .functions import FunctionMode
 from .operators import OperatorMode
 from .tags import Base, device_of, is_on_gpu, machine, thread, unobserved
@@ -19,15 +32,17 @@ from .tags import Base, device_of, is_on_gpu, machine, thread, unobserved
 
 def install(gpus: int, memory: int | None, writes_are_real: bool) -> None:
     machine.gpus = gpus
-    os.environ["USE_HUB_KERNELS"] = "0"  # or transformers fetches real CUDA kernels
-    torch.compiler.set_stance("force_eager")
     cuda_api.install(memory)
-    data_parallel.install()
+    for part in (streams, generators, tensor_types, cudnn, attention, autocast, profiling):
+        part.install()
+    for part in (gradients, data_parallel, compiling, libraries):
+        part.install()
     nccl.install()
     _claim("device", device_of)
     _claim("is_cuda", lambda tensor: True)
     _claim("is_cpu", lambda tensor: False)
     checkpoints.install(writes_are_real)
+    wrap(torch._C._autograd, "_push_saved_tensors_default_hooks", _push_hooks)
     wrap(threading.Thread, "_bootstrap_inner", _in_both_modes)
     FunctionMode().__enter__()
     OperatorMode().__enter__()
@@ -45,5 +60,16 @@ def _claim(name: str, on_a_gpu: Callable[[torch.Tensor], Any]) -> None:
 
 
 def _in_both_modes(run: Callable[[threading.Thread], None], new_thread: threading.Thread) -> None:
+    autocast.reach_cpu_tensors()
     with FunctionMode(), OperatorMode():
         run(new_thread)
+
+
+def _push_hooks(push: Callable[..., None], pack: Callable[..., Any], unpack: Callable[..., Any]) -> None:
+    """A hook that offloads what autograd saves is called from inside a torch call, where the function mode is off."""
+
+    def pack_in_mode(tensor: torch.Tensor) -> Any:
+        with torch._C._EnableTorchFunction(), FunctionMode():
+            return pack(tensor)
+
+    push(pack_in_mode, unpack)

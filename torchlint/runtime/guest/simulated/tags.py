@@ -8,29 +8,47 @@ from typing import Any
 
 import torch
 
+from . import memory
+
 CPU = torch.device("cpu")
 Base = torch._C.TensorBase
 unobserved = torch._C.DisableTorchFunction
 
 _TAG = "_torchlint_device"
-
-
-class _Machine:
-    gpus = 1
-    current = 0
+_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 
 
 class _Thread(threading.local):
+    gpu = 0  # CUDA's current device
     call_device: torch.device | None = None  # of the torch call that is running; its temporaries are made there
     python_function: Any = None  # the innermost one of torch's that the function mode has entered
     in_kernel = False  # a kernel must see the real device, or it would allocate on a GPU
 
 
+class _Machine:
+    gpus = 1
+    is_bad_fork = False  # forked from a process that had started CUDA
+    has_gpu_tensor_type = False  # by `set_default_tensor_type`
+
+    @property
+    def current(self) -> int:
+        return thread.gpu
+
+
 machine, thread = _Machine(), _Thread()
+
+
+def wraps_tensors(kind: type) -> bool:
+    """True for subclasses such as DTensor, whose data is in the tensors that they hold."""
+    return hasattr(kind, "__tensor_flatten__")
 
 
 def carrier(tensor: torch.Tensor) -> Any:
     """The object that holds the tag."""
+    if type(tensor) not in _PLAIN_TYPES and wraps_tensors(type(tensor)):
+        inner = _first_inner(tensor)
+        if inner is not None:
+            return carrier(inner)
     try:
         return Base.untyped_storage(tensor)
     except (RuntimeError, NotImplementedError):  # sparse tensors, and those of `torch.func`
@@ -38,17 +56,27 @@ def carrier(tensor: torch.Tensor) -> Any:
         return carrier(functorch.get_unwrapped(tensor)) if functorch.is_functorch_wrapped_tensor(tensor) else tensor
 
 
+def _first_inner(wrapper: torch.Tensor) -> torch.Tensor | None:
+    try:
+        parts = [getattr(wrapper, name) for name in wrapper.__tensor_flatten__()[0]]
+    except AttributeError:  # it is still being built
+        return None
+    return next((part for part in parts if isinstance(part, torch.Tensor)), None)
+
+
 def tag_of(holder: Any) -> torch.device | None:
     """None is for a gradient that a built-in backward made, whose device shows only once it is stored."""
-    return vars(holder).get(_TAG, CPU)
+    return holder.__dict__.get(_TAG, CPU)
 
 
 def set_tag(holder: Any, device: torch.device | None) -> None:
-    vars(holder)[_TAG] = device
+    holder.__dict__[_TAG] = device
+    if type(holder) is torch.UntypedStorage:
+        memory.count(holder, None if device is None else device.index)
 
 
 def device_of(tensor: torch.Tensor) -> torch.device | None:
-    return tag_of(carrier(tensor))
+    return carrier(tensor).__dict__.get(_TAG, CPU)
 
 
 def on(tensor: torch.Tensor, device: torch.device | None) -> torch.Tensor:
@@ -62,24 +90,29 @@ def is_on_gpu(tensor: torch.Tensor) -> bool:
 
 
 def first_gpu(devices: Iterable[torch.device | None]) -> torch.device:
-    return next((device for device in devices if device is not None and device is not CPU), CPU)
+    for device in devices:
+        if device is not None and device is not CPU:
+            return device
+    return CPU
 
 
 def gpu_index(device: Any = None) -> int:
     index = device if isinstance(device, int) or device is None else torch.device(device).index
-    return machine.current if index is None else index
+    return thread.gpu if index is None else index
 
 
 def exact(device: Any) -> torch.device:
-    """A GPU with its index, or the one `CPU` object, or any other device as it is."""
-    device = torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
-    if device.type != "cuda":
-        return CPU if device.type == "cpu" else device
-    if gpu_index(device) >= machine.gpus:
-        raise RuntimeError(
-            f"CUDA error: invalid device ordinal\nThere is no {device}; the run has --gpus {machine.gpus}"
-        )
-    return torch.device("cuda", gpu_index(device))
+    """A GPU with its index, or the one `CPU` object, or any other device as it is. Naming a GPU starts CUDA."""
+    with unobserved():
+        device = torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
+        if device.type != "cuda":
+            return CPU if device.type == "cpu" else device
+        torch.cuda._lazy_init()
+        if gpu_index(device) >= machine.gpus:
+            raise RuntimeError(
+                f"CUDA error: invalid device ordinal\nThere is no {device}; the run has --gpus {machine.gpus}"
+            )
+        return torch.device("cuda", gpu_index(device))
 
 
 def type_name(tensor: torch.Tensor) -> str:

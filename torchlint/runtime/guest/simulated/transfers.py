@@ -93,9 +93,16 @@ def _numpy(tensor: Tensor, *, force: bool = False) -> Any:
 def _pin(tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     if is_on_gpu(tensor):
         raise RuntimeError(f"cannot pin '{type_name(tensor)}' only dense CPU tensors can be pinned")
-    pinned = tensor.clone()
-    vars(carrier(pinned))[_PINNED] = True
-    return pinned
+    return tensor if _is_pinned(tensor) else mark_pinned(tensor.clone())
+
+
+def mark_pinned(tensor: Tensor) -> Tensor:
+    vars(carrier(tensor))[_PINNED] = True
+    return tensor
+
+
+def _is_pinned(tensor: Tensor, *args: Any, **kwargs: Any) -> bool:
+    return _PINNED in vars(carrier(tensor))
 
 
 def _get_gradient(tensor: Tensor) -> Tensor | None:
@@ -142,7 +149,7 @@ REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     Base.type: _type,
     Base.numpy: _numpy,
     Base.pin_memory: _pin,
-    Base.is_pinned: lambda tensor, *args, **kwargs: _PINNED in vars(carrier(tensor)),
+    Base.is_pinned: _is_pinned,
     Base.get_device: _index,
     torch.get_device: _index,
     Base.record_stream: lambda tensor, stream: None,

@@ -1,0 +1,47 @@
+"""`torch.cuda.FloatTensor` and its kin, and making one of them the default."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ..patching import wrap
+from .tags import Base, exact, machine, on
+
+_KINDS = "Float Double Half BFloat16 Long Int Short Char Byte Bool".split()
+
+
+def install() -> None:
+    vars(torch.cuda).update({f"{kind}Tensor": _gpu_type(f"{kind}Tensor") for kind in _KINDS})
+    wrap(torch._C, "_set_default_tensor_type", _set_default)
+
+
+def _gpu_type(name: str) -> type:
+    on_cpu = getattr(torch, name)
+
+    class Kind(type):
+        dtype, layout, is_cuda, is_sparse = on_cpu.dtype, torch.strided, True, False
+
+        def __call__(cls, *args: Any, device: Any = "cuda") -> torch.Tensor:
+            return on(on_cpu(*args).clone(), exact(device))
+
+        def __instancecheck__(cls, value: Any) -> bool:
+            return isinstance(value, torch.Tensor) and value.is_cuda and value.dtype == on_cpu.dtype
+
+    return Kind(name, (), {"__module__": "torch.cuda"})
+
+
+def _set_default(set_default: Callable[[type], None], kind: type) -> None:
+    is_gpu_type = getattr(kind, "__module__", "") == "torch.cuda"
+    set_default(getattr(torch, kind.__name__) if is_gpu_type else kind)
+    if is_gpu_type:
+        torch.Tensor.__new__ = staticmethod(_new_tensor)  # no mode sees `torch.Tensor(2, 3)`
+    machine.has_gpu_tensor_type = is_gpu_type
+
+
+def _new_tensor(kind: type, *args: Any, **kwargs: Any) -> torch.Tensor:
+    tensor = Base.__new__(kind, *args, **kwargs)
+    is_alias = bool(args) and isinstance(args[0], (torch.Tensor, torch.TypedStorage, torch.UntypedStorage))
+    return on(tensor, exact("cuda")) if machine.has_gpu_tensor_type and not is_alias and not kwargs else tensor
