@@ -1,5 +1,11 @@
 """Faults that only a run can show. `torchlint run` finds these, and `check` never does."""
 
+from functools import partial
+
 from torchlint.rules.rule import Rule
 
-COLLECTIVES_DISAGREE = Rule("TL718", "collectives-disagree", "The ranks give a collective different shapes, or orders")
+_observed = partial(Rule, needs_a_run=True)
+
+COLLECTIVES_DISAGREE = _observed(
+    "TL718", "collectives-disagree", "The ranks give a collective different shapes, or orders"
+)

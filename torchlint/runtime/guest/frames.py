@@ -70,6 +70,25 @@ def entries(traceback: TracebackType | None) -> list[TracebackType]:
     return found
 
 
+def without_our_frames(first: TracebackType | None) -> TracebackType | None:
+    if not any(is_ours(entry.tb_frame.f_code.co_filename) for entry in entries(first)):
+        return first
+    kept: list[TracebackType] = []
+    was_ours = False
+    for entry in entries(first):
+        code = entry.tb_frame.f_code
+        is_our_call = was_ours and (code.co_filename.endswith("_ops.py") or code.co_name == "redispatch_function")
+        was_ours = is_ours(code.co_filename)
+        if code.co_name == "handle_torch_function":  # a mode enters a Python function of torch a second time
+            del kept[-1:]
+        elif not (was_ours or is_our_call or entry.tb_frame.f_globals.get("__name__") == "runpy"):
+            kept.append(entry)
+    result = None
+    for entry in reversed(kept):
+        result = TracebackType(result, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    return result
+
+
 def shown(filename: str, line: int) -> str:
     return f"{filename[len(_START) :] if filename.startswith(_START) else filename}:{line}"
 

@@ -118,6 +118,14 @@ class Process:
         if self._has_torch:
             return
         self._has_torch = True
+        try:
+            self._patch_torch()
+        except Exception as error:  # the program is not to blame, and must not handle it
+            where = frames.entries(error.__traceback__)[-1]
+            place = f"{os.path.basename(where.tb_frame.f_code.co_filename)}:{where.tb_lineno}"
+            raise Unusable(f"can't set up this release of torch, please report it: {error!r} ({place})") from error
+
+    def _patch_torch(self) -> None:
         from . import devices, faults, origins, short
         from .ranks import agreement, ledger
 

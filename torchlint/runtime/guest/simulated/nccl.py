@@ -16,7 +16,6 @@ from ..patching import returning, wrap
 from ..protocol import CannotSimulate
 from ..ranks import collectives
 from ..ranks.collectives import Collective, Proceed
-from . import sync_batch_norm
 from .tags import CPU, device_of, first_gpu, is_on_gpu, thread
 
 _VERSION = (2, 28, 9)
@@ -43,7 +42,6 @@ def install() -> None:
     wrap(dist.ProcessGroup, "_start_coalescing", returning(None))
     wrap(dist.ProcessGroup, "_end_coalescing", lambda *args: _finished())
     collectives.intercept(_as_nccl)
-    sync_batch_norm.install()
     wrap(dist, "_verify_params_across_processes", lambda verify, *args: _beside(args[1], verify, *args))
     wrap(dist.Reducer, "__init__", _make_reducer)
     wrap(dist.Reducer, "_rebuild_buckets", lambda build, self: _beside(_reduced.get(id(self), []), build, self))
