@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from torchlint.engine.suppressions import Directive, Entry, Suppressions
 from torchlint.findings import Finding, Fix
+from torchlint.rules.registry import find_rule
 from torchlint.rules.unused_suppression import UNUSED_SUPPRESSION as RULE
 from torchlint.source.document import Document, Edit
 
@@ -20,7 +21,9 @@ def unused_suppressions(document: Document, suppressions: Suppressions) -> Itera
         if any(entry.text.lower() in (RULE.code.lower(), RULE.name) for entry in directive.entries)
     }
     for directive in suppressions.directives:
-        unused = [entry for entry in directive.entries if entry.is_ours and not entry.was_used]
+        unused = [
+            entry for entry in directive.entries if entry.is_ours and not (entry.was_used or _is_for_a_run(entry))
+        ]
         if unused and not spared & {None, directive.line}:
             start, end, content = _removal(document, directive, unused)
             edit = Edit(document.locate(start), document.locate(end), content)
@@ -38,6 +41,10 @@ def unused_suppressions(document: Document, suppressions: Suppressions) -> Itera
                 label="would hide a later mistake",
                 fix=Fix("safe", "Remove the suppression", (edit,)),
             )
+
+
+def _is_for_a_run(entry: Entry) -> bool:
+    return bool(entry.codes) and all(find_rule(code).needs_a_run for code in entry.codes)
 
 
 def _removal(document: Document, directive: Directive, unused: list[Entry]) -> tuple[int, int, str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import os
+import sys
 from collections.abc import Callable
 from datetime import timedelta
 from types import SimpleNamespace
@@ -12,6 +13,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from .. import frames
 from ..patching import returning, wrap
 from ..protocol import CannotSimulate
 from ..ranks import collectives
@@ -101,15 +103,25 @@ def _as_nccl(collective: Collective, proceed: Proceed) -> Any:
     tensors = [each for each in collective.tensors() if device_of(each) is not None]
     if backends is None or collective.kind == "barrier":
         return proceed(collective)
-    if tensors and not is_on_gpu(tensors[0]):
+    gpu = first_gpu(map(device_of, tensors))
+    if not all(map(is_on_gpu, tensors)) and _has_the_programs_tensors():
+        if gpu is not CPU:
+            raise ValueError("Tensors must be CUDA and dense")
         if "cpu" not in backends:
             raise RuntimeError("No backend type associated with device type cpu")
-        return proceed(collective)
-    if not all(map(is_on_gpu, tensors)):
-        raise ValueError("Tensors must be CUDA and dense")
-    for tensor in tensors[:1]:
-        _claim_gpu(group, device_of(tensor))
+    if gpu is not CPU:
+        _claim_gpu(group, gpu)
     return _WHAT_GLOO_LACKS.get(collective.operator, lambda c, p: p(c))(collective, proceed)
+
+
+def _has_the_programs_tensors() -> bool:
+    """A collective that torch's C++ makes has buffers of its own, whose device the simulation never learns."""
+    frame = sys._getframe(1)
+    while frame.f_back and (
+        frames.is_ours(frame.f_code.co_filename) or frame.f_globals.get("__name__") == "torch._ops"
+    ):
+        frame = frame.f_back
+    return frame.f_globals.get("__name__") in ("torch.distributed.distributed_c10d", "torch.distributed.utils")
 
 
 def _claim_gpu(group: Any, device: Any) -> None:
@@ -160,4 +172,22 @@ def _gather_any_shapes(collective: Collective, proceed: Proceed) -> Any:
     return collective.arguments["output_tensors"], work
 
 
-_WHAT_GLOO_LACKS = {"_allgather_base_": _flat, "_reduce_scatter_base_": _flat, "allgather_": _gather_any_shapes}
+def _exchange_any_shapes(collective: Collective, proceed: Proceed) -> Any:
+    outputs, inputs = collective.tensors("output"), collective.tensors("input")
+    sizes = [[each.numel() for each in tensors] for tensors in (outputs, inputs)]
+    sent = torch.cat([each.reshape(-1) for each in inputs])
+    received = sent.new_empty(sum(sizes[0]))
+    arguments = {"output": received, "input": sent, "process_group": collective.arguments["process_group"]}
+    work = proceed(Collective("alltoall_base_", {**arguments, "output_sizes": sizes[0], "input_sizes": sizes[1]}))
+    dist.Work.unbox(work).wait()
+    for output, part in zip(outputs, received.split(sizes[0])):
+        output.copy_(part.view(output.shape))
+    return outputs, work
+
+
+_WHAT_GLOO_LACKS = {
+    "alltoall_": _exchange_any_shapes,
+    "_allgather_base_": _flat,
+    "_reduce_scatter_base_": _flat,
+    "allgather_": _gather_any_shapes,
+}
