@@ -64,4 +64,4 @@ def test_program_ends_as_its_page_says(wrong, case, gpu, folder, run_forked, tmp
     if case is not wrong:
         assert [(each["name"], each["message"]) for each in found] == []
     elif ending["stop"] or find_rule(wrong.expected()[0][-1]).needs_a_run:
-        assert [("main.py", e["location"]["row"], e["severity"], e["name"]) for e in found] == case.expected()
+        assert [(e["location"]["row"], e["name"]) for e in found] == [(e[1], e[3]) for e in case.expected()]

@@ -74,14 +74,17 @@ def without_our_frames(first: TracebackType | None) -> TracebackType | None:
     if not any(is_ours(entry.tb_frame.f_code.co_filename) for entry in entries(first)):
         return first
     kept: list[TracebackType] = []
-    was_ours = False
+    was_ours = is_entered_again = False
     for entry in entries(first):
         code = entry.tb_frame.f_code
         is_our_call = was_ours and (code.co_filename.endswith("_ops.py") or code.co_name == "redispatch_function")
         was_ours = is_ours(code.co_filename)
         if code.co_name == "handle_torch_function":  # a mode enters a Python function of torch a second time
-            del kept[-1:]
+            is_entered_again = True
         elif not (was_ours or is_our_call or entry.tb_frame.f_globals.get("__name__") == "runpy"):
+            if is_entered_again:  # through its decorator, if it has one
+                del kept[-2 if kept[-2:-1] and kept[-2].tb_frame.f_code is code else -1 :]
+            is_entered_again = False
             kept.append(entry)
     result = None
     for entry in reversed(kept):

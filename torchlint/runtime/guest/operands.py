@@ -60,8 +60,7 @@ def explain(error: BaseException, crash: Crash, origin_of: OriginOf) -> None:
     if attached is None or not attached.operands:
         return
     operands, message = attached.operands, crash.message
-    devices = {each.device for each in operands}
-    if (len(devices) > 1 and re.search("device|cuda", message)) or any(each in message for each in devices - {"cpu"}):
+    if "device" in message or (len({each.device for each in operands}) > 1 and "cuda" in message):
         topic = "device"
     else:
         topic = "dtype" if _ABOUT_DTYPES.search(message) else "index" if _ABOUT_INDEXES.search(message) else "shape"

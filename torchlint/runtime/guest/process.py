@@ -23,7 +23,7 @@ from .protocol import Halt, Plan, Report, Unusable
 if TYPE_CHECKING:
     from .short import Probes
 
-_SECONDS_AFTER_A_LOST_PEER = 10
+_SECONDS_AFTER_A_LOST_PEER = 5
 
 
 class Process:
@@ -127,13 +127,14 @@ class Process:
 
     def _patch_torch(self) -> None:
         from . import devices, faults, origins, short
-        from .ranks import agreement, ledger
+        from .ranks import agreement, ledger, rendezvous
 
         plan, report = self._plan, self._report
         report.real_devices = devices.real_devices()
         if plan.device is None:
             return
         devices.set_up(plan.device, plan)
+        rendezvous.install()
         ledger.install(plan, report, self._journal)
         self._probes = short.install(plan, report)
         if not plan.is_compared:  # only `run` has findings

@@ -24,6 +24,7 @@ _VERSION = (2, 28, 9)
 
 _backends: dict[str, dict[str, str]] = {}  # of each group that asked for NCCL, by the type of device
 _reduced: dict[int, list[torch.Tensor]] = {}  # a tensor on the device of each of DDP's reducers
+_coalesced: dict[str, list[Any]] = {}  # the work of each group that is to be awaited as one
 _claimed_gpus: set[tuple[str, torch.device]] = set()
 
 
@@ -41,8 +42,8 @@ def install() -> None:
         lambda group: [torch.device(e) for e in _backends.get(group.group_name, ())] or device_types(group)
     )
     wrap(dist.ProcessGroup, "barrier", _barrier)
-    wrap(dist.ProcessGroup, "_start_coalescing", returning(None))
-    wrap(dist.ProcessGroup, "_end_coalescing", lambda *args: _finished())
+    wrap(dist.ProcessGroup, "_start_coalescing", lambda _, group, device: _coalesced.update({group.group_name: []}))
+    wrap(dist.ProcessGroup, "_end_coalescing", lambda _, group, device: _wait_for(_coalesced.pop(group.group_name)))
     collectives.intercept(_as_nccl)
     wrap(dist, "_verify_params_across_processes", lambda verify, *args: _beside(args[1], verify, *args))
     wrap(dist.Reducer, "__init__", _make_reducer)
@@ -111,7 +112,10 @@ def _as_nccl(collective: Collective, proceed: Proceed) -> Any:
             raise RuntimeError("No backend type associated with device type cpu")
     if gpu is not CPU:
         _claim_gpu(group, gpu)
-    return _WHAT_GLOO_LACKS.get(collective.operator, lambda c, p: p(c))(collective, proceed)
+    emulate = _WHAT_GLOO_LACKS.get(collective.operator)
+    result = emulate(collective, proceed) if emulate else proceed(collective)
+    _coalesced.get(group.group_name, []).append(result[-1] if isinstance(result, tuple) else result)
+    return result
 
 
 def _has_the_programs_tensors() -> bool:
@@ -137,12 +141,14 @@ def _claim_gpu(group: Any, device: Any) -> None:
     owner = int(store.compare_set(key, "", str(group.rank()))) if store else group.rank()
     if owner != group.rank():
         raise dist.DistBackendError(
-            "NCCL error: invalid usage\n"
+            "NCCL error (simulated), invalid usage. "
             f"Duplicate GPU detected : rank {group.rank()} and rank {owner} both on CUDA device {gpu}"
         )
 
 
-def _finished() -> Any:
+def _wait_for(works: list[Any]) -> Any:
+    for work in works:
+        dist.Work.unbox(work).wait()
     future = torch.futures.Future()
     future.set_result([])
     return torch._C._distributed_c10d._create_work_from_future(future)
