@@ -80,7 +80,7 @@ assert isinstance(twin, torch.Generator) and gpu.normal_(generator=g).clone().eq
 }
 DEFAULT_DEVICES = {
     "torch.set_default_tensor_type('torch.cuda.FloatTensor'); assert nn.Linear(2, 2)(torch.ones(2)).is_cuda": None,
-    "torch.set_default_tensor_type(torch.cuda.HalfTensor); assert torch.Tensor(2).type().endswith('a.HalfTensor')": None,
+    "torch.set_default_tensor_type(torch.cuda.HalfTensor); assert (torch.Tensor(2, 2) @ gpu.half()).is_cuda": None,
     "torch.set_default_tensor_type(torch.cuda.FloatTensor); torch.Tensor([1]) + torch.FloatTensor([1])": MIXED,
     "torch.set_default_tensor_type(torch.cuda.FloatTensor); assert not torch.from_numpy(np.ones(1)).is_cuda": None,
     "torch.set_default_device('cuda'); assert torch.get_default_device() == torch.tensor(1).device == gpu.device": None,
@@ -124,6 +124,7 @@ HALF_PRECISION = {
     "with amp: assert ((gpu @ gpu) ** 2).dtype == F.normalize(gpu @ gpu).dtype == torch.float": None,
     "with amp: assert gpu.half().softmax(0, dtype=torch.half).dtype == torch.half": None,
     "with amp: assert nn.MultiheadAttention(2, 1).cuda()(gpu, gpu.half(), gpu)[0].dtype == torch.half": None,
+    "with amp: assert torch.einsum('ij,jk', gpu, gpu.half()).dtype == attend(heads).dtype == torch.half": None,
     "with amp: gpu.addmm_(gpu.half(), gpu)": "dtype|scalar type",
     "with amp: F.binary_cross_entropy(cpu, cpu)": None,
     "with amp, torch.inference_mode(): assert F.linear(gpu, gpu).dtype == torch.half": None,
@@ -133,6 +134,12 @@ HALF_PRECISION = {
     "h = gpu.bfloat16(); torch.addmm(gpu, h, h, out_dtype=torch.float, out=gpu); assert gpu.eq(3).all()": None,
     "h = gpu.half()[None]; assert torch.baddbmm(h, h, h, torch.float, beta=2).eq(4).all()": None,
     "torch.mm(gpu, gpu, out_dtype=torch.half)": "out_dtype must be the same as input dtype",
+    "assert torch.fft.irfft2(torch.fft.rfft2(heads.half())).equal(heads.half())": None,
+    "torch.fft.rfft(heads.half(), 6)": "cuFFT only supports dimensions whose sizes are powers of two",
+    "F.interpolate(heads.requires_grad_().half(), 3, mode='bicubic', antialias=True).sum().backward()": None,
+    "out = gpu.new_empty(0).half(); assert torch.mm(gpu.half(), gpu.half(), out=out) is out and out.eq(2).all()": None,
+    "with torch.autocast('cpu'): assert ((gpu @ gpu).dtype, (cpu @ cpu).dtype) == (torch.float, torch.bfloat16)": None,
+    "gpu.long() @ gpu.long()": "\"addmm_cuda\" not implemented for 'Long'",
     "with sdpa_kernel(SDPBackend.FLASH_ATTENTION): assert attend(heads.half(), dropout_p=0.5).is_cuda": None,
     "with sdpa_kernel(SDPBackend.FLASH_ATTENTION), amp: attend(heads, is_causal=True)": None,
     "with sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION): attend(heads, heads[0, 0] > 0)": None,
@@ -198,6 +205,23 @@ COMPILING = {
     "seen = []; f = whole(lambda x: seen.append(1) or x + 1); f(gpu); f(gpu); assert seen == [1, 1]": None,
     "assert torch.compile(lambda x: x + 1 if x.sum() > 0 else x, backend='eager')(gpu).is_cuda": None,
 }
+SUBCLASSES_AND_TRACERS = {
+    """
+class Logged(torch.Tensor):
+    @classmethod
+    def __torch_function__(cls, func, types, args=(), kwargs=None):
+        assert torch.ones(1, device="cuda").cpu().numpy()
+        return super().__torch_function__(func, types, args, kwargs)
+y = F.relu(Logged([1.0]).cuda()) + gpu; assert type(y) is Logged and y.is_cuda
+""": None,
+    "n = torch.nested.nested_tensor([cpu, cpu[:1]], layout=torch.jagged).cuda(); assert F.linear(n, gpu).is_cuda": None,
+    "assert script('x + torch.ones(2, device=x.device) + y.to(x.device)')(gpu, cpu).is_cuda": None,
+    "script('x + y')(gpu, cpu)": MIXED,
+    "f = io.BytesIO(); torch.jit.save(torch.jit.trace(nn.Linear(2, 2).cuda(), gpu), f); f.seek(0); "
+    "torch.jit.load(f)(gpu); f.seek(0); torch.jit.load(f, 'cuda')(gpu); f.seek(0); torch.jit.load(f, 'cpu')(cpu)": None,
+    "assert torch.export.export(nn.Linear(2, 2).cuda(), (gpu,)).module()(gpu).is_cuda": None,
+    "assert torch.cond(gpu.sum() > 0, lambda x: x + 1, lambda x: x - 1, (gpu,)).is_cuda": None,
+}
 ENDINGS = {
     **DEVICES,
     **RANDOM_NUMBERS,
@@ -208,6 +232,7 @@ ENDINGS = {
     **OPTIMIZERS,
     **RUNTIME,
     **COMPILING,
+    **SUBCLASSES_AND_TRACERS,
 }
 ON_TWO_GPUS = {
     "gpu + gpu.to(1)": MIXED,
@@ -236,6 +261,10 @@ def attend(heads, *args, **kwargs):
 
 def whole(model):
     return torch.compile(model, fullgraph=True, backend="eager")
+
+
+def script(expression):
+    return torch.jit.CompilationUnit(f"def f(x, y):\n    return {expression}\n").f
 
 
 def load(collate, **options):

@@ -2,7 +2,6 @@
 
 import copy
 import os
-import sys
 import warnings
 
 import torch
@@ -32,7 +31,7 @@ def build():
 
 def train(model, **options):
     """Every rank has the same batch, so that the mean of their gradients is a plain model's."""
-    optimizer = torch.optim.AdamW(model.parameters(), **options)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=0.01, eps=0.1, **options)
     for _ in range(2):
         optimizer.zero_grad()
         model(torch.arange(8.0, device="cuda").view(2, 4)).float().square().mean().backward()
@@ -49,8 +48,8 @@ def check(model, name, **options):
     train(plain)
     weights, optimizer_state = get_state_dict(model, optimizer)
     state = {"model": weights, "optimizer": optimizer_state}
-    dcp.save(state, checkpoint_id=os.path.join(sys.argv[1], name))
-    dcp.load(state, checkpoint_id=os.path.join(sys.argv[1], name))
+    dcp.save(state, checkpoint_id=name)
+    dcp.load(state, checkpoint_id=name)
     set_state_dict(model, optimizer, model_state_dict=weights, optim_state_dict=optimizer_state)
     found = get_model_state_dict(model, options=WHOLE)
     torch.testing.assert_close(dict(found), dict(plain.state_dict()), atol=5e-4, rtol=0, check_device=False)

@@ -1,11 +1,17 @@
 from pathlib import Path
 
 import pytest
+import torch
 from running import each_gpu, run
 
 pytestmark = pytest.mark.runs
 
 HERE = Path(__file__).parent
+
+
+def skip_without_two(gpu):
+    if gpu == "cuda" and torch.cuda.device_count() < 2:
+        pytest.skip("needs two real GPUs")
 
 
 @each_gpu
@@ -14,11 +20,57 @@ def test_small_programs_end_as_on_cuda(gpu):
     assert done.stdout == "done\n", done.stderr
 
 
-def test_no_false_device_error_in_torchs_operator_samples():
-    done = run("--device", "simulated-cuda", HERE / "operator_sweep.py")
+@each_gpu
+def test_small_programs_end_as_on_two_gpus(gpu, tmp_path):
+    skip_without_two(gpu)
+    done = run("--device", gpu, "--gpus", 2, "--write", HERE / "endings.py", "two", cwd=tmp_path)
+    assert done.stdout == "done\n", done.stderr
+
+
+@each_gpu
+def test_sharded_models_train_as_plain_ones(gpu, tmp_path):
+    done = run("--device", gpu, "--launcher", "torchrun", "--write", HERE / "sharding.py", cwd=tmp_path)
+    assert done.stdout == "done\n", done.stderr
+
+
+@pytest.mark.parametrize(("kind", "at_least"), [("operator", 600), ("module", 100), ("autocast", 100), ("api", 140)])
+def test_no_false_error_in_a_sweep_of_torch(kind, at_least, tmp_path):
+    done = run("--device", "simulated-cuda", "--write", HERE / f"{kind}_sweep.py", cwd=tmp_path)
     *problems, last = done.stdout.splitlines() or [done.stderr]
     assert problems == []
-    assert int(last.removeprefix("swept ")) > 600
+    assert int(last.removeprefix("swept ")) > at_least
+
+
+@pytest.mark.parametrize(
+    ("program", "is_a_limit"),
+    [
+        ("torch.cuda.CUDAGraph()", True),
+        ("torch.cuda.current_blas_handle()", True),
+        ("import flash_attn_2_cuda", True),
+        ("torch.cudnn_grid_sampler(x := torch.ones(1, 1, 2, 2).cuda(), x)", True),
+        ("try: torch.cuda.CUDAGraph()\nexcept RuntimeError: raise ValueError('no graph')", True),
+        ("try: import flash_attn_2_cuda\nexcept ImportError: torch.ones(2) @ torch.ones(3)", False),
+        ("raise ValueError('NCCL, triton: Torch not compiled with CUDA enabled')", False),
+        ("{}['NCCL_DEBUG']", False),
+        ("open('triton/bitsandbytes.json')", False),
+        ("import triton_helpers", False),
+        ("torch.linalg.inv(torch.eye(2).cuda().half())", False),
+    ],
+)
+def test_only_the_lack_of_a_gpu_is_called_a_limit(program, is_a_limit, run_forked, tmp_path):
+    (tmp_path / "a.py").write_text(f"import torch\n{program}\n")
+    done = run_forked("--device", "simulated-cuda", tmp_path / "a.py", cwd=tmp_path)
+    assert done.returncode != 0 and ("can't simulate" in done.stderr) == is_a_limit, done.stderr
+
+
+@pytest.mark.parametrize(("before", "works"), [("pass", True), ("torch.cuda.is_available()", False)])
+def test_a_fork_may_use_cuda_only_if_its_parent_has_not(before, works, run_forked, tmp_path):
+    (tmp_path / "a.py").write_text(
+        f"import os, torch\ntorch.manual_seed(0)\n{before}\n"
+        "if os.fork() == 0:\n    print(torch.ones(1).cuda().device, flush=True)\n    os._exit(0)\nos.wait()\n"
+    )
+    done = run_forked("--device", "simulated-cuda", tmp_path / "a.py", cwd=tmp_path)
+    assert (done.stdout == "cuda:0\n", "Cannot re-initialize CUDA" in done.stderr) == (works, not works), done.stderr
 
 
 def test_training_computes_the_same_as_on_the_cpu(project):

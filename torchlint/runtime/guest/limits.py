@@ -20,6 +20,7 @@ _NO_CUDA = re.compile(
     r"|Tried to instantiate dummy base class|with arguments from the '(Sparse\w*|Quantized)?CUDA' backend"
     r"|libcud\w+\.so\S* cannot (open|found)|CUDA_HOME (environment variable is not set|does not exist)"
     r"|No such file or directory: '\S*(nvcc|nvidia-smi)'|NVML Shared Library Not Found"
+    r"|Storage device not recognized: cuda|Cannot access accelerator device when none is available"
     r"|doesn't have NCCL built in|ProcessGroupNCCL is only supported with GPUs"
 )
 _EXTENSION_WANTS_CUDA = re.compile(r"[Mm]ust be (a CUDA tensor|on CUDA)|\.is_cuda\(\)|Not implemented on the CPU")

@@ -10,9 +10,11 @@ import json
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import torch
+from torch.multiprocessing import reductions
 
 from ..patching import wrap
 from .tags import CPU, exact, set_tag, tag_of
@@ -34,6 +36,7 @@ def install(writes_are_real: bool) -> None:
     wrap(torch.serialization, "_load", _load)
     wrap(torch.serialization, "_get_restore_location", _with_claimed_devices)
     wrap(torch.storage, "_load_from_bytes", _unpickle_storage)
+    ForkingPickler.register(torch.UntypedStorage, _share_storage)
     if writes_are_real:
         wrap(torch.serialization, "_save", _save)
         for owner in (torch.UntypedStorage, torch.TypedStorage):
@@ -91,6 +94,16 @@ def _pickle_storage(reduce: Callable[..., Any], storage: Any) -> Any:
     with _setting("saved", {}) as saved:
         function, (data,) = reduce(storage)
     return function, (data + b"".join(_TRAILER + each.encode() for each in saved.values() if each != "cpu"),)
+
+
+def _share_storage(storage: Any) -> Any:
+    """For another process, as through a queue or the arguments of `spawn`."""
+    shared, location = reductions.reduce_storage(storage), _location(storage)
+    return (_receive_storage, (location, *shared)) if location else shared
+
+
+def _receive_storage(location: str, rebuild: Callable[..., Any], arguments: Any) -> Any:
+    return _restore(rebuild(*arguments), location)
 
 
 def _unpickle_storage(load: Callable[[bytes], Any], data: bytes) -> Any:

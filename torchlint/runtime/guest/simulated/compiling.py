@@ -9,14 +9,14 @@ from types import ModuleType
 from typing import Any
 
 import torch
-from torch._subclasses import fake_tensor
 from torch.overrides import _get_current_function_mode_stack, _pop_mode, _push_mode
 from torch.utils._python_dispatch import _disable_current_modes
 
 from ..frames import is_ours
 from ..limits import is_beyond_the_simulation
-from ..patching import returning, when_imported, wrap
+from ..patching import when_imported, wrap
 from ..tensors import is_compiling
+from .tags import real_devices
 
 _PACKAGE = __name__.partition(".simulated.")[0]
 
@@ -28,9 +28,6 @@ class _Traced(BaseException):
 def install() -> None:
     when_imported("torch._dynamo", _run_eagerly)
     wrap(torch, "compile", _compile)
-    # Fake tensors take the claimed device, which works as long as nothing touches it.
-    fake_tensor.FakeTensorMode.avoid_device_init = True
-    fake_tensor.init_gpu_context = returning(None)
 
 
 def _run_eagerly(dynamo: ModuleType) -> None:
@@ -68,7 +65,7 @@ def _traced_first(traced: Callable[..., Any], eager: Callable[..., Any]) -> Call
         nonlocal can_trace
         if can_trace and not is_compiling():
             try:
-                with _without_our_modes(), torch.compiler.set_stance("default"):
+                with _without_our_modes(), real_devices(), torch.compiler.set_stance("default"):
                     return traced(*args, **kwargs)  # returns only if there is no graph: nothing was done to a tensor
             except _Traced:
                 pass
@@ -85,6 +82,8 @@ def _is_the_programs(error: Exception) -> bool:
     """Any other error is either the simulation's, or will come again from the eager call with a plainer message."""
     kinds = torch._dynamo.exc
     if not isinstance(error, (kinds.Unsupported, kinds.UserError, kinds.FailOnRecompileLimitHit)):
+        return False
+    if getattr(error, "gb_type", None) == "Observed exception":
         return False
     names_our_code = _PACKAGE in str(error) or any(is_ours(each.filename) for each in kinds.get_real_stack(error) or [])
     return not names_our_code and not is_beyond_the_simulation(error)

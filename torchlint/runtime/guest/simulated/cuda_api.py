@@ -93,6 +93,8 @@ def _install_devices(total_memory: int) -> None:
         _cuda_init=lambda: start(),
         _cuda_getDeviceCount=start,  # so `is_available()` spoils a later fork, as its documentation warns
         _cuda_getCompiledVersion=returning(_VERSION[0] * 1000 + _VERSION[1] * 10),
+        _nccl_version=returning(2 << 32 | 27 << 16),
+        _nccl_version_suffix=returning(b""),
         _cuda_getArchFlags=returning("sm_80"),
         _cuda_canDeviceAccessPeer=lambda gpu, peer: gpu != peer,
         _cuda_getDevice=lambda: thread.gpu,

@@ -60,7 +60,8 @@ class GpuGenerator(_Real):  # type: ignore[misc, valid-type]
         return self.manual_seed(seed).set_offset(offset)
 
     def clone_state(self) -> GpuGenerator:
-        return GpuGenerator(self.device).set_state(self.get_state())
+        clone: GpuGenerator = GpuGenerator(self.device)
+        return clone.set_state(self.get_state())
 
     __setstate__ = set_state
 
@@ -82,9 +83,25 @@ def draw(gpu: torch.device, operator: Any, args: Any, kwargs: Any) -> Any:
 
     While a GPU has the CPU's seed, it draws from the CPU's stream, so that a program computes the same on both.
     """
-    own, shared = torch.cuda.default_generators[gpu.index], torch.default_generator
-    if not own.get_offset() and own.initial_seed() == shared.initial_seed():
+    own = torch.cuda.default_generators[gpu.index]
+    if not own.get_offset() and own.initial_seed() == torch.initial_seed():
         return operator(*args, **kwargs)
+    return _draw_from(own, operator, args, kwargs)
+
+
+def draw_shard(gpu: torch.device, wrapper: Any, args: Any, kwargs: Any) -> Any:
+    """DTensor's random operators: each shard starts at its own offset, and all ranks end at the same one."""
+    start, end, operator, *operands = args
+    own = torch.cuda.default_generators[gpu.index]
+    offset = own.get_offset()
+    try:
+        return _draw_from(own.set_offset(offset + int(start)), operator, operands, kwargs)
+    finally:
+        own.set_offset(offset + int(end))
+
+
+def _draw_from(own: GpuGenerator, operator: Any, args: Any, kwargs: Any) -> Any:
+    shared = torch.default_generator
     state = shared.get_state()
     own.seed_one_draw(shared)
     try:

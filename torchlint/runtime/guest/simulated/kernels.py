@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -18,23 +19,30 @@ from .checks import has_cuda_kernel
 Kernel = Callable[[torch.device, Any, Any, Any], Any]  # of the GPU, the operator, and its arguments
 
 _HALVES = (torch.float16, torch.bfloat16)
+_INTEGERS = {torch.int64: "Long", torch.int32: "Int", torch.int16: "Short", torch.int8: "Char", torch.uint8: "Byte"}
 # CUDA accumulates these in float32 too, and most CPUs take many times longer in half precision.
-_PRODUCTS = frozenset("mm addmm bmm baddbmm convolution convolution_backward".split())
+_BLAS_KERNELS = {"mm": "addmm_cuda", "addmm": "addmm_cuda", "bmm": "baddbmm_cuda", "baddbmm": "baddbmm_cuda"}
+_CONVOLUTIONS = ("convolution", "convolution_backward")
 # In half precision only CUDA has these. tests/runtime/operator_sweep.py finds them.
-_HALF_ONLY_ON_CUDA = frozenset("".split())
+_HALF_ONLY_ON_CUDA = frozenset(
+    "avg_pool3d _upsample_bilinear2d_aa _upsample_bicubic2d_aa multi_margin_loss multilabel_margin_loss "
+    "rrelu_with_noise".split()
+)
 
 
 @functools.lru_cache(maxsize=None)
 def kernel_for(operator: Any) -> Kernel | None:
     """None where the CPU's kernel stands for CUDA's as it is."""
     if not isinstance(operator, torch._ops.OpOverload):
-        return None
+        return generators.draw_shard if operator.name() == "run_dtensor_rng_op" else None
     name, overload = operator.overloadpacket.__name__, operator._overloadname
     if operator.namespace != "aten":
         return _extension
-    if name in _PRODUCTS and overload in ("dtype", "dtype_out"):
+    if name in _BLAS_KERNELS and overload in ("dtype", "dtype_out"):
         return _product_with_out_dtype
-    if name in _PRODUCTS or name in _HALF_ONLY_ON_CUDA:
+    if name in _BLAS_KERNELS:
+        return _matrix_product
+    if name in _CONVOLUTIONS or re.sub("_(forward|backward|)$", "", name) in _HALF_ONLY_ON_CUDA:
         return _in_float
     if name in sync_batch_norm.KERNELS and overload == "default":
         return lambda gpu, operator, args, kwargs: sync_batch_norm.KERNELS[name](*args, **kwargs)
@@ -50,17 +58,36 @@ def blame_the_cpu(operator: Any, error: Exception) -> None:
         raise CannotSimulate(f"{operator.name()} has a kernel for CUDA, and none for the CPU") from None
 
 
+def _matrix_product(gpu: torch.device, operator: Any, args: Any, kwargs: Any) -> Any:
+    first, second = args[-2:]
+    if first.dtype == second.dtype and first.dtype in _INTEGERS and first.numel() and second.numel():
+        kernel = _BLAS_KERNELS[operator.overloadpacket.__name__]
+        raise NotImplementedError(f"\"{kernel}\" not implemented for '{_INTEGERS[first.dtype]}'")
+    return _in_float(gpu, operator, args, kwargs)
+
+
 def _in_float(gpu: torch.device, operator: Any, args: Any, kwargs: Any) -> Any:
-    dtypes = {each.dtype for each in tensors_in(args) if each.is_floating_point()}
-    if len(dtypes) != 1 or dtypes.isdisjoint(_HALVES) or operator._schema.is_mutable:
+    dtypes = {each.dtype for each in tensors_in((*args, *kwargs.values())) if each.is_floating_point()}
+    if len(dtypes) != 1 or dtypes.isdisjoint(_HALVES):
         return operator(*args, **kwargs)
     return _widened(dtypes.pop(), operator, args, kwargs)
 
 
 def _widened(half: torch.dtype, operator: Any, args: Any, kwargs: Any) -> Any:
-    args, kwargs = tree_map_only(Tensor, lambda each: each.float() if each.dtype == half else each, (args, kwargs))
-    result = operator(*args, **kwargs)
-    return tree_map_only(Tensor, lambda each: each.to(half) if each.dtype == torch.float32 else each, result)
+    wide = {id(each): each.float() for each in tensors_in((*args, *kwargs.values())) if each.dtype == half}
+    wide_args, wide_kwargs = tree_map_only(Tensor, lambda each: wide.get(id(each), each), (args, kwargs))
+    result = operator(*wide_args, **wide_kwargs)
+    written = {}
+    for position, parameter in enumerate(operator._schema.arguments if operator._schema.is_mutable else ()):
+        if parameter.alias_info is not None and parameter.alias_info.is_write:
+            for tensor in tensors_in([args[position] if position < len(args) else kwargs.get(parameter.name)]):
+                new = wide.get(id(tensor), tensor)
+                written[id(new)] = tensor if new is tensor else tensor.resize_(new.shape).copy_(new)
+
+    def narrowed(tensor: Tensor) -> Tensor:
+        return written.get(id(tensor), tensor.to(half) if tensor.dtype == torch.float32 else tensor)
+
+    return tree_map_only(Tensor, narrowed, result)
 
 
 def _extension(gpu: torch.device, operator: Any, args: Any, kwargs: Any) -> Any:
@@ -70,8 +97,6 @@ def _extension(gpu: torch.device, operator: Any, args: Any, kwargs: Any) -> Any:
     except RuntimeError as error:
         for half, name in zip(_HALVES, ("Half", "BFloat16")):
             if f"not implemented for '{name}'" in str(error):
-                if operator._schema.is_mutable:
-                    raise CannotSimulate(f"{operator.name()} has no CPU kernel for {half}") from None
                 return _widened(half, operator, args, kwargs)
         raise
 

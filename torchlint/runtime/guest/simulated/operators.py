@@ -14,6 +14,7 @@ from ..tensors import tensors_in
 from .checks import check_mix
 from .kernels import blame_the_cpu, kernel_for
 from .tags import CPU, carrier, exact, first_gpu, machine, set_tag, tag_of, thread, unobserved, wraps_tensors
+from .torchscript import hides_moves
 
 FROM_BACKWARD = "_torchlint_from_backward"
 
@@ -40,7 +41,7 @@ class OperatorMode(TorchDispatchMode):
             known.discard(None)
             # torch's own backward functions make temporaries without saying where, so their mixes aren't errors.
             in_backward = thread.call_device is None and torch._C._current_autograd_node() is not None
-            if len(known) > 1 and not in_backward and check_mix(operator, args, kwargs):
+            if len(known) > 1 and not in_backward and _check_mix(operator, args, kwargs):
                 with self:
                     return operator.redispatch(_CPU_KERNELS, *args, **kwargs)
             device = first_gpu(devices) if known else None if inputs or in_backward else thread.call_device or CPU
@@ -58,6 +59,17 @@ class OperatorMode(TorchDispatchMode):
                     for holder in map(carrier, tensors_in([result])):
                         set_tag(holder, tag_of(holder))  # its size may have changed
             return result
+
+
+def _check_mix(operator: Any, args: Any, kwargs: Any) -> bool:
+    try:
+        return check_mix(operator, args, kwargs)
+    except RuntimeError as error:
+        if thread.script is not None:
+            if hides_moves(thread.script):
+                return False
+            thread.script_error = error
+        raise
 
 
 def _run(operator: Any, args: Any, kwargs: Any, device: torch.device | None) -> Any:

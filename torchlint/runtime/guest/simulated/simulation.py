@@ -17,6 +17,7 @@ from . import (
     cuda_api,
     cudnn,
     data_parallel,
+    fake_tensors,
     generators,
     gradients,
     libraries,
@@ -24,6 +25,7 @@ from . import (
     profiling,
     streams,
     tensor_types,
+    torchscript,
 )
 from .functions import FunctionMode
 from .operators import OperatorMode
@@ -35,7 +37,7 @@ def install(gpus: int, memory: int | None, writes_are_real: bool) -> None:
     cuda_api.install(memory)
     for part in (streams, generators, tensor_types, cudnn, attention, autocast, profiling):
         part.install()
-    for part in (gradients, data_parallel, compiling, libraries):
+    for part in (gradients, data_parallel, fake_tensors, compiling, torchscript, libraries):
         part.install()
     nccl.install()
     _claim("device", device_of)
@@ -54,7 +56,8 @@ def _claim(name: str, on_a_gpu: Callable[[torch.Tensor], Any]) -> None:
 
     def get(tensor: torch.Tensor) -> Any:
         with unobserved():
-            return on_a_gpu(tensor) if not thread.in_kernel and is_on_gpu(tensor) else real(tensor)
+            is_claimed = not thread.in_kernel and is_on_gpu(tensor) and not tensor.is_meta  # as under a fake tensor
+            return on_a_gpu(tensor) if is_claimed else real(tensor)
 
     setattr(torch.Tensor, name, property(get))
 

@@ -99,7 +99,8 @@ def _gpu(device: Any) -> torch.device:
 
 
 def _current_stream(gpu: int) -> Stream:
-    return Stream(stream_id=_current.stream_ids.get(gpu, 0), device_index=_gpu(gpu).index)
+    stream: Stream = Stream(stream_id=_current.stream_ids.get(gpu, 0), device_index=_gpu(gpu).index)
+    return stream
 
 
 def _set_stream(stream_id: int, device_index: int, device_type: int = _CUDA) -> None:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -15,13 +16,15 @@ Base = torch._C.TensorBase
 unobserved = torch._C.DisableTorchFunction
 
 _TAG = "_torchlint_device"
-_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 
 
 class _Thread(threading.local):
     gpu = 0  # CUDA's current device
     call_device: torch.device | None = None  # of the torch call that is running; its temporaries are made there
     python_function: Any = None  # the innermost one of torch's that the function mode has entered
+    script: Any = None  # the TorchScript function that is running
+    script_error: Exception | None = None  # its interpreter drops the message of a Python error
     in_kernel = False  # a kernel must see the real device, or it would allocate on a GPU
 
 
@@ -38,6 +41,15 @@ class _Machine:
 machine, thread = _Machine(), _Thread()
 
 
+@contextmanager
+def real_devices() -> Iterator[None]:
+    outer, thread.in_kernel = thread.in_kernel, True
+    try:
+        yield
+    finally:
+        thread.in_kernel = outer
+
+
 def wraps_tensors(kind: type) -> bool:
     """True for subclasses such as DTensor, whose data is in the tensors that they hold."""
     return hasattr(kind, "__tensor_flatten__")
@@ -45,7 +57,7 @@ def wraps_tensors(kind: type) -> bool:
 
 def carrier(tensor: torch.Tensor) -> Any:
     """The object that holds the tag."""
-    if type(tensor) not in _PLAIN_TYPES and wraps_tensors(type(tensor)):
+    if type(tensor) not in PLAIN_TYPES and wraps_tensors(type(tensor)):
         inner = _first_inner(tensor)
         if inner is not None:
             return carrier(inner)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .operators import FROM_BACKWARD
-from .tags import CPU, Base, carrier, device_of, exact, is_on_gpu, on, type_name, unobserved
+from .tags import CPU, Base, carrier, device_of, exact, is_on_gpu, on, type_name, unobserved, wraps_tensors
 
 _PINNED = "_torchlint_pinned"
 
@@ -21,6 +21,8 @@ def move(tensor: Tensor, target: torch.device, **options: Any) -> Tensor:
     if source == target:
         return Base.to(tensor, **options)
     result = on(Base.to(tensor, **{**options, "copy": True}), target)
+    if wraps_tensors(type(result)):
+        _move_other_parts(result, target)
     if result.grad_fn is not None:
 
         def move_back(gradients: Any, _: Any) -> tuple[Tensor | None]:
@@ -29,6 +31,14 @@ def move(tensor: Tensor, target: torch.device, **options: Any) -> Tensor:
 
         result.grad_fn.register_hook(move_back)
     return result
+
+
+def _move_other_parts(wrapper: Tensor, target: torch.device) -> None:
+    """Such as the offsets of a nested tensor, or the scales of a quantized one."""
+    for name in wrapper.__tensor_flatten__()[0]:
+        part = getattr(wrapper, name)
+        if isinstance(part, Tensor) and part.numel() and device_of(part) != target:
+            setattr(wrapper, name, move(part, target))
 
 
 def _spelled_out(value: Any) -> Any:
