@@ -34,8 +34,9 @@ def test_programs_have_the_marked_findings(rule, tmp_path):
     for case in sections(rule).values():
         case.write(tmp_path)
         found = torchlint.check_source(case.files["main.py"], tmp_path / "main.py", select=selection(rule))
-        assert [("main.py", f.location.row, f.severity, f.name) for f in found] == case.expected()
-        assert [f.name for f in found] == ([rule.name] if case.title == "Wrong" else [])
+        expected = [] if rule.needs_a_run else case.expected()  # test_pages_run.py holds those against a run
+        assert [("main.py", f.location.row, f.severity, f.name) for f in found] == expected
+        assert [name for *_, name in case.expected()] == ([rule.name] if case.title == "Wrong" else [])
 
 
 @each_rule

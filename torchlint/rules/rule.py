@@ -53,6 +53,7 @@ class Rule:
     is_local: bool = False  # no caller is ever to blame, so it is reported only in the file where it happens
     is_default: bool = True  # else it runs only when it is selected
     aliases: tuple[str, ...] = ()  # other linters' codes, whose `noqa` comments silence it too
+    needs_a_run: bool = False  # `check` never reports it
 
 
 def rule(
