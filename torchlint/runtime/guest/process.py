@@ -142,7 +142,7 @@ class Process:
             self._crashes.explain_with(tracker)
             agreement.install(self._journal)
             self._conclusions.append(
-                faults.install(tracker, lambda each: self._journal.write("sighting", **vars(each)))
+                faults.install(tracker, report, lambda each: self._journal.write("sighting", **vars(each)))
             )
 
     def _after_fork(self) -> None:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ..origins import Tracker
-from ..protocol import Sighting
+from ..protocol import Report, Sighting
 
 
-def install(tracker: Tracker, tell: Callable[[Sighting], None]) -> Callable[[], None]:
+def install(tracker: Tracker, report: Report, tell: Callable[[Sighting], None]) -> Callable[[], None]:
     """Returns what to call when the program has ended."""
     return lambda: None
