@@ -30,7 +30,7 @@ def test_run_reports_the_marked_lines(case, run_forked, tmp_path, monkeypatch):
     monkeypatch.setenv(DEBUG_VARIABLE, "1")
     case.write(tmp_path)
     options = shlex.split(found[1]) if (found := OPTIONS.search(case.text)) else []
-    options += ["--device", "simulated-cuda"] * ("--device" not in options)
+    options = options if "--device" in options else ["--device", "simulated-cuda", *options]
     program = [] if "-m" in options else [tmp_path / "main.py"]
     with mock.patch.object(Run, "check", return_value=[]):  # or a finding of `check` would stand in for the run's
         done = run_forked("--output-format", "json", "-o", tmp_path / "found.json", *options, *program, cwd=tmp_path)
