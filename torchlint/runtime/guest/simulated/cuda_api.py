@@ -41,6 +41,7 @@ _SENSORS = "utilization memory_usage temperature power_draw clock_rate".split()
 _NEED_A_REAL_GPU = {
     "CUDA graphs": "cuda.CUDAGraph cuda.graph accelerator.Graph",
     "memory pools and allocators": "cuda.MemPool cuda.CUDAPluggableAllocator",
+    "green contexts": "cuda.GreenContext",
 }
 
 
@@ -71,30 +72,19 @@ def install(total_memory: int | None) -> None:
     vars(torch.cuda).update({name: returning(0) for name in _SENSORS})  # these ask NVML, and not torch
     torch.cuda.device_memory_used = lambda device=None: torch.cuda.memory_reserved(device)
     _install_graphs()
+    _install_refusals()
 
 
 def _install_devices(total_memory: int) -> None:
-    has_started = False
-
-    def start() -> int:
-        nonlocal has_started
-        has_started = True
-        return machine.gpus
-
-    def after_fork() -> None:
-        machine.is_bad_fork = has_started
-
     if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=after_fork)
+        os.register_at_fork(after_in_child=_after_fork)
     torch.version.cuda = torch.version.cuda or "{}.{}".format(*_VERSION)
     torch.version.hip = None
     vars(torch._C).update(
         _has_cuda=True,
-        _cuda_init=lambda: start(),
-        _cuda_getDeviceCount=start,  # so `is_available()` spoils a later fork, as its documentation warns
+        _cuda_init=_initialize,
+        _cuda_getDeviceCount=_start,  # so `is_available()` spoils a later fork, as its documentation warns
         _cuda_getCompiledVersion=returning(_VERSION[0] * 1000 + _VERSION[1] * 10),
-        _nccl_version=returning(2 << 32 | 27 << 16),
-        _nccl_version_suffix=returning(b""),
         _cuda_getArchFlags=returning("sm_80"),
         _cuda_canDeviceAccessPeer=lambda gpu, peer: gpu != peer,
         _cuda_getDevice=lambda: thread.gpu,
@@ -110,12 +100,35 @@ def _install_devices(total_memory: int) -> None:
         _queued_calls=[],  # they compare the card with the build's kernels
         _cached_device_count=None,
         _is_in_bad_fork=lambda: machine.is_bad_fork,
-        _device_count_nvml=returning(machine.gpus),
+        _device_count_nvml=_count_visible,
         _exchange_device=lambda gpu: _exchange_device(gpu),
         _maybe_exchange_device=lambda gpu: _exchange_device(gpu),
         _get_device_properties=lambda gpu: _properties(gpu, total_memory),
     )
     torch.get_device_module.cache_clear()
+
+
+def _count_visible() -> int:
+    """A program may narrow `CUDA_VISIBLE_DEVICES` until CUDA starts. Its numbers are those of another machine."""
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if machine.has_started or not listed:  # torchlint sets it empty, to hide any real GPU
+        return machine.gpus
+    return min(len(torch.cuda._parse_visible_devices()), machine.gpus)
+
+
+def _start() -> int:
+    machine.gpus = _count_visible()
+    machine.has_started = True
+    return machine.gpus
+
+
+def _initialize() -> None:
+    if not _start():
+        raise RuntimeError("No CUDA GPUs are available, by the program's CUDA_VISIBLE_DEVICES")
+
+
+def _after_fork() -> None:
+    machine.is_bad_fork = machine.has_started
 
 
 def _set_device(gpu: int) -> None:
@@ -197,15 +210,21 @@ def _install_graphs() -> None:
     torch.cuda.graphs._graph_pool_handle = returning((0, 1))
     for module in (torch.cuda, torch.cuda.graphs):
         module.make_graphed_callables = lambda callables, *args, **kwargs: callables  # they compute the same
+
+
+def _install_refusals() -> None:
+    for name in "all_reduce reduce broadcast all_gather reduce_scatter".split():
+        setattr(torch._C, f"_nccl_{name}", _refusing("the collectives of torch.cuda.nccl"))
+    torch._C._accelerator_getDeviceCapability = _refusing("an accelerator's capabilities")
     for feature, names in _NEED_A_REAL_GPU.items():
         for module, name in (each.split(".") for each in names.split()):
             kind = getattr(getattr(torch, module), name, None)
             if kind is not None:
-                kind.__new__ = _refusing(feature)
+                kind.__new__ = staticmethod(_refusing(feature))
 
 
-def _refusing(feature: str) -> Any:
+def _refusing(feature: str) -> Callable[..., None]:
     def refuse(*args: Any, **kwargs: Any) -> None:
         raise CannotSimulate(f"{feature} need a real GPU")
 
-    return staticmethod(refuse)
+    return refuse

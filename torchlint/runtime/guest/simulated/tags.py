@@ -30,6 +30,7 @@ class _Thread(threading.local):
 
 class _Machine:
     gpus = 1
+    has_started = False
     is_bad_fork = False  # forked from a process that had started CUDA
     has_gpu_tensor_type = False  # by `set_default_tensor_type`
 
@@ -122,7 +123,7 @@ def exact(device: Any) -> torch.device:
         torch.cuda._lazy_init()
         if gpu_index(device) >= machine.gpus:
             raise RuntimeError(
-                f"CUDA error: invalid device ordinal\nThere is no {device}; the run has --gpus {machine.gpus}"
+                f"CUDA error: invalid device ordinal\nThere is no {device}; the program sees {machine.gpus} (see --gpus)"
             )
         return torch.device("cuda", gpu_index(device))
 
