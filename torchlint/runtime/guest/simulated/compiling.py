@@ -85,7 +85,8 @@ def _is_the_programs(error: Exception) -> bool:
         return False
     if getattr(error, "gb_type", None) == "Observed exception":
         return False
-    names_our_code = _PACKAGE in str(error) or any(is_ours(each.filename) for each in kinds.get_real_stack(error) or [])
+    innermost = list(kinds.get_real_stack(error) or [])[-1:]
+    names_our_code = _PACKAGE in str(error) or any(is_ours(each.filename) for each in innermost)
     return not names_our_code and not is_beyond_the_simulation(error)
 
 
