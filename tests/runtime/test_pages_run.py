@@ -1,5 +1,6 @@
-"""Each rule page's wrong program must end as the page says, and its other programs must run."""
+"""Each rule page's wrong program must end as the page says, and its other programs must run with no finding."""
 
+import json
 import re
 import shlex
 from pathlib import Path
@@ -11,11 +12,13 @@ import transformers
 from markdown_cases import MARKER, read_cases
 from running import each_gpu, run
 
+from torchlint.rules.registry import find_rule
+
 pytestmark = pytest.mark.runs
 
 PAGES = sorted((Path(__file__).parents[2] / "rules").glob("*.md"))
-ENDING = re.compile(r"(?:With `(?P<options>[^`]+)` it|[Ii]t) ends in `(?P<error>[^`]+)`|It runs")
-LINE_START = r"^(\[rank0\]: )?"  # a process group labels the lines of a traceback
+ENDING = re.compile(r"(?:With `(?P<options>[^`]+)` it|[Ii]t) (?:ends in `(?P<error>[^`]+)`|(?P<stop>hangs)|runs)")
+LINE_START = r"^(\[rank\d\]: )?"  # a process group labels the lines of a traceback
 EXCUSES = ("This page has no program to run", "These programs are not run by the tests, since")
 PROGRAMS = [
     pytest.param(cases[0], case, id=f"{page.stem}-{case.title.split()[0]}")
@@ -50,9 +53,15 @@ def test_program_ends_as_its_page_says(wrong, case, gpu, folder, run_forked, tmp
     script = tmp_path / "main.py"
     script.write_text(MARKER.sub("", case.files["main.py"]))
     start = run if gpu == "cuda" else run_forked  # CUDA doesn't survive a fork
-    done = start("--device", gpu, *shlex.split(ending["options"] or ""), script, cwd=folder)
+    options = [*shlex.split(ending["options"] or ""), "--output-format", "json", "-o", tmp_path / "found.json"]
+    done = start("--device", gpu, *options, script, cwd=folder)
     if case is wrong and ending["error"]:
         assert done.returncode == 1
         assert re.search(LINE_START + re.escape(ending["error"]), done.stderr, re.MULTILINE), done.stderr
     else:
-        assert done.returncode == 0, done.stderr
+        assert done.returncode == int(case is wrong and ending["stop"] is not None), done.stderr
+    found = json.loads((tmp_path / "found.json").read_text())
+    if case is not wrong:
+        assert [(each["name"], each["message"]) for each in found] == []
+    elif ending["stop"] or find_rule(wrong.expected()[0][-1]).needs_a_run:
+        assert [("main.py", e["location"]["row"], e["severity"], e["name"]) for e in found] == case.expected()
