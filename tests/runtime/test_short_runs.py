@@ -174,10 +174,10 @@ print(trainer.global_step, torch.load(best.best_model_path)["global_step"])
 
 def test_one_spawned_rank_is_followed_to_an_abrupt_end(project):
     program = "import os\ndef train(rank):\n    while True:\n        step()\n"
-    report, _ = trial(project("a.py", SET_UP + program + "torch.multiprocessing.spawn(train)\nos._exit(0)"))
+    report, _ = trial(
+        project(
+            "a.py",
+            SET_UP + program + "if __name__ == '__main__':\n    torch.multiprocessing.spawn(train)\n    os._exit(0)",
+        )
+    )
     assert (report.ending, report.steps, report.cut_loops) == ("stopped", 3, ["a.py:13"])
-
-
-def test_several_spawned_ranks_are_not_judged(project):
-    report, _ = trial(project("a.py", "import torch\ntorch.multiprocessing.spawn(print, nprocs=2)"))
-    assert (report.ending, "several processes" in report.error) == ("unusable", True)

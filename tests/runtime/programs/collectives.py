@@ -47,6 +47,9 @@ def reductions():
             value = own(2).to(dtype)
             dist.all_reduce(value, operation)
             assert (value.tolist(), value.device) == ([expected] * 2, GPU)
+    value = own(1).long() * 3
+    dist.all_reduce(value, dist.ReduceOp.AVG)
+    assert value.item() == 4
     value = own(1)
     dist.reduce(value, 0, dist.ReduceOp.AVG)
     assert RANK or value.item() == 1.5

@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Callable
 from datetime import timedelta
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -113,6 +114,8 @@ def _as_nccl(collective: Collective, proceed: Proceed) -> Any:
     if gpu is not CPU:
         _claim_gpu(group, gpu)
     emulate = _WHAT_GLOO_LACKS.get(collective.operator)
+    if _is_a_mean_of_integers(collective):
+        proceed = partial(_divide_the_sum, proceed)
     result = emulate(collective, proceed) if emulate else proceed(collective)
     _coalesced.get(group.group_name, []).append(result[-1] if isinstance(result, tuple) else result)
     return result
@@ -152,6 +155,22 @@ def _wait_for(works: list[Any]) -> Any:
     future = torch.futures.Future()
     future.set_result([])
     return torch._C._distributed_c10d._create_work_from_future(future)
+
+
+def _is_a_mean_of_integers(collective: Collective) -> bool:
+    is_mean = "reduce_op" in collective.arguments and collective.arguments["reduce_op"].op() == int(dist.ReduceOp.AVG)
+    return is_mean and not any(each.is_floating_point() or each.is_complex() for each in collective.tensors())
+
+
+def _divide_the_sum(proceed: Proceed, collective: Collective) -> Any:
+    """NCCL rounds the mean towards zero, and gloo refuses it."""
+    result = proceed(
+        collective._replace(arguments={**collective.arguments, "reduce_op": torch.classes.c10d.ReduceOp()})
+    )
+    dist.Work.unbox(result[-1] if isinstance(result, tuple) else result).wait()
+    for each in collective.tensors("output") or collective.tensors():
+        each.div_(collective.group.size(), rounding_mode="trunc")
+    return result
 
 
 def _flat(collective: Collective, proceed: Proceed) -> Any:
