@@ -17,7 +17,10 @@ from .places import is_users_class
 _INDIRECT = frozenset("getattr vars __dict__ _modules children named_children get_submodule".split())
 
 
-def is_never_read(owner: nn.Module, name: str) -> bool:
+def is_never_read(owner: nn.Module, name: str, *, counts_getattr: bool = False) -> bool:
+    """`getattr` always counts in the module's own class, and with `counts_getattr` in all the user's code."""
+    if isinstance(owner, (nn.ModuleDict, nn.ModuleList, nn.Sequential)):
+        return False
     kinds = [each for each in type(owner).__mro__ if each not in (nn.Module, object)]
     own = list(_nested(code for kind in filter(is_users_class, kinds) for code in _codes(kind)))
     if not any(name in code.co_names for code in own) or any(_INDIRECT.intersection(code.co_names) for code in own):
@@ -27,7 +30,10 @@ def is_never_read(owner: nn.Module, name: str) -> bool:
         members = vars(module) if type(module) is type(sys) else {}
         if isinstance(members.get("__file__"), str) and frames.is_users(members["__file__"]):
             codes += [code for member in list(members.values()) for code in _codes(member)]
-    return not any(_reads(code, name) for code in _nested(codes))
+    return not any(
+        _reads(code, name) or (counts_getattr and "getattr" in code.co_names and frames.is_users(code.co_filename))
+        for code in _nested(codes)
+    )
 
 
 def _codes(member: Any) -> Iterator[CodeType]:

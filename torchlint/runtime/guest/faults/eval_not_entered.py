@@ -14,12 +14,13 @@ from torch import Tensor, nn
 from .. import frames
 from ..protocol import Line
 from .events import Call, Check, Model, Operation, Optimizer, unwrapped
-from .predictions import Predictions
+from .predictions import Predictions, mode_dependence
 from .values import fingerprint, tensors_of
 from .watch import ByIdentity, Watch
 
 _CALLS = 3  # of a model in training mode, in which its layers are looked at
 _TRIES = 4  # for each line
+_PASSES = 64  # in one try
 _OPERATIONS = 20_000
 
 
@@ -31,6 +32,7 @@ class _Suspect:
     loaded: Line | None
     predictions: Predictions
     layer: tuple[Line | None, str] | None = None
+    passes: int = 0
     operations: int = 0
     is_sampled: bool = False
 
@@ -48,9 +50,8 @@ class EvalNotEntered(Check):
 
     def before_switch(self, module: nn.Module, is_training: bool) -> None:
         if is_training:
-            for each in nn.Module.modules(module):
-                if each is unwrapped(module) or self.watch.models.get(each) or not self.watch.steps:
-                    self._asked_for.set(each, True)
+            for each in self.watch.models_in(module):
+                self._asked_for.set(each, True)
 
     def loaded(self, module: nn.Module, weights: object, result: object) -> None:
         self._loaded.set(unwrapped(module), frames.current_line())
@@ -64,13 +65,18 @@ class EvalNotEntered(Check):
                 self._asked_for.set(module, False)
             count = self._training_calls[call.model] = self._training_calls.get(call.model, 0) + 1
             self._running = call.model if count <= _CALLS and not call.model.mode_dependence else None
-        elif call.is_training and not self._asked_for.get(module) and self._tries.get(call.lines, 0) < _TRIES:
+        elif call.is_training and not self._asked_for.get(module) and self._has_room_for(call):
             inputs = [_identity(each) for each in tensors_of(call.inputs)]
             for earlier in self._suspects.values():  # Monte Carlo dropout
                 earlier.is_sampled |= earlier.model is call.model and earlier.inputs == inputs
             new = _Suspect(call.model, call.lines, inputs, self._loaded.get(module), Predictions())
             self._current, self._running = self._suspects.setdefault(call.lines, new), call.model
+            self._current.passes += 1
         self._listen()
+
+    def _has_room_for(self, call: Call) -> bool:
+        suspect = self._suspects.get(call.lines)
+        return self._tries.get(call.lines, 0) < _TRIES and not (suspect and suspect.passes >= _PASSES)
 
     def after_call(self, call: Call, outputs: list[Tensor]) -> None:
         if self._current and self._current.layer:
@@ -86,65 +92,49 @@ class EvalNotEntered(Check):
         self.watch.listen(self, bool(self._running) or is_following)
 
     def operation(self, operation: Operation) -> None:
-        if self._running and (name := _mode_dependence(operation)):
+        if self._running and (name := mode_dependence(operation)):
             self._running.mode_dependence = self._running.mode_dependence or (operation.line, name)
             if self._current:
                 self._current.layer = self._current.layer or (operation.line, name)
         for suspect in self._suspects.values():
-            suspect.operations += not self.watch.in_call
+            suspect.operations += not self.watch.in_call or suspect.passes >= _PASSES
             suspect.predictions.follow(operation)
 
     def after_step(self, optimizer: Optimizer) -> None:
         self._judge(is_over=False)
 
     def conclude(self) -> None:
-        self._judge(is_over=self.watch.is_complete or not self.watch.optimizers)
+        self._judge(is_over=self.watch.is_complete or not (self.watch.optimizers or self.watch.has_failed))
 
     def _judge(self, is_over: bool) -> None:
         suspects, self._suspects = self._suspects, {}
         self._listen()
         for suspect in suspects.values():
             self._tries[suspect.lines] = self._tries.get(suspect.lines, 0) + 1
-            predictions = suspect.predictions
-            if suspect.is_sampled or predictions.is_reused or not (suspect.layer and suspect.lines):
-                continue
-            is_trained = suspect.model in self._training_calls and self.watch.backward_passes
-            is_deployed = is_over and suspect.loaded and not (self.watch.steps or self.watch.backward_passes)
-            use = (
-                (predictions.scored or (predictions.chosen if is_over else None))
-                if is_trained or suspect.loaded
-                else None
+            if not (suspect.is_sampled or suspect.predictions.is_reused):
+                self._tell_if_evaluated(suspect, is_over)
+
+    def _tell_if_evaluated(self, suspect: _Suspect, is_over: bool) -> None:
+        """Classes that are chosen in the middle of training may be an agent's actions, or labels."""
+        predictions = suspect.predictions
+        is_trained = suspect.model in self._training_calls and self.watch.backward_passes
+        is_deployed = suspect.loaded and not (self.watch.steps or self.watch.backward_passes)
+        is_final = is_over and (predictions.chosen or (is_deployed and predictions.is_read))
+        if suspect.layer and suspect.lines and (is_trained or suspect.loaded) and (predictions.scored or is_final):
+            self.watch.tell(
+                "eval-not-entered",
+                suspect.lines[0],
+                "the model is evaluated without `eval()`",
+                label=f"{suspect.layer[1]} behaves as in training",
+                help="call `model.eval()` first: `no_grad` doesn't do that",
+                trace=[
+                    (None if is_trained else suspect.loaded, "loading weights leaves it in training mode"),
+                    (suspect.layer[0], "this depends on the mode"),
+                    (predictions.scored or predictions.chosen, "the result is used, and nothing is trained on it"),
+                    *((line, "reached through this call") for line in suspect.lines[1:2]),
+                ],
             )
-            if use or (is_deployed and predictions.is_read):
-                self.watch.tell(
-                    "eval-not-entered",
-                    suspect.lines[0],
-                    "the model is evaluated without `eval()`",
-                    label=f"{suspect.layer[1]} behaves as in training",
-                    help="call `model.eval()` first: `no_grad` doesn't do that",
-                    trace=[
-                        (None if is_trained else suspect.loaded, "loading weights leaves it in training mode"),
-                        (suspect.layer[0], "this depends on the mode"),
-                        (
-                            use,
-                            "the result is scored, and nothing is trained on it"
-                            if predictions.scored
-                            else "the result is taken as a prediction",
-                        ),
-                        *((line, "reached through this call") for line in suspect.lines[1:2]),
-                    ],
-                )
 
 
 def _identity(tensor: Tensor) -> float | None:
     return fingerprint(tensor if tensor.is_floating_point() or type(tensor) is not Tensor else tensor.float())
-
-
-def _mode_dependence(operation: Operation) -> str:
-    """torch's functional layers hand all their options to a mode by keyword."""
-    options = operation.kwargs
-    if not options.get("training"):
-        return ""
-    if "dropout" in operation.name and options.get("p"):
-        return "dropout"
-    return "batch norm" if operation.name == "batch_norm" and operation.args[1] is not None else ""

@@ -48,9 +48,9 @@ class EvalNotLeft(Check):
             return
         earlier = self._switches.get(unwrapped(module))
         was_training = module.training or bool(earlier and earlier.was_training)
-        for each in nn.Module.modules(module):
-            if each is unwrapped(module) or self.watch.models.get(each) or not self.watch.steps:
-                self._switches.set(each, _Switch(frames.current_lines()[:2], caller.f_code, was_training))
+        lines = frames.current_lines()[:2]
+        for each in self.watch.models_in(module):
+            self._switches.set(each, _Switch(lines, caller.f_code, was_training))
 
     def before_call(self, call: Call) -> None:
         module = unwrapped(call.model.module())

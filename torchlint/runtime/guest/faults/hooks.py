@@ -7,7 +7,6 @@ turn fast paths off, and are copied and pickled.
 from __future__ import annotations
 
 import functools
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -15,25 +14,20 @@ import torch
 from torch import nn
 from torch.optim import lr_scheduler
 
-from .. import frames
 from ..tensors import is_compiling
-from .events import Call, Model, Optimizer, unwrapped
-from .places import is_called_by_user
 from .shield import shielded, uncompiled
-from .values import tensors_of
 from .watch import Watch
-
-_MAIN_THREAD = threading.get_ident()
+from .wrappers import around_backward, around_call, around_step, around_switch, record_of
 
 
 def install(watch: Watch) -> None:
     stepping: set[type] = set()
 
     def made(_: Any, optimizer: Any, *args: Any, **kwargs: Any) -> None:
-        _record_of(watch, optimizer)
+        record_of(watch, optimizer)
         if type(optimizer) not in stepping:  # the global step hook is newer than torch 1.13
             stepping.add(type(optimizer))
-            _patch(type(optimizer), "step", functools.partial(_step, watch))
+            _patch(type(optimizer), "step", functools.partial(around_step, watch))
 
     def loaded(result: Any, module: nn.Module, state_dict: Any, *args: Any, **kwargs: Any) -> None:
         watch.note_tests()
@@ -45,9 +39,9 @@ def install(watch: Watch) -> None:
     def with_receiver(event: str) -> Callable[..., None]:
         return lambda _, receiver, *args, **kwargs: watch.dispatch(event, receiver)
 
-    _patch(nn.Module, "__call__", functools.partial(_call, watch))
-    _patch(nn.Module, "train", functools.partial(_switch, watch))
-    _patch(torch.autograd, "backward", functools.partial(_backward, watch))
+    _patch(nn.Module, "__call__", functools.partial(around_call, watch))
+    _patch(nn.Module, "train", functools.partial(around_switch, watch))
+    _patch(torch.autograd, "backward", functools.partial(around_backward, watch))
     _after(torch.optim.Optimizer, "__init__", made)
     _after(torch.optim.Optimizer, "add_param_group", group_added)
     _after(nn.Module, "load_state_dict", loaded)
@@ -78,118 +72,3 @@ def _after(owner: Any, name: str, tell: Callable[..., None]) -> None:
         return wrapper
 
     _patch(owner, name, wrapper_of)
-
-
-@uncompiled
-def _is_in_other_thread() -> bool:
-    return threading.get_ident() != _MAIN_THREAD
-
-
-def _call(watch: Watch, original: Callable[..., Any]) -> Callable[..., Any]:
-    def begin(module: nn.Module, inputs: Any, calls: list[Call]) -> None:
-        model = watch.models.get(module) or watch.models.set(module, Model(module))
-        if model.has_parameters:
-            if not model.calls:
-                watch.note_tests()
-            model.calls += 1
-            lines, is_training = tuple(frames.current_lines()), unwrapped(module).training
-            calls.append(Call(model, inputs, lines, is_training, torch.is_grad_enabled()))
-            watch.dispatch("before_call", calls[0])
-
-    def end(call: Call, result: Any) -> None:
-        watch.dispatch("after_call", call, tensors_of(result))
-
-    def wrapper(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-        # In a backward pass, a checkpoint runs its layers again.
-        if is_compiling() or watch.in_call or watch.in_backward or _is_in_other_thread():
-            return original(module, *args, **kwargs)
-        calls: list[Call] = []
-        shielded(begin, module, (*args, *kwargs.values()), calls)
-        watch.in_call = bool(calls)
-        try:
-            result = original(module, *args, **kwargs)
-        finally:
-            watch.in_call = False
-        if calls:
-            shielded(end, calls[0], result)
-        return result
-
-    return wrapper
-
-
-def _switch(watch: Watch, original: Callable[..., Any]) -> Callable[..., Any]:
-    def wrapper(module: nn.Module, mode: bool = True) -> Any:
-        if is_compiling() or watch.in_switch:
-            return original(module, mode)
-        watch.emit("before_switch", module, mode)
-        watch.in_switch = True
-        try:
-            return original(module, mode)
-        finally:
-            watch.in_switch = False
-
-    return wrapper
-
-
-def _backward(watch: Watch, original: Callable[..., Any]) -> Callable[..., Any]:
-    def tell(event: str, tensors: Any) -> None:
-        watch.dispatch(event, tensors_of(tensors))
-
-    def wrapper(tensors: Any, *args: Any, **kwargs: Any) -> Any:
-        if is_compiling() or watch.in_backward or _is_in_other_thread():
-            return original(tensors, *args, **kwargs)
-        watch.backward_passes += 1
-        shielded(tell, "before_backward", tensors)
-        watch.in_backward = True
-        try:
-            result = original(tensors, *args, **kwargs)
-        finally:
-            watch.in_backward = False
-        shielded(tell, "after_backward", tensors)
-        return result
-
-    return wrapper
-
-
-def _step(watch: Watch, original: Callable[..., Any]) -> Callable[..., Any]:
-    def begin(optimizer: Any, arguments: Any, records: list[Optimizer]) -> None:
-        record = _record_of(watch, optimizer)
-        record.steps += 1
-        record.line, record.is_stepped_by_user = frames.current_line(), is_called_by_user()
-        record.has_closure = any(map(callable, arguments))
-        records.append(record)
-        watch.dispatch("before_step", record)
-        if not record.has_closure:
-            watch.dispatch("gradients_ready", record)
-
-    def end(record: Optimizer) -> None:
-        watch.steps += 1
-        if record.has_closure:
-            watch.dispatch("gradients_ready", record)
-        watch.dispatch("after_step", record)
-
-    def wrapper(optimizer: Any, /, *args: Any, **kwargs: Any) -> Any:
-        # Only the outermost counts, of optimizers that wrap others. One that steps in a hook has a single parameter.
-        if is_compiling() or watch.in_step or watch.in_backward or _is_in_other_thread():
-            return original(optimizer, *args, **kwargs)
-        records: list[Optimizer] = []
-        shielded(begin, optimizer, (*args, *kwargs.values()), records)
-        watch.in_step = True
-        try:
-            result = original(optimizer, *args, **kwargs)
-        finally:
-            watch.in_step = False
-        if records:
-            shielded(end, records[0])
-        return result
-
-    return wrapper
-
-
-def _record_of(watch: Watch, optimizer: Any) -> Optimizer:
-    """A copied optimizer is first seen when it steps."""
-    record = watch.optimizers.get(optimizer)
-    if record is None:
-        watch.note_tests()
-        record = watch.optimizers.set(optimizer, Optimizer(optimizer, frames.current_line(), next(watch.ticks)))
-    return record

@@ -10,12 +10,13 @@ from .. import frames
 from ..protocol import Line
 from .events import Check, Optimizer
 from .places import counted
-from .values import fingerprint, gradient, leaves_of, spread
+from .values import fingerprint, gradient, is_finite, leaves_of, spread
 from .watch import Watch
 
 _STEPS = 8  # later ones only look whether there is a gradient
 _PASSES = 64
 _PARAMETERS = 8
+_OPTIMIZERS = 8
 _CAUSES = ("parameters-replaced", "optimizer-before-adapter")
 
 
@@ -37,7 +38,7 @@ class IdleSteps(Check):
         self._new_leaf: Line | None = None  # of a loss that depends on no parameter
 
     def _candidates(self) -> list[tuple[Optimizer, _Idle]]:
-        live = [each for each in self.watch.optimizers.values()[:_PARAMETERS] if each not in self._working]
+        live = [each for each in self.watch.optimizers.values()[:_OPTIMIZERS] if each not in self._working]
         return [(each, self._idle.setdefault(each, _Idle())) for each in live]
 
     def after_backward(self, losses: list[Tensor]) -> None:
@@ -45,8 +46,12 @@ class IdleSteps(Check):
             return
         self._backward = frames.current_line()
         for optimizer, idle in self._candidates():
-            if _has_gradient(optimizer):
+            if not all(is_finite(gradient(each)) for each in spread(optimizer.parameters(), _PARAMETERS)):
+                self._acquit(optimizer)  # such gradients are thrown away on purpose
+            elif _has_gradient(optimizer):
                 idle.backward, idle.has_gradients = self._backward, True
+            elif idle.cleared:  # those were another loss's gradients, as a discriminator gets
+                idle.backward = idle.cleared = None
         if self.watch.backward_passes == 1:
             leaves = leaves_of(losses)
             if leaves and not any(isinstance(each, nn.Parameter) for each in leaves):
@@ -87,7 +92,8 @@ class IdleSteps(Check):
 
     def conclude(self) -> None:
         for optimizer, idle in self._idle.items():
-            if optimizer.steps and idle.backward:
+            # Beside one that works, an optimizer may be waiting for its turn, as a discriminator's does.
+            if optimizer.steps and idle.backward and (self.watch.is_complete or not self._working):
                 self.watch.tell(
                     "zero-grad-before-step",
                     idle.cleared or optimizer.line,
@@ -97,11 +103,12 @@ class IdleSteps(Check):
                     trace=[(idle.backward, "this computes them"), (optimizer.line, "and the step finds none")],
                     severity="error",
                 )
-            # Beside one that works, an optimizer may be waiting for its turn, as a discriminator's does.
-            elif optimizer.steps > (not self._backward) and not self._working and self.watch.told.isdisjoint(_CAUSES):
+            elif optimizer.steps >= (1 if self._backward else 2) and not self._working:
                 self._tell_of_no_gradient(optimizer, idle)
 
     def _tell_of_no_gradient(self, optimizer: Optimizer, idle: _Idle) -> None:
+        if not self.watch.told.isdisjoint(_CAUSES):
+            return
         steps = f"no parameter has a gradient in {counted(optimizer.steps, 'step')}"
         if self._new_leaf and not idle.is_frozen:
             self.watch.tell(

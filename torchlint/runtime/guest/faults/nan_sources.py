@@ -78,7 +78,7 @@ class Sources(Check):
         sources = list(filter(None, [earlier, *(self.of(each) for each in inputs if not is_finite(each))]))
         is_nan = has_nan(tensor)
         if inherited := next((each for each in sources if each.is_nan or not is_nan), None):
-            return inherited
+            return inherited._replace(line=inherited.line or operation.line)  # a loader's worker has no lines
         if not inputs and not (operation.args and operation.args[0] is tensor) and is_nan:
             return Source(operation.line, "", True)
         return Source(operation.line, operation.name, is_nan, next(iter(sources), None))

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from .. import frames
@@ -38,7 +39,7 @@ class NonFinite(Check):
         self._loss: _Loss | None = None  # the first that wasn't finite, since one that was
         self._spoiled: _Loss | None = None  # the first since the last step
         self._bad_passes = 0
-        self._masks: set[int] = set()  # parameters that have infinities from the start
+        self._masks: set[int] = set()  # parameters that aren't finite from the start
         self._backward: Line | None = None
         self._is_told = False
         watch.add(self._sources)
@@ -48,7 +49,8 @@ class NonFinite(Check):
             return
         self._backward = frames.current_line()
         bad = next((each for each in losses if not is_finite(each)), None)
-        if bad is None:
+        # A scaled loss overflows float16 on purpose, until the scale has come down.
+        if bad is None or (bad.dtype is torch.float16 and not has_nan(bad)):
             self._loss, self._bad_passes = None, 0
             return
         loss = _Loss(self._sources.of(bad), self._backward, self.watch.steps + 1, has_nan(bad))
@@ -57,7 +59,7 @@ class NonFinite(Check):
 
     def before_step(self, optimizer: Optimizer) -> None:
         if optimizer.steps == 1:
-            self._masks |= {id(each) for each in optimizer.parameters() if not (is_finite(each) or has_nan(each))}
+            self._masks |= {id(each) for each in optimizer.parameters() if not is_finite(each)}
 
     def after_step(self, optimizer: Optimizer) -> None:
         spoiled, in_backward = self._spoiled, self._sources.in_backward

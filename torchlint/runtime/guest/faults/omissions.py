@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
@@ -14,14 +15,12 @@ from .provenance import Provenance
 from .values import gradient, leaves_of, node_of
 from .watch import Watch
 
-_NEVER_TRAINED = "these are silently never trained"
-
 
 class Omission(NamedTuple):
     parameters: list[Tensor]
     holder: nn.Module
     is_shown: bool
-    sighting: dict[str, Any]
+    tell: Callable[[], None]
 
 
 class Omissions:
@@ -43,21 +42,12 @@ class Omissions:
     def _left_out(self, parameters: Iterable[Tensor]) -> list[Tensor]:
         return [each for each in parameters if id(each) not in self._optimized and gradient(each) is not None]
 
-    def _sighting(self, rule: str, line: Line | None, message: str, help: str, *trace: Any, **more: str) -> Any:
-        notes = [
-            *trace,
-            (self._optimizer.made, "the optimizer is made"),
-            (self._optimizer.line, "and steps without them"),
-        ]
-        return {
-            "rule": rule,
-            "line": line,
-            "message": message,
-            "label": _NEVER_TRAINED,
-            "help": help,
-            "trace": notes,
-            **more,
-        }
+    def _sighting(
+        self, rule: str, line: Line | None, message: str, help: str, *trace: Any, severity: str = "error"
+    ) -> Callable[[], None]:
+        made, step = (self._optimizer.made, "the optimizer is made"), (self._optimizer.line, "and steps without them")
+        details = {"label": "these are silently never trained", "help": help, "severity": severity}
+        return partial(self._watch.tell, rule, line, message, trace=[*trace, made, step], **details)
 
     def _replaced(self, model: Model, module: nn.Module, named: dict[str, Tensor]) -> Omission | None:
         layers = {name: module.get_submodule(name.rpartition(".")[0]) for name in named}
@@ -75,14 +65,14 @@ class Omissions:
         if is_shared and is_idle and any(type(each).__module__.startswith("peft.") for each in module.modules()):
             message = "this freezes the parameters that the optimizer has, and adds others that it lacks"
             remedy = "create the optimizer afterwards, from the adapted model"
-            sighting = self._sighting("optimizer-before-adapter", line, message, remedy, severity="error")
+            sighting = self._sighting("optimizer-before-adapter", line, message, remedy)
             return Omission(parameters, module, True, sighting)
         # A whole network that is attached later may be a fixed one, such as that of a perceptual loss.
         is_added = is_shared and len(set(map(id, map(layers.get, late)))) <= 2 and layers[first].training
         if (has_orphans and (is_shared or is_idle)) or (is_added and self._provenance.is_untrained(parameters)):
             message = f"this gives the model {listed(list(late))}, which its optimizer doesn't have"
             sighting = self._sighting("parameters-replaced", line, message, "create the optimizer afterwards")
-            return Omission(parameters, module, has_orphans, {**sighting, "severity": "error"})
+            return Omission(parameters, module, has_orphans, sighting)
         return None
 
     def _unfrozen(self, model: Model, module: nn.Module, named: dict[str, Tensor]) -> Omission | None:
@@ -91,7 +81,7 @@ class Omissions:
             return None
         message = f"{listed(names)} were unfrozen after the optimizer was made, and it doesn't have them"
         remedy = "call `add_param_group` when they are unfrozen, or give the optimizer all parameters from the start"
-        sighting = self._sighting("parameter-not-optimized", self._optimizer.made, message, remedy)
+        sighting = self._sighting("parameter-not-optimized", self._optimizer.made, message, remedy, severity="warning")
         return Omission([named[name] for name in names], module, False, sighting)
 
     def _forgotten(self, model: Model, module: nn.Module, named: dict[str, Tensor]) -> Omission | None:
@@ -108,7 +98,9 @@ class Omissions:
         remedy = "give them to the optimizer, or call `requires_grad_(False)` on a module that is meant to stay fixed"
         made = next(reversed(self._watch.origin(parameters[0]).made), None)
         trace = (made, "the module is made"), (call, "it is run, and gets gradients")
-        sighting = self._sighting("parameter-not-optimized", self._optimizer.made, message, remedy, *trace)
+        sighting = self._sighting(
+            "parameter-not-optimized", self._optimizer.made, message, remedy, *trace, severity="warning"
+        )
         return Omission(parameters, module, False, sighting)
 
     def _unregistered(self, owner: nn.Module) -> Iterator[Omission]:
@@ -123,7 +115,7 @@ class Omissions:
                 if line in made and self._left_out(leaves):
                     message = f"`{name}` is computed from a parameter, so the module doesn't register it"
                     remedy = "do that inside `nn.Parameter(...)`"
-                    sighting = self._sighting("unregistered-parameter", line, message, remedy, severity="error")
+                    sighting = self._sighting("unregistered-parameter", line, message, remedy)
                     yield Omission(leaves, owner, True, sighting)
             elif type(value) in (list, dict) and len(value) > 1:  # a list of one hides a model on purpose
                 members = list(value.values() if isinstance(value, dict) else value)[:64]
@@ -136,7 +128,7 @@ class Omissions:
                     line = line_in(owner, self._watch.origin(parameters[0]).made)
                     message = f"`{name}` is a plain {kind}, so the module doesn't know of what is in it"
                     remedy = f"use `nn.{'Module' if layers else 'Parameter'}{kind.title()}`"
-                    sighting = self._sighting("unregistered-layers", line, message, remedy, severity="error")
+                    sighting = self._sighting("unregistered-layers", line, message, remedy)
                     yield Omission(parameters, owner, False, sighting)
 
     def _is_in_a_model(self, parameter: Tensor) -> bool:

@@ -69,3 +69,13 @@ class Predictions:
 def _varies(targets: Tensor) -> bool:
     """A discriminator's are all ones, or all zeros."""
     return type(targets) is Tensor and not targets.is_meta and bool(targets.detach().min() != targets.detach().max())
+
+
+def mode_dependence(operation: Operation) -> str:
+    """torch's functional layers hand all their options to a mode by keyword."""
+    options = operation.kwargs
+    if not options.get("training"):
+        return ""
+    if "dropout" in operation.name and options.get("p"):
+        return "dropout"
+    return "batch norm" if operation.name == "batch_norm" and operation.args[1] is not None else ""

@@ -63,4 +63,4 @@ def _is_recording() -> bool:
     """Reading a value would break a CUDA graph's capture, end up in a trace, or be refused by `torch.func`."""
     if torch._C._get_tracing_state() or _current_transform() is not None:
         return True
-    return bool(torch.cuda._initialized and torch.cuda.is_current_stream_capturing())
+    return bool(torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())

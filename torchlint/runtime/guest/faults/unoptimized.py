@@ -6,13 +6,13 @@ That is also a way to freeze a layer, so each finding needs a cause, which shows
 from __future__ import annotations
 
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 from torch import Tensor, nn
 
 from .events import Check, Optimizer
-from .omissions import Omissions
+from .omissions import Omission, Omissions
 from .provenance import Provenance
 from .values import fingerprint
 from .watch import Watch
@@ -28,7 +28,7 @@ class _Suspect:
     holder: weakref.ref[nn.Module]
     weights: float | None  # of the first parameter
     step: int
-    sighting: dict[str, Any]
+    tell: Callable[[], None]
     is_shown: bool  # else not until it is seen unchanged, since the program may update it by hand
 
 
@@ -65,25 +65,24 @@ class UnoptimizedParameters(Check):
             if module is None:
                 continue
             omissions = Omissions(self.watch, self._provenance, optimizer, optimized, self._frozen)
-            for parameters, holder, is_shown, sighting in omissions.of(model, module):
-                first = parameters[0]
-                new = _Suspect(
-                    set(map(id, parameters)),
-                    weakref.ref(holder),
-                    fingerprint(first),
-                    self.watch.steps,
-                    sighting,
-                    is_shown,
-                )
-                if id(first) not in self._suspects:
-                    self._surveys_owed = 2 * len(self.watch.optimizers)
-                suspect = self._suspects.setdefault(id(first), new)
-                if suspect and (suspect.weights is None or suspect.weights != new.weights):
-                    self._suspects[id(first)] = None
-                elif suspect and new.step >= suspect.step + len(self.watch.optimizers):
-                    suspect.is_shown = True
+            for omission in omissions.of(model, module):
+                self._follow(omission)
             self._frozen |= {id(each) for each in model.parameters() if not each.requires_grad} - optimized
         self._drop_the_changed()
+
+    def _follow(self, omission: Omission) -> None:
+        parameters, holder, is_shown, tell = omission
+        key, weights, steps = id(parameters[0]), fingerprint(parameters[0]), self.watch.steps
+        if key not in self._suspects:
+            self._suspects[key] = _Suspect(
+                set(map(id, parameters)), weakref.ref(holder), weights, steps, tell, is_shown
+            )
+            self._surveys_owed = 2 * len(self.watch.optimizers)
+        suspect = self._suspects[key]
+        if suspect and (weights is None or weights != suspect.weights):
+            self._suspects[key] = None
+        elif suspect and steps >= suspect.step + len(self.watch.optimizers):  # a whole round of steps has passed
+            suspect.is_shown = True
 
     def _drop_the_changed(self) -> None:
         """Those that are updated by hand have their gradients cleared by hand, so the survey may not meet them."""
@@ -98,4 +97,4 @@ class UnoptimizedParameters(Check):
         self._drop_the_changed()
         for suspect in self._suspects.values():
             if suspect and suspect.is_shown:
-                self.watch.tell(**suspect.sighting)
+                suspect.tell()

@@ -36,6 +36,7 @@ class _Layer:
     optimizer: Optimizer
     ran: Line | None
     copied: Line | None
+    may_run_later: bool
 
 
 class UnusedLayers(Check):
@@ -92,7 +93,9 @@ class UnusedLayers(Check):
                     made = line_in(owner, self.watch.origin(parameters[0]).made)
                     # A Sequential may be a library's, and then only a cut in the user's code is the user's to mend.
                     if is_users_class(type(owner)) or copied:
-                        yield _Layer(weakref.ref(owner), attribute, path + attribute, made, optimizer, ran, copied)
+                        may_run = bool(ran) or not is_never_read(owner, attribute, counts_getattr=True)
+                        name = path + attribute
+                        yield _Layer(weakref.ref(owner), attribute, name, made, optimizer, ran, copied, may_run)
 
     def after_backward(self, losses: list[Tensor]) -> None:
         self._drop_the_trained()
@@ -109,7 +112,7 @@ class UnusedLayers(Check):
             return
         for layer in self._layers:
             steps = (layer.optimizer.line, f"it has no gradient in {counted(layer.optimizer.steps, 'step')}")
-            if not layer.ran:
+            if not layer.ran and (self.watch.is_complete or not layer.may_run_later):
                 self.watch.tell(
                     _RULE,
                     layer.made,

@@ -15,7 +15,7 @@ import torch
 from ..origins import Tracker
 from ..protocol import Line, Report, Sighting
 from ..tensors import is_compiling
-from .events import Check, Model, Operation, Optimizer
+from .events import Check, Model, Operation, Optimizer, unwrapped
 from .shield import shielded, show_error, uncompiled
 
 T = TypeVar("T")
@@ -74,6 +74,12 @@ class Watch:
     def is_complete(self) -> bool:
         """The program has run to its end, so what didn't happen never does."""
         return not (self.was_interrupted or self._report.cut_loops)
+
+    def models_in(self, module: torch.nn.Module) -> list[torch.nn.Module]:
+        """Its parts that the program calls from outside. Before the first step, that may be any."""
+        whole = unwrapped(module)
+        parts = torch.nn.Module.modules(module)
+        return [each for each in parts if each is whole or not self.steps or self.models.get(each)]
 
     def add(self, check: Check) -> None:
         for event in vars(type(check)).keys() & vars(Check).keys() - {"operation"}:
