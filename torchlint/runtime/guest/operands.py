@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from .origins import Origin
 
 _ATTACHED = "_torchlint_operands"
-_MOST_OF_A_KIND = 2
+_MOST_OF_A_KIND = {"device": 1, "dtype": 1, "index": 2, "shape": 3}
 _ABOUT_DTYPES = re.compile(r"dtype|scalar type|(Input|result) type|not implemented for '|ScalarType|must be long")
 _ABOUT_INDEXES = re.compile(r"out of (range|bounds)|must be smaller than|must be non-negative")
 _MISMATCHED_KEY = re.compile(r"size mismatch for (\S+):")
@@ -114,7 +114,7 @@ def _telling(operands: list[_Operand], topic: str) -> list[_Operand]:
         kind = (operand.is_parameter, getattr(operand, topic) if topic in ("device", "dtype") else "")
         alike = kinds.setdefault(kind, [])
         is_news = not operand.is_parameter and all(operand[:5] != each[:5] for each in alike)
-        if not alike or (is_news and len(alike) < _MOST_OF_A_KIND + (topic == "shape")):
+        if not alike or (is_news and len(alike) < _MOST_OF_A_KIND[topic]):
             alike.append(operand)
     return [operand for alike in kinds.values() for operand in alike]
 

@@ -47,6 +47,8 @@ class Process:
             os.register_at_fork(after_in_child=self._after_fork)
         if "torch" not in sys.modules:
             when_imported("torch", lambda _: self._set_up_torch())
+            # transformers puts off importing torch, and by then has handed out functions that the set-up replaces.
+            when_imported("transformers.utils.import_utils", lambda _: self._probes_with_torch())
 
     def run_the_plan(self) -> None:
         try:
