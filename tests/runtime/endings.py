@@ -111,6 +111,8 @@ CUDNN = {
     "y = nn.GRU(2, 2).cuda().eval()(gpu)[0]; torch.autograd.grad(y.sum(), y)": None,
     "with torch.backends.cudnn.flags(enabled=False): nn.LSTM(2, 2).cuda().eval()(gpu)[0].sum().backward()": None,
     "nn.LSTM(2, 2).eval()(cpu)[0].sum().backward(); nn.GRUCell(2, 2).cuda().eval()(gpu).sum().backward()": None,
+    "penalty(nn.LSTM(2, 2).cuda(), leaf).backward()": "Double backwards is not supported for CuDNN RNNs",
+    "with torch.backends.cudnn.flags(enabled=False): penalty(nn.GRU(2, 2).cuda(), leaf).backward()": None,
     "nn.LSTM(2, 2).cuda()(cpu)": "Input and parameter tensors are not at the same device",
     "nn.GRU(2, 2).cuda()(gpu, cpu[:1])": "Input and hidden tensors are not at the same device",
     "F.ctc_loss(leaf[:, None], cpu[:1, :1].long(), torch.tensor([2]), torch.tensor([1])).backward()": None,
@@ -139,6 +141,7 @@ HALF_PRECISION = {
     "F.interpolate(heads.requires_grad_().half(), 3, mode='bicubic', antialias=True).sum().backward()": None,
     "out = gpu.new_empty(0).half(); assert torch.mm(gpu.half(), gpu.half(), out=out) is out and out.eq(2).all()": None,
     "with torch.autocast('cpu'): assert ((gpu @ gpu).dtype, (cpu @ cpu).dtype) == (torch.float, torch.bfloat16)": None,
+    "assert torch.histc(gpu.int(), 2, 0, 1).tolist() == [0, 4]": None,
     "gpu.long() @ gpu.long()": "\"addmm_cuda\" not implemented for 'Long'",
     "with sdpa_kernel(SDPBackend.FLASH_ATTENTION): assert attend(heads.half(), dropout_p=0.5).is_cuda": None,
     "with sdpa_kernel(SDPBackend.FLASH_ATTENTION), amp: attend(heads, is_causal=True)": None,
@@ -174,6 +177,7 @@ RUNTIME = {
     "assert a.elapsed_time(b) >= 0": None,
     "a = torch.cuda.Event(); a.record(); a.elapsed_time(a)": "enable_timing=True|invalid resource handle",
     "a = torch.cuda.Event(enable_timing=True); a.elapsed_time(a)": "Both events must be recorded",
+    "torch.backends.cuda.preferred_linalg_library('cusolver'); torch.backends.cuda.cufft_plan_cache.clear()": None,
     "torch.cuda.get_device_name(99)": "Invalid device id",
     "torch.cuda.synchronize('cpu')": "Expected a cuda device",
     "assert torch.get_device_module() is torch.cuda and torch.accelerator.current_accelerator().type == 'cuda'": None,
@@ -196,12 +200,15 @@ assert "Name" in p.key_averages().table(sort_by="cuda_time_total")
 COMPILING = {
     "whole(lambda x: x + 1 if x.sum() > 0 else x)(gpu)": "Data-dependent branching",
     "whole(lambda x: print(x.shape) or x + 1)(gpu)": "Failed to trace builtin operator",
-    "f = whole(lambda x, loud: loud and print(x) or x + 1); f(gpu, False); f(gpu, True)": "Failed to trace builtin",
     "m = nn.Linear(2, 2).cuda(); m.register_forward_hook(lambda *_: print()); whole(m)(gpu)": "Failed to trace",
     "whole(lambda x: x + cpu)(gpu)": "same device|two different devices",
     "whole(lambda x: (x + torch.ones(2, device=x.device) + cpu.cuda()).sum())(leaf).backward(); leaf.grad + gpu": None,
     "assert whole(lambda x: x + 1 if x.is_cuda and torch.cuda.is_available() else print())(gpu).is_cuda": None,
     "with amp: assert whole(nn.TransformerEncoderLayer(8, 1, 8).cuda())(heads[0]).is_cuda": None,
+    "m = nn.Sequential(nn.BatchNorm1d(2), Twice()).cuda(); m[1].compile(fullgraph=True, backend='eager'); "
+    "assert whole(m)(gpu).is_cuda and m(gpu).is_cuda and m[0].num_batches_tracked == 2": None,
+    "f = whole(lambda x, loud: loud and print(x) or x * 2); [f(gpu.new_ones(n), False) for n in range(12)]; "
+    "f(gpu, True)": "Failed to trace builtin",
     "seen = []; f = whole(lambda x: seen.append(1) or x + 1); f(gpu); f(gpu); assert seen == [1, 1]": None,
     "assert torch.compile(lambda x: x + 1 if x.sum() > 0 else x, backend='eager')(gpu).is_cuda": None,
 }
@@ -255,12 +262,21 @@ nn.utils.clip_grad_norm_(m, 1.0); torch.optim.AdamW(m, fused=True).step(); asser
 }
 
 
+class Twice(nn.Module):
+    def forward(self, x):
+        return x * 2
+
+
 def attend(heads, *args, **kwargs):
     return F.scaled_dot_product_attention(heads, heads, heads, *args, **kwargs)
 
 
 def whole(model):
     return torch.compile(model, fullgraph=True, backend="eager")
+
+
+def penalty(layer, data):
+    return torch.autograd.grad(layer(data)[0].sum(), data, create_graph=True)[0].norm()
 
 
 def script(expression):

@@ -8,7 +8,7 @@ from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 SAMPLES_FOR_EACH = 2
-HALVES = {torch.float16, torch.bfloat16}
+DTYPES = {torch.float16, torch.bfloat16, torch.float64, torch.complex64, torch.int64, torch.int32, torch.bool}
 # These need an operand on the CPU, or give a result there, on a real GPU too.
 STAYS_ON_THE_CPU = ("cpu", "tensor_split", "to")
 
@@ -41,9 +41,9 @@ def problem(operator, sample):
     return None if all(result.is_cuda for result in results) else "a result is not on the GPU"
 
 
-def half_precision_problems(operator):
+def cuda_only_dtype_problems(operator):
     """In the dtypes that torch lists for CUDA, and not for the CPU."""
-    for dtype in HALVES & operator.supported_dtypes("cuda"):
+    for dtype in DTYPES & operator.supported_dtypes("cuda"):
         has_gradient = dtype in operator.supported_backward_dtypes("cuda")
         if dtype in (operator.supported_backward_dtypes if has_gradient else operator.supported_dtypes)("cpu"):
             continue
@@ -59,7 +59,7 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     swept = 0
     for operator in op_db:
-        for found in set(half_precision_problems(operator)):
+        for found in set(cuda_only_dtype_problems(operator)):
             print(f"{operator.name}: {found}")
         dtypes = operator.supported_dtypes("cpu")
         dtype = next((each for each in (torch.float32, torch.int64, torch.complex64) if each in dtypes), None)

@@ -29,8 +29,38 @@ def test_small_programs_end_as_on_two_gpus(gpu, tmp_path):
 
 @each_gpu
 def test_sharded_models_train_as_plain_ones(gpu, tmp_path):
-    done = run("--device", gpu, "--launcher", "torchrun", "--write", HERE / "sharding.py", cwd=tmp_path)
+    skip_without_two(gpu)
+    job = ("--launcher", "torchrun", "--gpus", 2, "--ranks", 2)
+    done = run("--device", gpu, *job, "--write", HERE / "sharding.py", cwd=tmp_path)
     assert done.stdout == "done\n", done.stderr
+
+
+@each_gpu
+def test_a_spawned_process_shares_a_gpu_tensor(gpu, project):
+    project(
+        "a.py",
+        """\
+import torch
+def fill(rank, shared):
+    shared += torch.ones(1, device="cuda")
+if __name__ == "__main__":
+    shared = torch.zeros(1, device="cuda")
+    torch.multiprocessing.spawn(fill, (shared,))
+    print(shared)
+""",
+    )
+    done = run("--device", gpu, "--write", "a.py")
+    assert done.stdout == "tensor([1.], device='cuda:0')\n", done.stderr
+
+
+@pytest.mark.parametrize(("visible", "count"), [("3", 1), ("0,1,2", 2), ("-1", 0)])
+def test_a_program_narrows_the_visible_gpus_until_cuda_starts(visible, count, run_forked, tmp_path):
+    (tmp_path / "a.py").write_text(
+        f"import os, torch\nos.environ['CUDA_VISIBLE_DEVICES'] = '{visible}'\ntorch.cuda.is_available()\n"
+        "os.environ['CUDA_VISIBLE_DEVICES'] = '0'\nprint(torch.cuda.device_count())\n"
+    )
+    done = run_forked("--device", "simulated-cuda", "--gpus", 2, tmp_path / "a.py", cwd=tmp_path)
+    assert done.stdout == f"{count}\n", done.stderr
 
 
 @pytest.mark.parametrize(("kind", "at_least"), [("operator", 600), ("module", 100), ("autocast", 100), ("api", 140)])

@@ -15,11 +15,11 @@ from .protocol import CannotSimulate
 _NO_CUDA = re.compile(
     r"\bCannotSimulate: "  # in the traceback of another process
     r"|not compiled with CUDA|compiled without CUDA|not linked with support for cuda|without ATen_cuda library"
-    r"|Found no NVIDIA driver|No CUDA GPUs are available(?!,)|CUDA driver version is insufficient|no CUDA-capable device"
+    r"|Found no NVIDIA driver|No CUDA GPUs are available(?!,)|CUDA driver version is insufficient"
     r"|module 'torch\._C' has no attribute '_(cuda|nccl|scatter|gather|broadcast)|cannot import name '_cuda"
     r"|Tried to instantiate dummy base class|with arguments from the '(Sparse\w*|Quantized)?CUDA' backend"
     r"|libcud\w+\.so\S* cannot (open|found)|CUDA_HOME (environment variable is not set|does not exist)"
-    r"|No such file or directory: '\S*(nvcc|nvidia-smi)'|NVML Shared Library Not Found"
+    r"|No such file or directory: '\S*(nvcc|nvidia-smi)'|NVML Shared Library Not Found|no CUDA-capable device"
     r"|Storage device not recognized: cuda|Cannot access accelerator device when none is available"
     r"|doesn't have NCCL built in|ProcessGroupNCCL is only supported with GPUs"
 )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import ModuleType
@@ -10,7 +11,7 @@ from typing import Any
 
 import torch
 from torch.overrides import _get_current_function_mode_stack, _pop_mode, _push_mode
-from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from ..frames import is_ours
 from ..limits import is_beyond_the_simulation
@@ -19,6 +20,7 @@ from ..tensors import is_compiling
 from .tags import real_devices
 
 _PACKAGE = __name__.partition(".simulated.")[0]
+_TORCH = os.path.join(os.path.dirname(torch.__file__), "")
 
 
 class _Traced(BaseException):
@@ -56,6 +58,23 @@ def _stop(*inputs: Any) -> None:
     raise _Traced
 
 
+@functools.lru_cache(maxsize=None)
+def _stopping_mode() -> type:
+    """Made late, since a mode's class imports Dynamo."""
+
+    class StopAtAnyOperator(TorchDispatchMode):
+        """Dynamo runs the frames that it skips for real, as under `Module.compile`."""
+
+        @classmethod
+        def ignore_compile_internals(cls) -> bool:
+            return True
+
+        def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> None:
+            raise _Traced
+
+    return StopAtAnyOperator
+
+
 def _traced_first(traced: Callable[..., Any], eager: Callable[..., Any]) -> Callable[..., Any]:
     """Dynamo's guards decide when to trace again. The eager call does the work, where the simulation sees it."""
     can_trace = True
@@ -81,11 +100,11 @@ def _traced_first(traced: Callable[..., Any], eager: Callable[..., Any]) -> Call
 def _is_the_programs(error: Exception) -> bool:
     """Any other error is either the simulation's, or will come again from the eager call with a plainer message."""
     kinds = torch._dynamo.exc
-    if not isinstance(error, (kinds.Unsupported, kinds.UserError, kinds.FailOnRecompileLimitHit)):
+    if not isinstance(error, (kinds.Unsupported, kinds.UserError)):
         return False
     if getattr(error, "gb_type", None) == "Observed exception":
         return False
-    innermost = list(kinds.get_real_stack(error) or [])[-1:]
+    innermost = [each for each in kinds.get_real_stack(error) or [] if not each.filename.startswith(_TORCH)][-1:]
     names_our_code = _PACKAGE in str(error) or any(is_ours(each.filename) for each in innermost)
     return not names_our_code and not is_beyond_the_simulation(error)
 
@@ -95,7 +114,9 @@ def _without_our_modes() -> Iterator[None]:
     modes = _get_current_function_mode_stack()
     _set_function_modes([mode for mode in modes if not type(mode).__module__.startswith(_PACKAGE)])
     try:
-        with _disable_current_modes():
+        with _disable_current_modes(), _stopping_mode()():
+            # The flag still counts the modes that were taken off, and with it every guard would fail.
+            torch._C._dynamo.guards.set_is_in_mode_without_ignore_compile_internals(False)
             yield
     finally:
         _set_function_modes(modes)

@@ -36,6 +36,8 @@ _SETTINGS = [  # getter, setter, default
     ("_cuda_get_cudnn_benchmark_limit", "_cuda_set_cudnn_benchmark_limit", 10),
     ("_cuda_getCublasWorkspaceSize", "_cuda_setCublasWorkspaceSize", 2**23),
     ("_cuda_getCublasLtWorkspaceSize", "_cuda_setCublasLtWorkspaceSize", 2**20),
+    ("_get_linalg_preferred_backend", "_set_linalg_preferred_backend", torch._C._get_linalg_preferred_backend()),
+    ("_get_blas_preferred_backend", "_set_blas_preferred_backend", torch._C._BlasBackend.Cublas),
 ]
 _SENSORS = "utilization memory_usage temperature power_draw clock_rate".split()
 _NEED_A_REAL_GPU = {
@@ -71,6 +73,8 @@ def install(total_memory: int | None) -> None:
     )
     vars(torch.cuda).update({name: returning(0) for name in _SENSORS})  # these ask NVML, and not torch
     torch.cuda.device_memory_used = lambda device=None: torch.cuda.memory_reserved(device)
+    plans = torch.backends.cuda.cuFFTPlanCache
+    plans.size, plans.max_size, plans.clear = 0, 4096, returning(None)
     _install_graphs()
     _install_refusals()
 

@@ -38,6 +38,9 @@ def _recurrent(layer: Callable[..., Any], *args: Any) -> tuple[Tensor, ...]:
         return tuple(layer(*args))
     if torch.is_autocast_enabled("cuda"):
         args = autocast.cast(args, torch.get_autocast_dtype("cuda"))
+    if args[0].requires_grad and torch.is_grad_enabled():
+        args = (args[0].view_as(data), *args[1:])
+        args[0].grad_fn.register_hook(_mark_gradient)
     with autocast.disabled():
         results = tuple(layer(*args))
     if not is_training:
@@ -48,6 +51,24 @@ def _recurrent(layer: Callable[..., Any], *args: Any) -> tuple[Tensor, ...]:
 
 def _refuse_backward(gradients: Any) -> None:
     raise RuntimeError("cudnn RNN backward can only be called in training mode")
+
+
+def _mark_gradient(gradients: Any, _: Any) -> tuple[Tensor] | None:
+    """For the gradient of the layer's input, as a gradient penalty takes it."""
+    (gradient,) = gradients
+    if gradient is None or not gradient.requires_grad:
+        return None
+    marked = gradient.view_as(gradient)
+    if marked.grad_fn is not None:
+        marked.grad_fn.register_prehook(_refuse_double_backward)
+    return (marked,)
+
+
+def _refuse_double_backward(gradients: Any) -> None:
+    raise NotImplementedError(
+        "the derivative for '_cudnn_rnn_backward' is not implemented. "
+        "Double backwards is not supported for CuDNN RNNs due to limitations in the CuDNN API."
+    )
 
 
 def _ctc_loss(scores: Tensor, *args: Any, **kwargs: Any) -> Tensor:

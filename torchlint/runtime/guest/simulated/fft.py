@@ -13,11 +13,14 @@ from .tags import is_on_gpu
 
 _WIDER = {torch.float16: torch.float32, torch.complex32: torch.complex64}
 _NARROWER = {wide: narrow for narrow, wide in _WIDER.items()}
+_PROMOTES_BFLOAT16 = torch.__version__ >= "2.14"
 _HALVE_THE_LAST_SIZE = ("rfft", "ihfft")
 
 
 def _transform(kind: str, suffix: str, input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     transform = getattr(torch.fft, kind + suffix)
+    if input.dtype == torch.bfloat16 and _PROMOTES_BFLOAT16 and is_on_gpu(input):
+        input = input.float()
     if input.dtype not in _WIDER or not is_on_gpu(input) or kwargs.get("out") is not None:
         return transform(input, *args, **kwargs)
     result = transform(input.to(_WIDER[input.dtype]), *args, **kwargs)

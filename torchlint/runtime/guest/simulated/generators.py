@@ -28,7 +28,7 @@ class GpuGenerator(_Real):  # type: ignore[misc, valid-type]
         return generator.manual_seed(_Real.initial_seed(generator))
 
     def __reduce__(self) -> Any:
-        return torch.Generator, (self.device,), self.get_state()
+        return torch.Generator, (self.device,), (self._seed, self._offset)
 
     def manual_seed(self, seed: int) -> GpuGenerator:
         super().manual_seed(seed)  # which checks and wraps it
@@ -63,7 +63,8 @@ class GpuGenerator(_Real):  # type: ignore[misc, valid-type]
         clone: GpuGenerator = GpuGenerator(self.device)
         return clone.set_state(self.get_state())
 
-    __setstate__ = set_state
+    def __setstate__(self, state: tuple[int, int]) -> None:
+        self.manual_seed(state[0]).set_offset(state[1])
 
     def seed_one_draw(self, source: torch.Generator) -> None:
         _Real.manual_seed(source, (self._seed + self._offset * _ODD_STRIDE) % 2**64)

@@ -29,6 +29,8 @@ _HALF_ONLY_ON_CUDA = frozenset(
     "rrelu_with_noise".split()
 )
 
+_MORE_DTYPES_ON_CUDA = frozenset("abs trace nansum sparse_sampled_addmm _fft_r2c _fft_c2r _fft_c2c".split())
+
 
 @functools.lru_cache(maxsize=None)
 def kernel_for(operator: Any) -> Kernel | None:
@@ -44,6 +46,8 @@ def kernel_for(operator: Any) -> Kernel | None:
         return _matrix_product
     if name in _CONVOLUTIONS or re.sub("_(forward|backward|)$", "", name) in _HALF_ONLY_ON_CUDA:
         return _in_float
+    if name == "histc" and overload == "default":
+        return _histogram
     if name in sync_batch_norm.KERNELS and overload == "default":
         return lambda gpu, operator, args, kwargs: sync_batch_norm.KERNELS[name](*args, **kwargs)
     return generators.draw if torch.Tag.nondeterministic_seeded in operator.tags else None
@@ -56,6 +60,10 @@ def blame_the_cpu(operator: Any, error: Exception) -> None:
         return
     if "from the 'CPU' backend" in text and (operator.namespace != "aten" or has_cuda_kernel(operator)):
         raise CannotSimulate(f"{operator.name()} has a kernel for CUDA, and none for the CPU") from None
+    if operator.overloadpacket.__name__ in _MORE_DTYPES_ON_CUDA and re.search(
+        "not implemented for|n[o']t support|but got (Half|BFloat16)", text
+    ):
+        raise CannotSimulate(f"{operator.name()} has no CPU kernel for this dtype") from None
 
 
 def _matrix_product(gpu: torch.device, operator: Any, args: Any, kwargs: Any) -> Any:
@@ -64,6 +72,16 @@ def _matrix_product(gpu: torch.device, operator: Any, args: Any, kwargs: Any) ->
         kernel = _BLAS_KERNELS[operator.overloadpacket.__name__]
         raise NotImplementedError(f"\"{kernel}\" not implemented for '{_INTEGERS[first.dtype]}'")
     return _in_float(gpu, operator, args, kwargs)
+
+
+def _histogram(gpu: torch.device, operator: Any, args: Any, kwargs: Any) -> Any:
+    """CUDA counts integers too, as the routers of mixtures of experts have it do."""
+    data, *bins = args
+    return (
+        operator(data.double(), *bins, **kwargs).to(data.dtype)
+        if data.dtype in _INTEGERS
+        else operator(*args, **kwargs)
+    )
 
 
 def _in_float(gpu: torch.device, operator: Any, args: Any, kwargs: Any) -> Any:

@@ -81,7 +81,7 @@ def _run(operator: Any, args: Any, kwargs: Any, device: torch.device | None) -> 
             raise torch.AcceleratorError("CUDA error: initialization error")
         kernel = kernel_for(operator)
         return kernel(device, operator, args, kwargs) if kernel else operator(*args, **kwargs)
-    except NotImplementedError as error:
+    except RuntimeError as error:
         if device is not CPU:
             blame_the_cpu(operator, error)
         raise

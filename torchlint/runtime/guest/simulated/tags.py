@@ -123,7 +123,7 @@ def exact(device: Any) -> torch.device:
         torch.cuda._lazy_init()
         if gpu_index(device) >= machine.gpus:
             raise RuntimeError(
-                f"CUDA error: invalid device ordinal\nThere is no {device}; the program sees {machine.gpus} (see --gpus)"
+                f"CUDA error: invalid device ordinal\nThere is no {device} among {machine.gpus} GPUs; see --gpus"
             )
         return torch.device("cuda", gpu_index(device))
 
