@@ -11,7 +11,6 @@ from .broadcasts import Broadcasts
 from .ddp import UnusedUnderDdp
 from .eval_not_entered import EvalNotEntered
 from .eval_not_left import EvalNotLeft
-from .graph_lifetimes import GraphLifetimes
 from .idle_steps import IdleSteps
 from .learning_rates import LearningRates
 from .loading import EmptyLoads
@@ -20,6 +19,7 @@ from .non_finite import NonFinite
 from .stale_gradients import StaleGradients
 from .unoptimized import UnoptimizedParameters
 from .unused_layers import UnusedLayers
+from .wasted_graphs import WastedGraphs
 from .watch import Watch
 
 _CHECKS = (
@@ -27,7 +27,7 @@ _CHECKS = (
     EmptyLoads,
     EvalNotEntered,
     EvalNotLeft,
-    GraphLifetimes,
+    WastedGraphs,
     LearningRates,
     MemoryGrowth,
     NonFinite,

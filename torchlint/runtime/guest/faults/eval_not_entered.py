@@ -43,6 +43,7 @@ class EvalNotEntered(Check):
         self._running: Model | None = None
         self._suspects: dict[tuple[Line, ...], _Suspect] = {}
         self._current: _Suspect | None = None
+        self._batches: list[object] = [None, None]  # the last two of training
         self._tries: dict[tuple[Line, ...], int] = {}
         self._asked_for: ByIdentity[bool] = ByIdentity()  # `train()` is called, and no training has followed yet
         self._loaded: ByIdentity[Line | None] = ByIdentity()
@@ -63,9 +64,10 @@ class EvalNotEntered(Check):
         if call.is_training and call.has_grad:
             if self._asked_for.get(module):
                 self._asked_for.set(module, False)
+            self._batches = [self._batches[-1], _batch(call)]
             count = self._training_calls[call.model] = self._training_calls.get(call.model, 0) + 1
             self._running = call.model if count <= _CALLS and not call.model.mode_dependence else None
-        elif call.is_training and not self._asked_for.get(module) and self._has_room_for(call):
+        elif call.is_training and not self._asked_for.get(module) and self._is_worth_following(call):
             inputs = [_identity(each) for each in tensors_of(call.inputs)]
             for earlier in self._suspects.values():  # Monte Carlo dropout
                 earlier.is_sampled |= earlier.model is call.model and earlier.inputs == inputs
@@ -74,7 +76,9 @@ class EvalNotEntered(Check):
             self._current.passes += 1
         self._listen()
 
-    def _has_room_for(self, call: Call) -> bool:
+    def _is_worth_following(self, call: Call) -> bool:
+        if self._batches[-1] == _batch(call) != self._batches[0]:  # a figure for the mini-batch that was trained on
+            return False
         suspect = self._suspects.get(call.lines)
         return self._tries.get(call.lines, 0) < _TRIES and not (suspect and suspect.passes >= _PASSES)
 
@@ -134,6 +138,11 @@ class EvalNotEntered(Check):
                     *((line, "reached through this call") for line in suspect.lines[1:2]),
                 ],
             )
+
+
+def _batch(call: Call) -> object:
+    """Within one function the last batch outlives the making of the next, so they have different ids."""
+    return call.lines[1:], [id(each) for each in tensors_of(call.inputs)[:1]]
 
 
 def _identity(tensor: Tensor) -> float | None:

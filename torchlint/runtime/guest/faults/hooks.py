@@ -50,9 +50,11 @@ def install(watch: Watch) -> None:
     _after(torch.utils.data.DataLoader, "__iter__", with_receiver("epoch_began"))
     for owner in (nn.Module, torch.optim.Optimizer):
         _after(owner, "zero_grad", lambda *args, **kwargs: watch.dispatch("cleared"))
-    # Every scheduler's `step` enters this, and the warnings of `step` itself keep pointing at the user's line.
-    entered = getattr(lr_scheduler, "_enable_get_lr_call", None)
-    _after(entered, "__enter__", lambda _, context: watch.dispatch("scheduled", context.o))
+    _after(lr_scheduler.ReduceLROnPlateau, "__init__", with_receiver("scheduled"))
+    if hasattr(lr_scheduler, "_enable_get_lr_call"):  # `step` enters it, and its warnings keep the user's line
+        _after(lr_scheduler._enable_get_lr_call, "__enter__", lambda _, entered: watch.dispatch("scheduled", entered.o))
+    else:
+        _after(lr_scheduler._LRScheduler, "step", with_receiver("scheduled"))
 
 
 def _patch(owner: Any, name: str, wrapper_of: Callable[[Any], Callable[..., Any]]) -> None:

@@ -13,7 +13,7 @@ from .. import frames
 from ..protocol import Line
 from .events import Call, Check, Operation
 from .shield import shielded, uncompiled
-from .values import node_of, tensors_of
+from .values import is_older, next_node_number, node_of, tensors_of
 from .watch import Watch
 
 _SEARCHES = 8
@@ -30,6 +30,7 @@ class Keepers(Check):
         super().__init__(watch)
         self._found: Callable[[Line], None] | None = None
         self._of_graphs = False
+        self._start: int | None = None
         self._searches = self._calls = self._events = 0
 
     def search(self, found: Callable[[Line], None], of_graphs: bool) -> None:
@@ -59,8 +60,15 @@ class Keepers(Check):
             shielded(self._appended, function.__self__, (frame.f_code.co_filename, frame.f_lineno))
 
     def _appended(self, container: Any, line: Line) -> None:
-        is_growing = type(container) is list and len(container) > 2 and not self.watch.in_call
-        if is_growing and all(any(map(self._is_wanted, tensors_of(container[at]))) for at in (0, -1)):
+        if type(container) is not list or len(container) <= 2:
+            return
+        first, last = ([each for each in tensors_of(container[at]) if self._is_wanted(each)] for at in (0, -1))
+        # Inside a model, most lists are of one pass.
+        if (
+            first
+            and last
+            and (not self.watch.in_call or (self._of_graphs and is_older(node_of(first[0]), self._start)))
+        ):
             self._end(line)
 
     def _is_wanted(self, tensor: Tensor) -> bool:
@@ -68,6 +76,7 @@ class Keepers(Check):
 
     def before_call(self, call: Call) -> None:
         self._calls += 1
+        self._start = next_node_number()
         if self._found and self._calls > _CALLS:
             self._end(None)
 

@@ -33,7 +33,8 @@ class LearningRates(Check):
 
     def _judge_decay(self, optimizer: Optimizer, schedule: Schedule) -> None:
         steps, spent, decayed = optimizer.steps, schedule.last_above[SPENT], schedule.last_above[DECAYED]
-        is_spent = steps - spent >= max(spent, _ENOUGH_STEPS) and schedule.kind is not lr_scheduler.ReduceLROnPlateau
+        has_converged = schedule.kind is lr_scheduler.ReduceLROnPlateau and spent >= schedule.batches
+        is_spent = steps - spent >= max(spent, _ENOUGH_STEPS) and not has_converged
         # One drop by hand starts another phase, and a rate that rises is warming up.
         is_spent = is_spent and schedule.drops >= (1 if schedule.kind else 2)
         trace = [(schedule.made, "the schedule is made")]
@@ -69,7 +70,7 @@ class LearningRates(Check):
         elif is_spent:
             self.watch.tell(
                 "learning-rate-spent",
-                schedule.stepped or optimizer.line,
+                schedule.stepped or schedule.made or optimizer.line,
                 f"after {spent} of {steps} steps, the learning rate is at most a thousandth of its highest",
                 label="the rest of the training changes next to nothing",
                 help="lay the schedule out for the number of steps that it gets",

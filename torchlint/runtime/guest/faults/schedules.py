@@ -55,7 +55,7 @@ class Schedules(Check):
         if optimizer is None:
             return
         schedule = self.by_optimizer.setdefault(optimizer, Schedule())
-        if scheduler._step_count <= 1:
+        if getattr(scheduler, "_step_count", 0) <= 1:
             is_alone = schedule.kind is None
             schedule.kind, schedule.made = type(scheduler) if is_alone else object, frames.current_line()
             schedule.period = scheduler.T_max if schedule.kind is lr_scheduler.CosineAnnealingLR else 0

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import os
 import sys
-import traceback
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 import torch
 
+from .. import frames
 from ..patching import returning, when_imported
 
-F = TypeVar("F", bound=Callable[..., Any])
+F = TypeVar("F", bound="Callable[..., Any]")
 
 DEBUG_VARIABLE = "TORCHLINT_DEBUG_FAULTS"
 
@@ -35,12 +35,27 @@ def _skip(eval_frame: Any, code: Any) -> None:
         eval_frame.skip_code(code)
 
 
+@contextmanager
+def _guarded() -> Iterator[None]:
+    """In torch 1.13, the guard holds for as long as it lives."""
+    guard = torch._C._DisableTorchDispatch()
+    try:
+        yield
+    finally:
+        del guard
+
+
+_without_dispatch_modes = (
+    torch._C._DisableTorchDispatch if hasattr(torch._C._DisableTorchDispatch, "__enter__") else _guarded
+)
+
+
 @uncompiled
 def shielded(function: Callable[..., Any], *args: Any) -> bool:
     """Returns False if `function` raised."""
     compiler = _set_eval_frame(None) if _set_eval_frame else None
     try:
-        with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        with torch._C.DisableTorchFunction(), _without_dispatch_modes():
             if not _is_recording():
                 function(*args)
     except Exception:
@@ -54,9 +69,9 @@ def shielded(function: Callable[..., Any], *args: Any) -> bool:
 
 def show_error() -> None:
     if os.environ.get(DEBUG_VARIABLE):
-        error = sys.exc_info()  # `format_exc` is patched to hide our frames
-        stack = "".join([*traceback.format_tb(error[2]), repr(error[1])])
-        print(f"torchlint: a check failed\n{stack}", flush=True)
+        _, error, traceback = sys.exc_info()  # the `traceback` module is patched to hide our frames
+        stack = (f"  {each.tb_frame.f_code.co_filename}:{each.tb_lineno}" for each in frames.entries(traceback))
+        print(f"torchlint: a check failed: {error!r}", *stack, sep="\n", flush=True)
 
 
 def _is_recording() -> bool:

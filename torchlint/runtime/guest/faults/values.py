@@ -101,3 +101,23 @@ def node_of(tensor: Any) -> Any:
         return tensor.grad_fn if isinstance(tensor, Tensor) else None
     except RuntimeError:
         return None
+
+
+def next_node_number() -> int | None:
+    """Autograd numbers its nodes in order. Old releases don't tell."""
+    return getattr(torch.autograd, "_get_sequence_nr", lambda: None)()
+
+
+def is_older(node: Any, number: int | None) -> bool:
+    return number is not None and node._sequence_nr() < number
+
+
+def first_node(node: Any, start: int | None) -> Any:
+    """The far end of one path back from `node`, among those made since `start`. Whatever is on the path holds it."""
+    while start is not None:
+        earlier = (each for each, _ in node.next_functions if each is not None and each.next_functions)
+        parent = next((each for each in earlier if not is_older(each, start)), None)
+        if not hasattr(parent, "register_prehook"):
+            break
+        node = parent
+    return node
