@@ -19,6 +19,7 @@ _ELEMENTS = 2 * 10**9
 _VIEWS = frozenset(
     "view view_as reshape flatten getitem t T transpose permute squeeze unsqueeze expand split chunk".split()
 )
+_HARMLESS = frozenset("relu relu_ tanh sigmoid dropout max_pool2d contiguous clone detach cuda cpu cat stack".split())
 # Their derivatives aren't finite everywhere that their values are.
 _STEEP = frozenset(
     "sqrt rsqrt pow rpow log log2 log10 log1p div truediv rdiv rtruediv reciprocal exp acos asin acosh atanh atan2 "
@@ -54,6 +55,8 @@ class Sources(Check):
 
     def operation(self, operation: Operation) -> None:
         name, args, kwargs, result, line = operation
+        if name in _HARMLESS and not self._sources:  # a NaN that they pass on is still found, with its origin
+            return
         for tensor in [result] if isinstance(result, Tensor) else tensors_in(result)[:2]:
             is_in_place = bool(args) and tensor is args[0]
             earlier = self._sources.pop(id(tensor), None) if self._sources else None
