@@ -20,6 +20,8 @@ from torch.utils.data import DataLoader
 MIXED = "same device"
 DEVICES = {
     "gpu + cpu": MIXED,
+    "s = []\nwith torch.autograd.graph.saved_tensors_hooks(lambda t: s.append(t.dtype), id):\n"
+    "    F.dropout(gpu.requires_grad_(), 0.1)\nassert torch.bool in s and torch.float32 not in s": None,
     "gpu @ cpu": MIXED,
     "gpu + cpu[0, :1]": MIXED,
     "gpu.sum() + cpu": MIXED,

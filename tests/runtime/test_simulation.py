@@ -111,7 +111,7 @@ import torch
 from torch import nn
 torch.manual_seed(0)
 device = "cuda" if torch.cuda.is_available() else "cpu"
-model = nn.Sequential(nn.Conv1d(2, 4, 1), nn.BatchNorm1d(4), nn.Dropout(), nn.Flatten(), nn.Linear(12, 1)).to(device)
+model = nn.Sequential(nn.Conv1d(2, 4, 1), nn.BatchNorm1d(4), nn.Dropout(0.1), nn.Flatten(), nn.Linear(12, 1)).to(device)
 optimizer = torch.optim.AdamW(model.parameters(), foreach=False)
 for (x,) in torch.utils.data.DataLoader(torch.utils.data.TensorDataset(torch.randn(12, 2, 3)), 4, shuffle=True):
     loss = model(x.to(device)).pow(2).mean()

@@ -6,10 +6,10 @@ import os
 import runpy
 import subprocess
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, Callable
 
 from .patching import when_imported, wrap
 from .protocol import PLAN_VARIABLE

@@ -25,7 +25,7 @@ def _same_data(job: DistributedJob) -> Iterator[Sighting]:
         yield Sighting(
             "ddp-without-sampler",
             batches[0][0]["line"],
-            f"all {job.size} ranks train on the same data: their first {len(batches)} batches are equal",
+            f"the {job.size} ranks train on the same data: their first {len(batches)} batches are equal",
             "every rank gives the model the same batch here",
             "give the loader a `DistributedSampler`, or add the rank to the seed that draws the data",
         )

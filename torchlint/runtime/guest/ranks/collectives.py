@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Callable, NamedTuple
 
 import torch
 from torch import Tensor
@@ -61,7 +60,6 @@ _libraries: list[Any] = []  # a library's kernels last only as long as it does
 
 
 def can_be_seen() -> bool:
-    """From torch 2.5 or so."""
     has_groups = torch.distributed.is_available() and hasattr(torch.distributed.ProcessGroup, "unbox")
     return has_groups and "with_keyset" in inspect.signature(torch.library.Library.impl).parameters
 

@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode, redispatch_function
 from torch.utils import _device
 
 from ..tensors import tensors_in
-from . import attention, cudnn, fft, generators, transfers
+from . import attention, cudnn, dropout, fft, generators, transfers
 from .tags import CPU, PLAIN_TYPES, Base, device_of, exact, machine, on, thread, wraps_tensors
 from .transfers import mark_pinned, move
 
@@ -29,7 +29,13 @@ _DEVICE_PLAYS_NO_PART = frozenset(
     ]
     + [getattr(Base, name).__get__ for name in _PROPERTIES]
 )
-_REPLACEMENTS = {**transfers.REPLACEMENTS, **cudnn.REPLACEMENTS, **attention.REPLACEMENTS, **fft.REPLACEMENTS}
+_REPLACEMENTS = {
+    **transfers.REPLACEMENTS,
+    **cudnn.REPLACEMENTS,
+    **attention.REPLACEMENTS,
+    **dropout.REPLACEMENTS,
+    **fft.REPLACEMENTS,
+}
 _CONSTRUCTORS = frozenset(_device._device_constructors())
 _TAKE_DATA = (torch.tensor, torch.as_tensor, torch.asarray)
 _MAY_SHARE_MEMORY = (torch.as_tensor, torch.asarray)
