@@ -67,7 +67,7 @@ def test_collectives_and_ddp_work_as_with_nccl(gpu):
     [
         (["--launcher", "torchrun", "--ranks", "2"], "train(int(os.environ['RANK']))"),
         (
-            ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", "--master-port={port}"],
+            ["accelerate", "launch", "--multi_gpu", "--num_processes=2", "--main_process_port={port}"],
             "train(int(os.environ['RANK']))",
         ),
         (
@@ -76,7 +76,7 @@ def test_collectives_and_ddp_work_as_with_nccl(gpu):
             "    torch.multiprocessing.spawn(train, nprocs=2)",
         ),
     ],
-    ids=["launcher", "torchrun", "spawn"],
+    ids=["launcher", "accelerate", "spawn"],
 )
 def test_ranks_are_cut_short_together(project, gpu, words, ending, free_port):
     project("a.py", f"{TRAINING}\nif __name__ == '__main__':\n    {ending.format(port=free_port)}\n")

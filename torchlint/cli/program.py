@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import click
 
 from torchlint.config.options import UsageError
-from torchlint.runtime.job import Job, find_interpreter, parse_size
+from torchlint.runtime.job import Job, find_command, find_interpreter, parse_size
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -47,11 +47,13 @@ def build_job(
     ranks: int | None,
     nodes: int | None,
 ) -> Job:
-    if not is_module and not Path(script).is_file():
+    python, is_command = find_interpreter(python), not (is_module or Path(script).is_file())
+    command = find_command(script, python) if is_command else None
+    if is_command and command is None:
         raise UsageError(f"{script}: no such file")
-    path, module = (None, script) if is_module else (Path(script), None)
+    path, module = (None, script) if is_module else (command or Path(script), None)
     memory = parse_size(gpu_memory) if gpu_memory else None
     ranks, nodes = ranks or nodes or int(launcher is not None), nodes or 1
     if ranks % nodes:
         raise UsageError(f"--ranks counts the ranks of all nodes, and {ranks} can't be spread evenly over {nodes}")
-    return Job(find_interpreter(python), path, module, arguments, gpus, memory, steps, ranks, nodes)
+    return Job(python, path, module, arguments, gpus, memory, steps, ranks, nodes, is_command)

@@ -86,15 +86,12 @@ def find_candidates(job: Job, run: Run) -> Candidates:
 
 def _program_files(job: Job, run: Run) -> list[Path]:
     """The script, and every project file that it imports, directly or not."""
-    if job.script:
+    if job.script and not job.is_command:
         files = [absolute(job.script)]
     else:
-        module = Path(*str(job.module).split("."))
-        named = [
-            module.with_suffix(".py"),
-            module / "__main__.py",
-            *(Path(each.partition("::")[0]) for each in job.arguments),
-        ]
+        modules = [Path(*job.module.split("."))] if job.module else []
+        named = [file for each in modules for file in (each.with_suffix(".py"), each / "__main__.py")]
+        named += [Path(each.partition("::")[0]) for each in job.arguments]
         files = [absolute(each) for each in named if each.suffix == ".py" and each.is_file()]
     for start in list(files):
         files += _in_a_worker(_imported_files, start, run.configuration.settings(start))

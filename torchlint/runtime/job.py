@@ -27,6 +27,7 @@ class Job:
     steps: int | None = None
     ranks: int = 0  # how many torchlint launches
     nodes: int = 1
+    is_command: bool = False  # the script is an installed one, so the user's program is among its arguments
 
 
 def find_interpreter(given: str | None) -> str:
@@ -41,6 +42,16 @@ def find_interpreter(given: str | None) -> str:
     return (
         next(filter(None, active), None) or own or shutil.which("python3") or shutil.which("python") or sys.executable
     )
+
+
+def find_command(name: str, python: str) -> Path | None:
+    """A command that a package has installed beside the interpreter, such as `accelerate` or `pytest`."""
+    found = shutil.which(name, path=Path(python).parent) if name == Path(name).name else None
+    if found is None:
+        return None
+    with Path(found).open("rb") as file:
+        start = file.read(256)
+    return Path(found) if start.startswith(b"#!") and b"python" in start else None
 
 
 def _in_environment(folder: str) -> str | None:

@@ -23,7 +23,7 @@ def returning(value: Any) -> Callable[..., Any]:
     return lambda *args, **kwargs: value
 
 
-def when_imported(name: str, patch: Callable[[ModuleType], None]) -> None:
+def when_imported(name: str, patch: Callable[[ModuleType], object]) -> None:
     """Patches a module as soon as it is loaded, before anything can import a name from it."""
     if name in sys.modules:
         patch(sys.modules[name])
@@ -32,7 +32,7 @@ def when_imported(name: str, patch: Callable[[ModuleType], None]) -> None:
 
 
 class _Watcher(importlib.abc.MetaPathFinder):
-    def __init__(self, name: str, patch: Callable[[ModuleType], None]) -> None:
+    def __init__(self, name: str, patch: Callable[[ModuleType], object]) -> None:
         self._name = name
         self._patch = patch
         self._is_searching = False

@@ -149,7 +149,7 @@ class Process:
 
     def _after_fork(self) -> None:
         self._is_forked = True
-        self._report.rank, self._report.crashes = None, []
+        self._report.rank, self._report.crashes, self._report.lines = None, [], []
         self._journal.write("started", parent=os.getppid(), is_forked=True)
 
     def _exit_at_once(self, exit_: Callable[[int], None], status: int) -> None:

@@ -7,6 +7,7 @@ import os
 import sys
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -22,6 +23,7 @@ from .collectives import Collective, Proceed
 
 _TORCH = os.path.join(os.path.dirname(torch.__file__), "")
 _SECONDS_BETWEEN_LOOKS = 0.25
+_MOST_CALLS = 100_000  # of each channel, so that the journal of a job that runs for days stays small
 _IDLE_SHARE = 0.02  # of the time, on the CPU
 
 
@@ -39,6 +41,7 @@ class _Ledger:
         self._plan, self._report, self._journal = plan, report, journal
         self._watched_process = 0
         self._starts = self._calls = 0
+        self._counts: Counter[str] = Counter()
         self._numbers: dict[tuple[Any, ...], int] = {}
 
     def start(self, initialize: Callable[..., None], *args: Any, **kwargs: Any) -> None:
@@ -54,6 +57,7 @@ class _Ledger:
         if dist.get_world_size() > 1 and dist.get_backend() != "fake":
             self._starts += 1
             self._numbers.clear()
+            self._counts.clear()
             self._report.rank = dist.get_rank()
             self._journal.write("joined", job=self._name_of_the_job(), rank=dist.get_rank(), size=dist.get_world_size())
             self._print_apart()
@@ -101,6 +105,9 @@ class _Ledger:
     def _record(self, name: str, channel: str, ranks: list[int], payload: Any = (), root: int | None = None) -> None:
         """A long job repeats a few calls, so each is spelled out once and then goes by its number."""
         self._calls += 1
+        self._counts[channel] += 1
+        if self._counts[channel] > _MOST_CALLS:
+            return
         lines, in_backward = frames.current_lines(), torch._C._current_graph_task_id() != -1
         key = (name, channel, payload, root, in_backward, *lines)
         if key not in self._numbers:
@@ -188,6 +195,6 @@ def _is_alive(process: int) -> bool:
     try:
         if os.name == "posix":  # on Windows, signal 0 is Ctrl-C
             os.kill(process, 0)
-    except ProcessLookupError:
-        return False
+    except OSError as error:
+        return not isinstance(error, ProcessLookupError)
     return True
