@@ -15,6 +15,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from unittest import mock
@@ -116,6 +117,7 @@ def _be_the_guest(argv, env, cwd, folder):
     if not isinstance(status, int):
         print(status, file=sys.stderr)
         status = 1
+    threading._shutdown()
     atexit._run_exitfuncs()
     sys.stdout.flush()
     sys.stderr.flush()

@@ -147,6 +147,36 @@ def test_a_rank_that_nobody_starts(project, free_port):
     assert (done.returncode, "for rank 1 of 2, which no process takes" in done.stdout) == (1, True)
 
 
+def test_a_job_that_is_tried_again_is_left_to_its_launcher(project, run_forked):
+    program = """\
+import tempfile, torch, torch.distributed as dist
+def work(rank, meeting, fails):
+    dist.init_process_group("gloo", meeting, rank=rank, world_size=2)
+    if fails and rank == 1:
+        raise MemoryError
+    dist.barrier()
+for fails in (True, False):
+    try:
+        torch.multiprocessing.start_processes(work, (f"file://{tempfile.mkdtemp()}/m", fails), 2, start_method="fork")
+        print("trained")
+    except torch.multiprocessing.ProcessRaisedException:
+        print("again")
+"""
+    done = run_forked(*SIMULATED, "--output-format", "concise", project("a.py", program), cwd=Path.cwd())
+    assert (done.returncode, done.stdout) == (0, "again\ntrained\n")
+
+
+def test_a_parent_that_joins_late_is_no_hang(project, run_forked):
+    program = """\
+import os, tempfile, time, torch.distributed as dist
+meeting, rank = f"file://{tempfile.mkdtemp()}/meeting", int(os.fork() == 0)
+time.sleep(0 if rank else 10)
+dist.init_process_group("gloo", meeting, rank=rank, world_size=2)
+dist.barrier()
+"""
+    assert run_forked(*SIMULATED, project("a.py", program), cwd=Path.cwd()).returncode == 0
+
+
 def test_verify_follows_every_rank(project):
     program = TRAINING.replace("    print(", "    torch.ones(1).cuda().numpy()\n    print(")
     project("a.py", program + "train(int(os.environ['RANK']))\n")

@@ -1,9 +1,12 @@
+import os
 import subprocess
 import sys
 import venv
+from pathlib import Path
 
 import pytest
-from running import each_gpu, run
+import torch
+from running import each_gpu, needs_a_gpu, run
 from samples import notebook
 
 pytestmark = pytest.mark.runs
@@ -99,11 +102,32 @@ def test_interpreter_without_torch(project, tmp_path):
     venv.create(tmp_path / "bare")
     project("a.py", "")
     done = run("--python", tmp_path / "bare", "a.py")
-    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
-    assert "can't import torch" in done.stderr
+    assert (done.returncode, "Traceback" in done.stderr) == (2, False)
+    assert "can't import torch" in done.stderr.splitlines()[-1]
 
 
 @pytest.mark.parametrize("words", [["missing.py"], ["--gpu-memory", "11", "a.py"], ["--python", "nowhere", "a.py"]])
 def test_wrong_usage(project, cli, words):
     project("a.py", "")
     assert [cli(name, *words).exit_code for name in ("run", "verify")] == [2, 2]
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_a_gpu)])
+def test_the_program_is_the_first_to_ask_for_cuda(project, device):
+    spy = "import torch\nasked, real = [], torch.cuda.is_available\n"
+    spy += "torch.cuda.is_available = lambda: asked.append(1) or real()\n"
+    project("site/sitecustomize.py", spy)
+    project("a.py", "import sitecustomize, torch\nprint(sitecustomize.asked, torch.cuda.is_initialized())\n")
+    assert run("--device", device, "a.py", env=os.environ | {"PYTHONPATH": "site"}).stdout == "[] False\n"
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
+def test_a_missing_device_is_refused_before_the_program_runs(project):
+    done = run("--device", "cuda", project("a.py", "print('ran')\n"))
+    assert (done.returncode, done.stdout, "no cuda device; try simulated-cuda" in done.stderr) == (2, "", True)
+
+
+def test_a_reused_descriptor_is_not_written_to(project, run_forked):
+    program = "import os\nos.closerange(3, 99)\nfiles = [open(f'{i}.csv', 'w') for i in range(20)]\n"
+    run_forked("--device", "cpu", project("a.py", program), cwd=Path.cwd())
+    assert [each.read_text() for each in Path.cwd().glob("*.csv")] == [""] * 20

@@ -16,11 +16,11 @@ from torchlint.engine.cache_store import default_folder
 from torchlint.engine.runs import Run, absolute
 from torchlint.engine.workers import WorkerError
 from torchlint.rehearsal.reviewing import Review, review
-from torchlint.reports.rehearsal import remarks
+from torchlint.reports.rehearsal import announcement, remarks
 from torchlint.reports.text import Texts, printable
 from torchlint.runtime.containment.enclosure import CannotContain
 from torchlint.runtime.guest.protocol import DEVICES, SIMULATED
-from torchlint.runtime.launching import default_device, plan_for, run_attached
+from torchlint.runtime.launching import default_device, plan_for, real_devices, run_attached
 from torchlint.runtime.sources import open_program, pieces
 from torchlint.source.parsing import is_notebook
 
@@ -43,9 +43,12 @@ def run(device: str | None, write: bool, output_format: str, output_file: Path |
         program = absolute(job.script or job.module or "")
         configuration.settings(program)  # a mistake in it shows now, and not after the run
         plan = plan_for(job, device or default_device(job))
+        if plan.device == "mps" or (plan.device == "cuda" and (device or job.gpus)):
+            real_devices(job, needed=plan.device)
         plan.is_contained = not write and (plan.device == SIMULATED or job.steps is not None)
         notebooks = [program] if job.script and is_notebook(job.script) else []
         plan.sources = {str(path.resolve()): pieces(open_program(path), {}) for path in notebooks}
+        click.echo(f"torchlint: {announcement(plan)}", err=True)
         report, effects, status = run_attached(job, plan)
     except CannotContain as error:
         raise Failure(f"{error}; --write runs the program anyway, with all its writes") from error

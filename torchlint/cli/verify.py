@@ -41,6 +41,8 @@ def verify(
         configuration = pop_configuration(options)
         job = build_job(**options)
         chosen = _devices(devices, real_devices(job, is_contained=not uncontained))
+        if job.gpus and "cuda" in chosen:
+            real_devices(job, needed="cuda")
         candidates = find_candidates(job, Run(configuration))
         click.echo(_announcement(len(candidates.fixes), chosen), err=True)
         result = verification.verify(candidates, chosen, partial(Trials, job, candidates, timeout, not uncontained))

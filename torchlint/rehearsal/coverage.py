@@ -12,7 +12,7 @@ _LEAVING = (tree.Return, tree.Raise, tree.Jump)
 
 class Coverage:
     def __init__(self, seen: Iterable[Site], stopped_in: Iterable[Site]) -> None:
-        """`stopped_in` has the statements that an error came through."""
+        """`stopped_in` has the statements that an error, an exit or a hang was in."""
         self._stops = _with_those_around(stopped_in)
         self._entered = _with_those_around(seen) | self._stops
 

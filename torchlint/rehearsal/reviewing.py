@@ -68,7 +68,7 @@ def _review(
         for finding, own in zip(seen, twins, strict=True)
     ]
     confirmed = [each for each in checked if any(each in own for own in twins)]
-    stops = (line for crash in report.crashes for line in crash.own_lines)
+    stops = [*report.stopped_in, *(line for crash in report.crashes for line in crash.own_lines)]
     coverage = Coverage(*(filter(None, map(places.statement_at, each)) for each in (report.lines, stops)))
     others = [(each, places.statement_of(each)) for each in checked if each not in confirmed]
     return Review(findings, confirmed, [each for each, site in others if site and coverage.has_run(site)])

@@ -1,4 +1,4 @@
-"""What `run` says after the program has ended."""
+"""What `run` says before the program starts, and after it has ended."""
 
 from __future__ import annotations
 
@@ -10,9 +10,16 @@ from torchlint.reports.text import plural, position
 from torchlint.runtime.attribution import left_out, may_fail_from_the_cut
 from torchlint.runtime.containment.caches import cache_folders
 from torchlint.runtime.containment.protocol import Change, Effects
-from torchlint.runtime.guest.protocol import SIMULATED, Report
+from torchlint.runtime.guest.protocol import SIMULATED, Plan, Report
 
 _MOST_SHOWN = 12
+
+
+def announcement(plan: Plan) -> str:
+    ranks = f"{plan.ranks} ranks " * (plan.ranks > 1)
+    return f"running {ranks}on {plan.device}" + " (CUDA's device rules, computed on the CPU)" * (
+        plan.device == SIMULATED
+    )
 
 
 def remarks(report: Report, effects: Effects, review: Review) -> list[str]:

@@ -14,15 +14,15 @@ from torchlint.runtime.ranks.jobs import Call, DistributedJob, Rank
 @dataclass(eq=False)
 class Process:
     id: int
-    parent: int
     is_forked: bool = False
-    is_housekeeper: bool = False  # such as the resource tracker of `multiprocessing`
+    only_waits: bool = False  # for other processes, as a launcher or the resource tracker of `multiprocessing` does
     report: Report | None = None
     lines: list[Line] = field(default_factory=list)
     has_ended: bool = False
     blocked_since: float | None = None
     starting: Call | None = None  # its `init_process_group`, while that hasn't returned
     rank: Rank | None = None
+    handling: Crash | None = None  # the error that was on its way up when it entered its last collective
     calls: dict[int, Call] = field(default_factory=dict)
 
 
@@ -64,24 +64,37 @@ class Journal:
                 self.sightings.append(Sighting(**record))
             case "ended", _:
                 process.has_ended = True
+            case "supervises", _:
+                process.only_waits = record["does"]
+            case "spawns", _:  # so it has got over the failures of its earlier children
+                self.failed = [each for each in self.failed if each is process or not _is_a_finished_helper(each)]
             case "blocked" | "moving", _:
                 process.blocked_since = time.monotonic() if kind == "blocked" else None
             case "starting", _:
                 ranks = list(range(record["size"] or 0))
                 process.starting = Call("init_process_group", "", ranks, record["lines"], root=record["rank"])
-            case "left", rank:
-                if rank:
-                    rank.has_left, rank.left_at = True, record.get("line")
-                process.starting = process.rank = None
+            case "no longer starting", _:
+                process.starting = None
+            case "left", Rank() as rank:
+                rank.has_left, rank.left_at, process.rank = True, record["line"], None
             case "joined", _:
                 job = self.jobs.setdefault(record["job"], DistributedJob(record["size"]))
                 process.rank = job.ranks[record["rank"]] = Rank(record["rank"], job, process)
             case "call", _:
                 number = record.pop("number")
+                record["handling"] = record["handling"] and Crash(**record["handling"])
                 process.calls[number] = Call(**record)
             case "enters", Rank() as rank if record["number"] in process.calls:
+                process.has_ended = False  # as in a handler of `atexit`
+                process.handling = process.calls[record["number"]].handling
                 rank.job.enter(rank, process.calls[record["number"]])
             case "batch", Rank() as rank:
                 rank.batches.append(record)
             case "weights", Rank() as rank:
                 rank.weights[record["model"]] = record
+
+
+def _is_a_finished_helper(process: Process) -> bool:
+    report = process.report
+    is_tested = report is not None and any(each.is_in_a_test for each in report.crashes)
+    return process.has_ended and not is_tested and (report is None or report.rank is None)

@@ -50,8 +50,10 @@ def run_attached(job: Job, plan: Plan) -> tuple[Report, Effects, int]:
     with enclosure(plan.is_contained) as inside, _Launch(job, plan, inside, {}) as launch:
         handlers = {
             signal.SIGINT: signal.signal(signal.SIGINT, signal.SIG_IGN),  # the terminal sends it to the program too
-            signal.SIGTERM: signal.signal(signal.SIGTERM, lambda *_: launch.process.terminate()),
         }
+        for name in ("SIGTERM", "SIGHUP"):
+            if (number := getattr(signal, name, None)) and signal.getsignal(number) != signal.SIG_IGN:  # as by `nohup`
+                handlers[number] = signal.signal(number, lambda *_: launch.process.terminate())
         try:
             report, status = launch.wait()
         finally:
@@ -79,9 +81,9 @@ def run_captured(job: Job, plan: Plan, timeout: float, replaced: Mapping[Path, b
         return report
 
 
-def real_devices(job: Job, is_contained: bool = False) -> list[str]:
-    """With `is_contained`, this also raises if trials won't be possible."""
-    report = run_captured(Job(job.python), Plan(is_contained=is_contained), 300, {})
+def real_devices(job: Job, is_contained: bool = False, needed: str | None = None) -> list[str]:
+    """Raises if the machine lacks the `needed` device or, with `is_contained`, if trials won't be possible."""
+    report = run_captured(Job(job.python), Plan(device=needed, gpus=job.gpus, is_contained=is_contained), 300, {})
     if report.ending != "finished":
         raise UsageError(report.error if report.ending == "unusable" else f"{job.python} didn't start: {report.error}")
     return report.real_devices
@@ -127,7 +129,7 @@ class _Launch:
                 if time.monotonic() > deadline:
                     raise
             self._journal.catch_up()
-            hang = find_hang(self._journal, self._plan, is_over=status is not None)
+            hang = find_hang(self._journal, self._plan, status)
         if status is None:
             self._end(at_once=True)
         report = merge(self._journal, self._plan.device, status or 0, hang)

@@ -18,6 +18,8 @@ def merge(journal: Journal, device: str | None, status: int, hang: Sighting | No
     for report in _training_reports(journal):
         _add(merged, report)
     merged.lines = [line for each in journal.processes for line in each.lines]
+    merged.stopped_in = [line for each in journal.processes if each.report for line in each.report.stopped_in]
+    merged.stopped_in += [hang.line, *((file, row) for file, row, _ in hang.trace)] if hang else []
     merged.sightings = [*journal.sightings, *(e for job in journal.jobs.values() for e in faults_between_ranks(job))]
     merged.crashes = [each for process in journal.failed for each in _crashes(process) if each.is_in_a_test]
     if merged.ending == "finished" and (merged.cut_loops or merged.halted_at):
@@ -62,6 +64,7 @@ def _fail(merged: Report, journal: Journal, status: int, hang: Sighting | None) 
             merged.ending, merged.error = "stopped", ""
         else:
             merged.ending, merged.error, merged.hang = "failed", hang.message, hang
+            merged.crashes += [each.handling for each in journal.processes if each.handling]
             merged.place = "{}:{}".format(*hang.line) if hang.line[0] else ""
     elif causes:
         cause = causes[0]

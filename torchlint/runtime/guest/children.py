@@ -8,21 +8,31 @@ import subprocess
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import partial
+from functools import partial, reduce
+from types import ModuleType
 from typing import Any, Callable
 
+from .journal import Journal
 from .patching import when_imported, wrap
 from .protocol import PLAN_VARIABLE
 
 _STARTUP = os.path.join(os.path.dirname(__file__), "startup")
+# A process that is in one of these will not turn out to be a rank.
+_WAITS_FOR_OTHERS = {
+    "multiprocessing.process": "BaseProcess.join",
+    "multiprocessing.resource_tracker": "main",
+    "multiprocessing.forkserver": "main",
+    "torch.multiprocessing.spawn": "ProcessContext.join",
+    "torch.distributed.launcher.api": "launch_agent",
+}
 
 Runner = Callable[[Callable[[], Any]], None]
 
 
 class Children:
-    def __init__(self, plan_file: str, run_target: Runner) -> None:
+    def __init__(self, plan_file: str, journal: Journal, run_target: Runner) -> None:
         """`run_target` gets the work of each process of `multiprocessing`, in that process."""
-        self._plan_file = plan_file
+        self._plan_file, self._journal = plan_file, journal
         self._ranks: list[subprocess.Popen[Any]] = []
         os.environ.update(self._joined(os.environ))
         wrap(subprocess.Popen, "__init__", self._start)
@@ -30,15 +40,30 @@ class Children:
             "multiprocessing.process",
             lambda module: wrap(module.BaseProcess, "_bootstrap", partial(_bootstrap, run_target)),
         )
+        for module, path in _WAITS_FOR_OTHERS.items():
+            when_imported(module, partial(self._watch, path))
 
-    def _joined(self, environment: Mapping[Any, Any]) -> dict[Any, Any]:
-        folders = [each for each in os.fspath(environment.get("PYTHONPATH", "")).split(os.pathsep) if each != _STARTUP]
+    def _watch(self, path: str, module: ModuleType) -> None:
+        *owners, name = path.split(".")
+        wrap(reduce(getattr, owners, module), name, self._supervise)
+
+    def _supervise(self, wait: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        self._journal.write("supervises", does=True)
+        try:
+            return wait(*args, **kwargs)
+        finally:
+            self._journal.write("supervises", does=False)
+
+    def _joined(self, environment: Mapping[str, str]) -> dict[str, str]:
+        folders = [each for each in environment.get("PYTHONPATH", "").split(os.pathsep) if each != _STARTUP]
         path = os.pathsep.join([_STARTUP, *(folders if any(folders) else ())])
         return {PLAN_VARIABLE: self._plan_file, **environment, "PYTHONPATH": path}
 
     def _start(self, start: Callable[..., None], child: subprocess.Popen[Any], *args: Any, **kwargs: Any) -> None:
         """A program may give its child a PYTHONPATH of its own."""
-        environment = os.environ if kwargs.get("env") is None else kwargs["env"]
+        given = os.environ if kwargs.get("env") is None else kwargs["env"]
+        environment = {os.fsdecode(name): os.fsdecode(value) for name, value in given.items()}
+        self._journal.write("spawns")
         start(child, *args, **{**kwargs, "env": self._joined(environment)})
         if environment.get("LOCAL_RANK") not in (None, os.environ.get("LOCAL_RANK")):
             self._ranks.append(child)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Callable
+from functools import partial
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from . import frames, tracebacks
@@ -18,6 +20,12 @@ if TYPE_CHECKING:
 _LOST_PEER = re.compile(r"gloo.*(Connection (closed|reset) by peer|Broken pipe|Socket closed)")
 _A_CHILD_FAILED = ("ChildFailedError", "ProcessRaisedException", "ProcessExitedException", "CalledProcessError")
 _FROM_A_WORKER = "_torchlint_crash"
+# The class in which each kind of pool sends an error to its parent.
+_POOLS = {
+    "multiprocessing.pool": "ExceptionWithTraceback",
+    "concurrent.futures.process": "_ExceptionWithTraceback",
+    "joblib.externals.loky.process_executor": "_ExceptionWithTraceback",
+}
 _MOST_FAILED_TESTS = 50
 
 
@@ -37,6 +45,16 @@ class Crashes:
         self._tracker = tracker
         wrap(torch._utils.ExceptionWrapper, "__init__", self._send_from_a_worker)
         wrap(torch._utils.ExceptionWrapper, "reraise", _receive_from_a_worker)
+        for module, name in _POOLS.items():
+            when_imported(module, partial(self._watch_pool, name))
+
+    def _watch_pool(self, name: str, module: ModuleType) -> None:
+        def send(initialize: Callable[..., None], wrapper: Any, error: BaseException, *args: Any) -> None:
+            vars(error)[_FROM_A_WORKER] = vars(self.describe(error))  # pickled with it, which its traceback isn't
+            initialize(wrapper, error, *args)
+
+        if hasattr(module, name):
+            wrap(getattr(module, name), "__init__", send)
 
     def end_with(self, error: BaseException) -> None:
         report = self._report
@@ -45,8 +63,12 @@ class Crashes:
             # Hydra, `mp.spawn` and many a `main` print the error themselves, and exit from their handler.
             if error.__context__ is None or not frames.lines_of(error.__context__):
                 return
+            crash = self.describe(error.__context__)
+            if isinstance(error.code, str) and not crash.operands:  # the program has its own words for it
+                return
             error = error.__context__
-        crash = self._describe(error)
+        else:
+            crash = self.describe(error)
         report.ending = "unsupported" if crash.is_beyond_the_simulation else "failed"
         report.is_device_error = is_about_devices(error)
         report.error = f"{crash.kind}: {crash.message}".partition("\n")[0].rstrip(": ")
@@ -54,17 +76,17 @@ class Crashes:
         if isinstance(error, Exception):
             report.crashes.append(crash)
 
-    def _describe(self, error: BaseException) -> Crash:
+    def describe(self, error: BaseException) -> Crash:
         entries = frames.entries(error.__traceback__)
         stack = [(e.tb_frame.f_code.co_filename, e.tb_lineno, e.tb_frame.f_code.co_name) for e in entries]
         stack = [each for each in stack if not frames.is_ours(each[0])]
         crash = Crash(type(error).__name__, str(error).strip(), stack, frames.lines_of(error))
         crash.is_beyond_the_simulation = self._report.device == SIMULATED and is_beyond_the_simulation(error)
         crash.is_echo = crash.kind in _A_CHILD_FAILED or is_lost_peer(error)
-        inner: Crash | None = getattr(error, _FROM_A_WORKER, None)
+        inner = vars(error).get(_FROM_A_WORKER)
         if inner:
-            whole = {"frames": crash.frames + inner.frames, "own_lines": crash.own_lines + inner.own_lines}
-            return Crash(**{**vars(inner), **whole})
+            whole = {"frames": crash.frames + inner["frames"], "own_lines": crash.own_lines + inner["own_lines"]}
+            return Crash(**{**inner, **whole})
         if self._tracker:
             self._tracker.explain(error, crash)
         return crash
@@ -73,7 +95,7 @@ class Crashes:
         """torch sends only the traceback's text, from a loader's worker or from a replica's thread."""
         initialize(wrapper, *args, **kwargs)
         error = sys.exc_info()[1]
-        setattr(wrapper, _FROM_A_WORKER, vars(self._describe(error)) if error else None)
+        setattr(wrapper, _FROM_A_WORKER, vars(self.describe(error)) if error else None)
 
     def _plug_in(self, initialize: Callable[..., None], manager: Any) -> None:
         initialize(manager)
@@ -81,7 +103,7 @@ class Crashes:
 
     def _fail_a_test(self, error: BaseException) -> None:
         if len(self._report.crashes) < _MOST_FAILED_TESTS:
-            self._report.crashes.append(Crash(**{**vars(self._describe(error)), "is_in_a_test": True}))
+            self._report.crashes.append(Crash(**{**vars(self.describe(error)), "is_in_a_test": True}))
 
 
 class _PytestPlugin:
@@ -104,6 +126,5 @@ def _receive_from_a_worker(reraise: Callable[[Any], None], wrapper: Any) -> None
     try:
         reraise(wrapper)
     except Exception as error:
-        fields = getattr(wrapper, _FROM_A_WORKER, None)
-        setattr(error, _FROM_A_WORKER, Crash(**fields) if fields else None)
+        vars(error)[_FROM_A_WORKER] = getattr(wrapper, _FROM_A_WORKER, None)
         raise

@@ -12,19 +12,23 @@ from .protocol import SIMULATED, Plan, Unusable
 
 
 def real_devices() -> list[str]:
-    has_mps = hasattr(torch.backends, "mps") and torch.backends.mps.is_available()
-    return ["cpu", *["cuda"] * torch.cuda.is_available(), *["mps"] * has_mps]
+    return ["cpu", *["cuda"] * torch.cuda.is_available(), *["mps"] * _has_mps()]
 
 
-def describe(device: str) -> str:
-    if device == SIMULATED:
-        return f"{SIMULATED} (CUDA's device rules, computed on the CPU)"
-    return f"cuda ({torch.cuda.get_device_name(0)})" if device == "cuda" else device
+def _has_mps() -> bool:
+    return hasattr(torch.backends, "mps") and bool(torch.backends.mps.is_available())
+
+
+def check(plan: Plan) -> None:
+    """In a process of its own: asking starts CUDA, which would fix the visible GPUs, and spoil it for forks."""
+    if plan.device not in (*real_devices(), SIMULATED, None):
+        hint = f"; try {SIMULATED}" * (plan.device == "cuda")
+        raise Unusable(f"this machine's torch has no {plan.device} device{hint}")
+    if plan.device == "cuda" and plan.gpus and plan.gpus > torch.cuda.device_count():
+        raise Unusable(f"this machine has {torch.cuda.device_count()} GPUs, not {plan.gpus}")
 
 
 def set_up(device: str, plan: Plan) -> None:
-    if device not in (*real_devices(), SIMULATED):
-        raise Unusable(f"this machine's torch has no {device} device" + (device == "cuda") * f"; try {SIMULATED}")
     if device != "mps":
         _hide_mps()
     if device == SIMULATED or plan.gpu_memory:
@@ -34,15 +38,12 @@ def set_up(device: str, plan: Plan) -> None:
         )
     if device == SIMULATED:
         _simulate(plan)
-    elif device == "cuda":
-        if plan.gpus and plan.gpus > torch.cuda.device_count():
-            raise Unusable(f"this machine has {torch.cuda.device_count()} GPUs, not {plan.gpus}")
-        if plan.gpu_memory:
-            _report_less_memory(plan.gpu_memory)
+    elif device == "cuda" and plan.gpu_memory:
+        _report_less_memory(plan.gpu_memory)
 
 
 def _hide_mps() -> None:
-    if "mps" not in real_devices():
+    if not _has_mps():
         return
     for owner in (torch.backends.mps, getattr(torch, "mps", None)):
         wrap(owner, "is_available", returning(False))

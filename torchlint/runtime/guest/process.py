@@ -18,7 +18,7 @@ from .crashes import Crashes, is_lost_peer
 from .journal import Journal
 from .patching import when_imported, wrap
 from .program import Program
-from .protocol import Halt, Plan, Report, Unusable
+from .protocol import SIMULATED, Halt, Plan, Report, Unusable
 
 if TYPE_CHECKING:
     from .short import Probes
@@ -32,16 +32,16 @@ class Process:
         self._report = Report("finished", plan.device)
         self._journal = Journal(plan.journal)
         self._crashes = Crashes(self._report)
-        self._children = Children(plan_file, self._run_target)
+        self._children = Children(plan_file, self._journal, self._run_target)
         self._probes: Probes | None = None
         self._conclusions: list[Callable[[], None]] = []
         self._is_forked = self._has_torch = False
         self.program = Program(plan, self._probes_with_torch)
-        self._journal.write("started", parent=os.getppid(), is_housekeeper=sys.argv == ["-c"])
+        self._journal.write("started")
         tracebacks.hide_our_frames()
         if plan.is_contained or plan.is_compared:
             publishing.turn_off(os.path.dirname(plan.journal), self._report.skipped_uploads)
-        atexit.register(self._write)
+        atexit.register(self._end)
         wrap(os, "_exit", self._exit_at_once)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._after_fork)
@@ -56,14 +56,8 @@ class Process:
         except ImportError as error:
             raise Unusable(f"{sys.executable} can't import torch ({error}); choose another with --python") from error
         self._set_up_torch()
-        if self._plan.device is None:
-            return
-        if not self._plan.is_compared and (not self._plan.ranks or os.environ["RANK"] == "0"):
-            from .devices import describe
-
-            ranks = f"{self._plan.ranks} ranks " * (self._plan.ranks > 1)
-            print(f"torchlint: running {ranks}on {describe(self._plan.device)}", file=sys.stderr)
-        self.program.run()
+        if self._plan.script or self._plan.module:
+            self.program.run()
 
     def run_main(self, work: Callable[[], Any]) -> None:
         """Ends as Python would after `work` as `__main__`."""
@@ -79,8 +73,6 @@ class Process:
             hook(type(error), error, tracebacks.clean(error))
             sys.exit(130 if isinstance(error, KeyboardInterrupt) else 1)
         finally:
-            if self._report.ending in ("finished", "stopped") and not self._is_forked:
-                self._children.wait_for_ranks()
             if self._report.ending == "stopped" and (self._report.halted_at or _has_other_threads()):
                 # Threads and workers may be waiting for the passes that were cut.
                 sys.stdout.flush()
@@ -96,17 +88,18 @@ class Process:
     def _run(self, work: Callable[[], Any]) -> None:
         try:
             work()
-        except Halt:
-            pass
+        except Halt as halt:
+            self._report.stopped_in = frames.lines_of(halt)
         except Unusable as error:
             self._report.ending, self._report.error = "unusable", str(error)
             raise
         except BaseException as error:
             if not (isinstance(error, SystemExit) and error.code in (None, 0)):
-                if self._report.rank is not None and is_lost_peer(error):
+                if self._report.rank is not None and self._plan.device == SIMULATED and is_lost_peer(error):
                     time.sleep(_SECONDS_AFTER_A_LOST_PEER)  # NCCL would wait on, and torchlint can tell for whom
                 self._crashes.end_with(error)
-            self._report.last_line = next(reversed(frames.lines_of(error)), self._report.last_line)
+            self._report.stopped_in = frames.lines_of(error)
+            self._report.last_line = next(reversed(self._report.stopped_in), self._report.last_line)
             raise
         finally:
             self._conclude()
@@ -132,12 +125,13 @@ class Process:
         from .ranks import agreement, ledger, rendezvous
 
         plan, report = self._plan, self._report
-        report.real_devices = devices.real_devices()
-        if plan.device is None:
+        if plan.device is None or not (plan.script or plan.module):
+            devices.check(plan)
+            report.real_devices = devices.real_devices()
             return
         devices.set_up(plan.device, plan)
         rendezvous.install()
-        ledger.install(plan, report, self._journal)
+        ledger.install(plan, report, self._journal, self._crashes)
         self._probes = short.install(plan, report)
         if not plan.is_compared:  # only `run` has findings
             tracker = origins.install(report)
@@ -150,12 +144,13 @@ class Process:
     def _after_fork(self) -> None:
         self._is_forked = True
         self._report.rank, self._report.crashes, self._report.lines = None, [], []
-        self._journal.write("started", parent=os.getppid(), is_forked=True)
+        self._journal.write("started", is_forked=True)
 
     def _exit_at_once(self, exit_: Callable[[int], None], status: int) -> None:
         if status and self._report.ending == "finished":
             self._report.ending, self._report.error = "failed", f"the process ended with status {status}"
         self._conclude()
+        self._journal.write("ended")
         exit_(status)
 
     def _conclude(self) -> None:
@@ -165,7 +160,14 @@ class Process:
         while self._conclusions and not (self._is_forked and self._report.rank is None):
             self._conclusions.pop()()
         self._write()
+        if not _has_other_threads():  # which may yet make a collective call
+            self._journal.write("ended")
+
+    def _end(self) -> None:
+        self._write()
         self._journal.write("ended")
+        if self._report.ending in ("finished", "stopped") and not self._is_forked:
+            self._children.wait_for_ranks()
 
     def _write(self) -> None:
         report = self._report

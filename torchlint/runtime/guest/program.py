@@ -38,7 +38,7 @@ class Program:
         if plan.module:
             sys.argv = [plan.module, *plan.arguments]
             sys.path.insert(0, os.getcwd())
-            runpy.run_module(plan.module, run_name="__main__", alter_sys=True)
+            runpy._run_module_as_main(plan.module)  # type: ignore[attr-defined]  # `run_module` takes `__main__` back
         else:
             assert plan.script is not None
             sys.argv = [plan.script, *plan.arguments]

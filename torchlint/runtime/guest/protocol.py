@@ -87,6 +87,7 @@ class Report:
     sightings: list[Sighting] = field(default_factory=list)
     lines: list[Line] = field(default_factory=list)  # the user's lines that led to a call of torch
     last_line: Line | None = None
+    stopped_in: list[Line] = field(default_factory=list)  # the lines that an error or an exit came through
     rank: int | None = None  # in a job of several
     is_device_error: bool = False
     steps: int = 0

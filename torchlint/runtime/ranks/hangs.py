@@ -14,19 +14,21 @@ _SECONDS_BLOCKED = 2
 _SECONDS_BLOCKED_ON_A_GPU = 30  # there, a long kernel looks like a wait
 _SECONDS_FOR_A_RANK_TO_START = 8
 _SECONDS_TO_CONNECT = 30
+_SECONDS_AFTER_A_FAILURE = 15
 _NOWHERE = ("", 0)
 _MOST_TENSORS_SHOWN = 4
 _CALL_IT_EVERYWHERE = "make every rank call it, the same number of times and in the same order"
 _EVEN_OUT = "give every rank the same number of batches, and let none skip one; or train under `model.join()`"
 
 
-def find_hang(journal: Journal, plan: Plan, is_over: bool = False) -> Sighting | None:
-    """Once the run `is_over`, a rank that failed in a collective counts as one that would have waited there."""
+def find_hang(journal: Journal, plan: Plan, status: int | None) -> Sighting | None:
+    """Once the run has failed, a rank that lost its peer in a collective counts as one that would have waited there."""
+    is_over = status is not None
     seconds = _SECONDS_BLOCKED_ON_A_GPU if plan.device == "cuda" else _SECONDS_BLOCKED
     for job in journal.jobs.values():
         if job.clash:
             return _disagreement(job)
-        if len(job.ranks) == job.size and (stuck := _stuck(job, seconds, is_over)):
+        if status != 0 and len(job.ranks) == job.size and (stuck := _stuck(job, seconds, is_over)):
             return _deadlock(job, stuck)
     is_closed = plan.is_contained or bool(plan.ranks)  # else the missing ranks may be on other machines
     return _failed_start(journal.processes) if is_closed and not is_over else None
@@ -34,6 +36,12 @@ def find_hang(journal: Journal, plan: Plan, is_over: bool = False) -> Sighting |
 
 def _has_ended(rank: Rank) -> bool:
     return rank.has_left or rank.process.has_ended or not is_running(rank.process.id)
+
+
+def _has_failed(rank: Rank) -> bool:
+    """With an error, or killed before it could say that it had ended."""
+    process = rank.process
+    return bool(process.report and process.report.error) or not (rank.has_left or process.has_ended)
 
 
 def _is_blocked(process: Process, seconds: float) -> bool:
@@ -52,7 +60,9 @@ def _stuck(job: DistributedJob, seconds: float, is_over: bool) -> dict[int, Call
         if (_lost_its_peer(rank.process) if is_over else _is_blocked(rank.process, seconds) and not _has_ended(rank))
         and (awaited := job.awaited(number))
     }
-    ended = {number for number, rank in job.ranks.items() if waiting and _has_ended(rank)}
+    # After a failure the others get an error of their own, and a launcher may start them all again.
+    is_long = not is_over and all(_is_blocked(job.ranks[n].process, _SECONDS_AFTER_A_FAILURE) for n in waiting)
+    ended = {n for n, rank in job.ranks.items() if waiting and _has_ended(rank) and (is_long or not _has_failed(rank))}
     while free := [n for n, calls in waiting.items() if any(absent - ended - waiting.keys() for _, absent in calls)]:
         for number in free:
             del waiting[number]
@@ -66,6 +76,12 @@ def _deadlock(job: DistributedJob, stuck: dict[int, Call]) -> Sighting:
     trace = _calls({number: each for number, each in stuck.items() if each is not call}, "waits in")
     trace += _grouped((_last_line(job.ranks[number]), number, _how_it_ended(job.ranks[number])) for number in ended)
     waiters = [number for number, each in stuck.items() if (each.name, each.lines) == (call.name, call.lines)]
+    if set(absent) <= set(waiters):
+        message = f"the job hangs: {_ranks(waiters, 'wait')} for each other in {_what(call)}"
+        found = _sighting(call, message, f"{_ranks(waiters, 'wait')} here", trace)
+        if call.name in ("send", "recv"):
+            found.help = "let one rank send while the other receives, or use `batch_isend_irecv`"
+        return found
     state = "ended" if len(ended) == len(absent) else "waiting elsewhere"
     verb = ("has" if len(absent) == 1 else "have") if state == "ended" else "is" if len(absent) == 1 else "are"
     message = f"the job hangs: {_ranks(waiters, 'wait')} in {_what(call)} for {_ranks(absent)}, which {verb} {state}"
@@ -95,13 +111,12 @@ def _both_make(job: DistributedJob, *calls: Call) -> bool:
 
 
 def _failed_start(processes: Sequence[Process]) -> Sighting | None:
-    """Every process that is left waits in `init_process_group`, or is one that started such a process."""
+    """Every process that is left waits in `init_process_group`, or only for its children."""
     starting = {each: each.starting for each in processes if each.starting and not each.has_ended}
     if not starting or not all(_is_blocked(each, _SECONDS_FOR_A_RANK_TO_START) for each in starting):
         return None
-    parents = {each.parent for each in processes}
-    others = [each for each in processes if each not in starting and each.id not in parents and not each.has_ended]
-    if any(is_running(each.id) and not each.is_housekeeper for each in others):
+    others = [each for each in processes if each not in starting and not (each.has_ended or each.only_waits)]
+    if any(is_running(each.id) for each in others):
         return None
     call, numbers = next(iter(starting.values())), [each.root for each in starting.values() if each.root is not None]
     absent = sorted(set(call.ranks) - set(numbers))

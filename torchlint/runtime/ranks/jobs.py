@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from torchlint.runtime.guest.protocol import Line
+from torchlint.runtime.guest.protocol import Crash, Line
 
 if TYPE_CHECKING:
     from torchlint.runtime.journal import Process
@@ -26,6 +26,7 @@ class Call:
     root: int | None = None
     in_backward: bool = False
     by: str = ""  # "DDP" or "FSDP", if the program doesn't make the call itself
+    handling: Crash | None = None  # in a `finally` or an `except`
 
     @property
     def sizes(self) -> list[tuple[str, int]]:

@@ -80,7 +80,10 @@ class _Watcher:
         """Before the step, since a sharded optimizer shares its results only after its own."""
         for number, (reference, wrapped_at) in enumerate(self._models):
             model = reference()
-            if model is None or self._steps[number] >= _STEPS or is_compiling() or _lets_ranks_differ(model):
+            if model is None or self._steps[number] >= _STEPS or is_compiling():
+                continue
+            if _lets_ranks_differ(model):
+                self._steps[number] = _STEPS
                 continue
             stepped = {id(each) for group in optimizer.param_groups for each in group["params"]}
             shared = {n: p for n, p in model.module.named_parameters() if n not in model.parameters_to_ignore}
@@ -102,8 +105,8 @@ def _size_of_the_mesh(model: Any) -> int:
 
 
 def _lets_ranks_differ(model: Any) -> bool:
-    """A communication hook may leave the gradients unshared, as for local SGD."""
-    return bool(getattr(model, "_comm_hooks", None))
+    """Local SGD steps under `no_sync`, or with a communication hook that leaves the gradients unshared."""
+    return bool(getattr(model, "_comm_hooks", None) or not model.require_backward_grad_sync)
 
 
 def _sample(tensor: torch.Tensor) -> torch.Tensor:

@@ -15,7 +15,7 @@ from ..protocol import Plan
 
 _BOOT = os.path.join(os.path.dirname(os.path.dirname(__file__)), "boot.py")
 _SECONDS_TO_FAIL_TOO = 2  # the other ranks are often about to raise the same error
-_SECONDS_TO_END = 5
+_SECONDS_TO_END = 30  # as torchrun allows, for a handler that saves a checkpoint
 
 
 def be_the_only_rank() -> None:
@@ -24,7 +24,7 @@ def be_the_only_rank() -> None:
 
 def launch(plan: Plan, plan_file: str) -> int:
     """Returns the status of the first rank that fails."""
-    Journal(plan.journal).write("started", parent=os.getppid())
+    Journal(plan.journal).write("started", only_waits=True)
     port, ranks = _free_port(), []
     for rank in range(plan.ranks):
         environment = {"OMP_NUM_THREADS": "1", **os.environ, **_environment(rank, plan.ranks, plan.nodes, port)}
@@ -35,12 +35,17 @@ def launch(plan: Plan, plan_file: str) -> int:
         while None in [each.poll() for each in ranks] and not any(each.returncode for each in ranks):
             time.sleep(0.05)
         status = next((each.returncode for each in ranks if each.returncode), 0)
+        if status < 0:  # no traceback tells of it, and it is how a lack of memory ends a process
+            rank = [each.returncode for each in ranks].index(status)
+            print(f"torchlint: rank {rank} was killed by {signal.Signals(-status).name}", file=sys.stderr)
         _wait(ranks, _SECONDS_TO_FAIL_TOO)
         return status if status >= 0 else 128 - status
     finally:
         for each in ranks:
             each.terminate()
         _wait(ranks, _SECONDS_TO_END)
+        for each in ranks:
+            each.kill()
 
 
 def _wait(ranks: list[subprocess.Popen[bytes]], seconds: float) -> None:

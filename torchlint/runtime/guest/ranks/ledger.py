@@ -9,12 +9,14 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
 from .. import frames
+from ..crashes import Crashes
 from ..journal import Journal
 from ..patching import wrap
 from ..protocol import Plan, Report
@@ -27,9 +29,9 @@ _MOST_CALLS = 100_000  # of each channel, so that the journal of a job that runs
 _IDLE_SHARE = 0.02  # of the time, on the CPU
 
 
-def install(plan: Plan, report: Report, journal: Journal) -> None:
+def install(plan: Plan, report: Report, journal: Journal, crashes: Crashes) -> None:
     if collectives.can_be_seen():
-        ledger = _Ledger(plan, report, journal)
+        ledger = _Ledger(plan, report, journal, crashes)
         for module in (dist, dist.distributed_c10d, dist.device_mesh):
             wrap(module, "init_process_group", ledger.start)
             wrap(module, "new_group", ledger.add_group)
@@ -37,8 +39,8 @@ def install(plan: Plan, report: Report, journal: Journal) -> None:
 
 
 class _Ledger:
-    def __init__(self, plan: Plan, report: Report, journal: Journal) -> None:
-        self._plan, self._report, self._journal = plan, report, journal
+    def __init__(self, plan: Plan, report: Report, journal: Journal, crashes: Crashes) -> None:
+        self._plan, self._report, self._journal, self._crashes = plan, report, journal, crashes
         self._watched_process = 0
         self._starts = self._calls = 0
         self._counts: Counter[str] = Counter()
@@ -53,7 +55,7 @@ class _Ledger:
         try:
             initialize(*args, **kwargs)
         finally:
-            self._journal.write("left")
+            self._journal.write("no longer starting")
         if dist.get_world_size() > 1 and dist.get_backend() != "fake":
             self._starts += 1
             self._numbers.clear()
@@ -109,17 +111,23 @@ class _Ledger:
         if self._counts[channel] > _MOST_CALLS:
             return
         lines, in_backward = frames.current_lines(), torch._C._current_graph_task_id() != -1
-        key = (name, channel, payload, root, in_backward, *lines)
+        error = sys.exc_info()[1]
+        key = (name, channel, payload, root, in_backward, type(error), *lines)
         if key not in self._numbers:
             self._numbers[key] = len(self._numbers)
             call = {"name": name, "channel": channel, "ranks": ranks, "payload": payload, "root": root, "lines": lines}
-            self._journal.write("call", number=self._numbers[key], in_backward=in_backward, by=_wrapper(), **call)
+            crash = self._crashes.describe(error) if isinstance(error, Exception) and frames.lines_of(error) else None
+            self._journal.write(
+                "call", number=self._numbers[key], in_backward=in_backward, by=_wrapper(), handling=crash, **call
+            )
+            _flush()
         self._journal.write("enters", number=self._numbers[key])
 
     def _watch(self) -> None:
         if not self._watched_process:
             collectives.intercept(self._enter)
-            wrap(dist.Work, "wait", lambda wait, *args, **kwargs: wait(*args, **kwargs))  # for a frame to be seen in
+            for owner in (dist.Work, torch._C.Future):  # so that a wait has a frame to be seen in
+                wrap(owner, "wait", lambda wait, *args, **kwargs: wait(*args, **kwargs))
         if self._watched_process != os.getpid():
             self._watched_process = os.getpid()
             threading.Thread(target=self._look, args=(threading.get_ident(),), name="torchlint", daemon=True).start()
@@ -129,13 +137,14 @@ class _Ledger:
         place, used, was_blocked = None, 0.0, False
         while _is_alive(self._plan.host):
             time.sleep(_SECONDS_BETWEEN_LOOKS)
-            (place, before), (used, used_before) = (self._place(thread), place), (time.process_time(), used)
+            (place, before), (used, used_before) = (self._place(thread), place), (_seconds_computed(thread), used)
             is_idle = used - used_before < _SECONDS_BETWEEN_LOOKS * _IDLE_SHARE or self._plan.device == "cuda"
             is_blocked = place is not None and place == before and is_idle
             if is_blocked != was_blocked:
                 self._journal.write("blocked" if is_blocked else "moving")
                 if is_blocked:  # it may never get to write its report
                     self._journal.write("lines", lines=list(self._report.lines))
+                    _flush()
             was_blocked = is_blocked
         os._exit(1)
 
@@ -189,6 +198,18 @@ def _wrapper() -> str:
             return "FSDP" if "fsdp" in module else "DDP"
         frame = frame.f_back
     return ""
+
+
+def _seconds_computed(thread: int) -> float:
+    has_a_clock = hasattr(time, "pthread_getcpuclockid") and thread == threading.main_thread().ident  # which never ends
+    return time.clock_gettime(time.pthread_getcpuclockid(thread)) if has_a_clock else time.process_time()
+
+
+def _flush() -> None:
+    """A rank that hangs is killed."""
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(Exception):
+            stream.flush()
 
 
 def _is_alive(process: int) -> bool:
