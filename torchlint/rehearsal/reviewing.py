@@ -16,6 +16,7 @@ from torchlint.engine.suppressions import Suppressions
 from torchlint.engine.workers import Worker
 from torchlint.findings import Finding, Severity, Step
 from torchlint.flow.events import Site
+from torchlint.rehearsal.branches import parting_branches
 from torchlint.rehearsal.coverage import Coverage
 from torchlint.rehearsal.crashes import crash_finding
 from torchlint.rehearsal.places import Places, file_and_cell
@@ -81,7 +82,8 @@ def _seen(report: Report, places: Places, files: Sequence[Path], configuration: 
         if not crash.is_beyond_the_simulation and (finding := crash_finding(crash, places, files, configuration)):
             yield finding
     if report.hang:
-        yield _finding(report.hang, places)
+        hang = _finding(report.hang, places)
+        yield replace(hang, trace=(*parting_branches(report.hang, places), *hang.trace))
     found = (_finding(each, places) for each in report.sightings)
     yield from (each for each in found if not _is_silenced(each, places, configuration))
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from torchlint.runtime.guest.protocol import Crash, Report, Sighting
+from torchlint.runtime.guest.protocol import Crash, Hang, Report
 from torchlint.runtime.journal import Journal, Process
 from torchlint.runtime.ranks.agreement import faults_between_ranks
 
 _LISTS = ("cut_loops", "forced_branches", "untaken_branches", "skipped_uploads", "reached")
 
 
-def merge(journal: Journal, device: str | None, status: int, hang: Sighting | None) -> Report:
+def merge(journal: Journal, device: str | None, status: int, hang: Hang | None) -> Report:
     first = journal.processes[0].report if journal.processes else None
     merged = replace(first) if first else Report("finished", device)
     merged.observed, merged.logged = dict(merged.observed), list(merged.logged)
@@ -52,7 +52,7 @@ def _crashes(process: Process) -> list[Crash]:
     return process.report.crashes if process.report else []
 
 
-def _fail(merged: Report, journal: Journal, status: int, hang: Sighting | None) -> None:
+def _fail(merged: Report, journal: Journal, status: int, hang: Hang | None) -> None:
     """A launcher's error only repeats its child's, and a rank that has failed leaves the others waiting."""
     first = journal.processes[0] if journal.processes else None
     has_own_error = first is not None and any(not each.is_echo for each in _crashes(first))

@@ -51,6 +51,12 @@ class Sighting:
 
 
 @dataclass
+class Hang(Sighting):
+    lines: list[Line] = field(default_factory=list)  # the stack of a call that only some ranks make, innermost first
+    lines_of_the_others: list[Line] = field(default_factory=list)
+
+
+@dataclass
 class Crash:
     """An error that ended a process, or failed a test."""
 
@@ -83,7 +89,7 @@ class Report:
     error: str = ""
     place: str = ""  # the innermost line of the user's code that the error came through
     crashes: list[Crash] = field(default_factory=list)
-    hang: Sighting | None = None
+    hang: Hang | None = None
     sightings: list[Sighting] = field(default_factory=list)
     lines: list[Line] = field(default_factory=list)  # the user's lines that led to a call of torch
     last_line: Line | None = None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterable, Mapping, Sequence
 
-from torchlint.runtime.guest.protocol import Line, Note, Plan, Sighting
+from torchlint.runtime.guest.protocol import Hang, Line, Note, Plan
 from torchlint.runtime.journal import Journal, Process
 from torchlint.runtime.processes import is_running
 from torchlint.runtime.ranks.jobs import Call, DistributedJob, Rank
@@ -21,7 +21,7 @@ _CALL_IT_EVERYWHERE = "make every rank call it, the same number of times and in 
 _EVEN_OUT = "give every rank the same number of batches, and let none skip one; or train under `model.join()`"
 
 
-def find_hang(journal: Journal, plan: Plan, status: int | None) -> Sighting | None:
+def find_hang(journal: Journal, plan: Plan, status: int | None) -> Hang | None:
     """Once the run has failed, a rank that lost its peer in a collective counts as one that would have waited there."""
     is_over = status is not None
     seconds = _SECONDS_BLOCKED_ON_A_GPU if plan.device == "cuda" else _SECONDS_BLOCKED
@@ -69,7 +69,7 @@ def _stuck(job: DistributedJob, seconds: float, is_over: bool) -> dict[int, Call
     return {number: calls[0][0] for number, calls in sorted(waiting.items())}
 
 
-def _deadlock(job: DistributedJob, stuck: dict[int, Call]) -> Sighting:
+def _deadlock(job: DistributedJob, stuck: dict[int, Call]) -> Hang:
     culprit, call = _odd_one_out(job, stuck)
     absent = sorted(next(absent for each, absent in job.awaited(culprit) if each is call))
     ended = [number for number in absent if number not in stuck]
@@ -78,17 +78,17 @@ def _deadlock(job: DistributedJob, stuck: dict[int, Call]) -> Sighting:
     waiters = [number for number, each in stuck.items() if (each.name, each.lines) == (call.name, call.lines)]
     if set(absent) <= set(waiters):
         message = f"the job hangs: {_ranks(waiters, 'wait')} for each other in {_what(call)}"
-        found = _sighting(call, message, f"{_ranks(waiters, 'wait')} here", trace)
+        found = _hang(job, call, message, f"{_ranks(waiters, 'wait')} here", trace)
         if call.name in ("send", "recv"):
             found.help = "let one rank send while the other receives, or use `batch_isend_irecv`"
         return found
     state = "ended" if len(ended) == len(absent) else "waiting elsewhere"
     verb = ("has" if len(absent) == 1 else "have") if state == "ended" else "is" if len(absent) == 1 else "are"
     message = f"the job hangs: {_ranks(waiters, 'wait')} in {_what(call)} for {_ranks(absent)}, which {verb} {state}"
-    return _sighting(call, message, f"{_ranks(waiters, 'wait')} here", trace)
+    return _hang(job, call, message, f"{_ranks(waiters, 'wait')} here", trace)
 
 
-def _disagreement(job: DistributedJob) -> Sighting:
+def _disagreement(job: DistributedJob) -> Hang:
     culprit, call = _odd_one_out(job, job.clash)
     number, other = next((n, e) for n, e in job.clash.items() if _what(e, True) != _what(call, True))
     in_detail = call.name == other.name or {call.name, other.name} == {"send", "recv"}
@@ -97,7 +97,7 @@ def _disagreement(job: DistributedJob) -> Sighting:
         f"and rank {number} in {_what(other, in_detail)}"
     )
     trace = _calls({n: each for n, each in job.clash.items() if n != culprit}, "is in", in_detail)
-    found = _sighting(call, message, f"rank {culprit} is here", trace)
+    found = _hang(job, call, message, f"rank {culprit} is here", trace)
     if call.lines[:1] == other.lines[:1] or (in_detail and not (call.by or other.by)) or _both_make(job, call, other):
         found.rule = "collectives-disagree"
         found.help = "give it the same dtype, shape and root on every rank, and keep the calls in one order"
@@ -110,7 +110,7 @@ def _both_make(job: DistributedJob, *calls: Call) -> bool:
     return is_explicit and all(_makers(job, each) == len(job.clash) for each in calls)
 
 
-def _failed_start(processes: Sequence[Process]) -> Sighting | None:
+def _failed_start(processes: Sequence[Process]) -> Hang | None:
     """Every process that is left waits in `init_process_group`, or only for its children."""
     starting = {each: each.starting for each in processes if each.starting and not each.has_ended}
     if not starting or not all(_is_blocked(each, _SECONDS_FOR_A_RANK_TO_START) for each in starting):
@@ -130,15 +130,20 @@ def _failed_start(processes: Sequence[Process]) -> Sighting | None:
     who = f"{len(starting)} processes wait" if len(starting) > 1 else "the process waits"
     label = f"as {_ranks(sorted(set(numbers)))}" if numbers else "it waits here"
     message = f"the job hangs: {who} in `init_process_group` {cause}"
-    return Sighting("collective-on-one-rank", _line(call), message, label, remedy, _callers(call), "error")
+    return Hang("collective-on-one-rank", _line(call), message, label, remedy, _callers(call), "error")
 
 
-def _sighting(call: Call, message: str, label: str, trace: list[Note]) -> Sighting:
+def _hang(job: DistributedJob, call: Call, message: str, label: str, trace: list[Note]) -> Hang:
     is_training = call.in_backward or bool(call.by)
     rule, remedy = ("rank-skips-batch", _EVEN_OUT) if is_training else ("collective-on-one-rank", _CALL_IT_EVERYWHERE)
     if call.by and not call.in_backward:
         remedy = f"{call.by}'s forward pass is a collective: run it on every rank, as often, or call `model.module`"
-    return Sighting(rule, _line(call), message, label, remedy, [*trace, *_callers(call)], "error")
+    hang = Hang(rule, _line(call), message, label, remedy, [*trace, *_callers(call)], "error")
+    if absent := [rank for rank in job.ranks.values() if all(each.lines != call.lines for each in rank.made)]:
+        hang.lines = call.lines
+        hang.lines_of_the_others = [line for rank in absent for line in rank.process.lines]
+        hang.lines_of_the_others += [line for rank in absent for each in rank.made for line in each.lines]
+    return hang
 
 
 def _odd_one_out(job: DistributedJob, calls: Mapping[int, Call]) -> tuple[int, Call]:
