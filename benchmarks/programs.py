@@ -92,7 +92,7 @@ def unjudged_findings(program, folder, report):
     for found in json.loads(report.read_text()):
         path = Path(os.path.relpath(folder / found["filename"], folder)).as_posix()
         pointer = f"{found['code']} {path}:{found['location']['row']}"
-        if pointer not in program.true_findings:
+        if pointer not in program.true_findings and pointer.rpartition(":")[0] not in program.true_findings:
             yield f"not judged true: {pointer} {found['message']}"
 
 

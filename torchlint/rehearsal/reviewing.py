@@ -78,14 +78,16 @@ def _review(
 def _seen(report: Report, places: Places, files: Sequence[Path], configuration: Configuration) -> Iterator[Finding]:
     """What ended the run is told whatever the configuration says."""
     crashes = {(e.kind, *map(tuple, e.own_lines[-1:])): e for e in reversed(report.crashes)}  # ranks fail alike
+    silent = [_finding(each, places) for each in report.sightings]
+    silent = [each for each in silent if not _is_silenced(each, places, configuration)]
     for crash in reversed(crashes.values()):
         if not crash.is_beyond_the_simulation and (finding := crash_finding(crash, places, files, configuration)):
-            yield finding
+            cause = next((each for each in silent if each.code == finding.code), None)  # seen before it led to this
+            yield _joined(finding, cause) if cause and finding.message.startswith(crash.kind) else finding
     if report.hang:
         hang = _finding(report.hang, places)
         yield replace(hang, trace=(*parting_branches(report.hang, places), *hang.trace))
-    found = (_finding(each, places) for each in report.sightings)
-    yield from (each for each in found if not _is_silenced(each, places, configuration))
+    yield from silent
 
 
 def _finding(sighting: Sighting, places: Places) -> Finding:
@@ -119,12 +121,12 @@ def _identity(site: Site) -> tuple[Path, type[tree.Node], int]:
     return site.source.path, type(site.node), site.node.start
 
 
-def _joined(seen: Finding, checked: Finding) -> Finding:
-    """`check` knows where the code must change, and how. The run adds what happened."""
-    if seen.message == checked.message:
+def _joined(seen: Finding, cause: Finding) -> Finding:
+    """`cause` is where the code must change, and has any fix. `seen` adds what happened."""
+    if seen.message == cause.message:
         return seen
     happened = Step(seen.filename, seen.cell, seen.location, seen.end_location, f"in the run, {seen.message}")
-    taken = {(each.filename, each.cell, each.location.row) for each in checked.trace}
+    taken = {(each.filename, each.cell, each.location.row) for each in cause.trace}
     added = [each for each in seen.trace if (each.filename, each.cell, each.location.row) not in taken]
-    severity = "error" if seen.severity == "error" else checked.severity
-    return replace(checked, severity=severity, trace=(*checked.trace, *added, happened))
+    severity = "error" if seen.severity == "error" else cause.severity
+    return replace(cause, severity=severity, trace=(*cause.trace, *added, happened))

@@ -100,6 +100,8 @@ class EvalNotEntered(Check):
             self._running.mode_dependence = self._running.mode_dependence or (operation.line, name)
             if self._current:
                 self._current.layer = self._current.layer or (operation.line, name)
+        if self._current:
+            self._current.predictions.follow_inside(operation)
         for suspect in self._suspects.values():
             suspect.operations += not self.watch.in_call or suspect.passes >= _PASSES
             suspect.predictions.follow(operation)

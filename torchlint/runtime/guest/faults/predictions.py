@@ -29,12 +29,19 @@ class Predictions:
     def __init__(self) -> None:
         self.scored: Line | None = None  # compared with targets
         self.chosen: Line | None = None  # turned into classes
+        self.scored_inside: Line | None = None  # by a model that is given the targets
         self.is_read = False
         self.is_reused = False  # in training, by the model itself, or for its spread
         self._kinds: dict[int, tuple[str, object]] = {}
 
     def add(self, outputs: list[Tensor]) -> None:
         self._kinds.update({id(each): ("prediction", each.shape) for each in outputs})
+        if any(each.dim() == 0 for each in outputs):
+            self.scored = self.scored or self.scored_inside
+
+    def follow_inside(self, operation: Operation) -> None:
+        if is_loss(operation.name) and not self.scored_inside and any(map(_varies, tensors_in(operation.args[1:2]))):
+            self.scored_inside = operation.line
 
     def feed(self, inputs: list[Tensor], is_own: bool) -> None:
         self.is_reused |= is_own and any(map(self._kind, inputs))
