@@ -1,15 +1,12 @@
-"""Records each collective that this rank enters, and when it is blocked. torchlint compares the ranks' records."""
+"""Records each collective that this rank enters. torchlint compares the ranks' records."""
 
 from __future__ import annotations
 
 import inspect
 import os
 import sys
-import threading
-import time
 from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import torch
@@ -22,11 +19,9 @@ from ..patching import wrap
 from ..protocol import Plan, Report
 from . import collectives
 from .collectives import Collective, Proceed
+from .lookout import Lookout, flush_output
 
-_TORCH = os.path.join(os.path.dirname(torch.__file__), "")
-_SECONDS_BETWEEN_LOOKS = 0.25
 _MOST_CALLS = 100_000  # of each channel, so that the journal of a job that runs for days stays small
-_IDLE_SHARE = 0.02  # of the time, on the CPU
 
 
 def install(plan: Plan, report: Report, journal: Journal, crashes: Crashes) -> None:
@@ -41,8 +36,8 @@ def install(plan: Plan, report: Report, journal: Journal, crashes: Crashes) -> N
 class _Ledger:
     def __init__(self, plan: Plan, report: Report, journal: Journal, crashes: Crashes) -> None:
         self._plan, self._report, self._journal, self._crashes = plan, report, journal, crashes
-        self._watched_process = 0
-        self._starts = self._calls = 0
+        self._lookout: Lookout | None = None
+        self._starts = 0
         self._counts: Counter[str] = Counter()
         self._numbers: dict[tuple[Any, ...], int] = {}
 
@@ -50,7 +45,10 @@ class _Ledger:
         given = inspect.signature(initialize).bind(*args, **kwargs).arguments
         rank, size = (_given_or_inherited(given, name) for name in ("rank", "world_size"))
         if size != 1:
-            self._watch()
+            if self._lookout is None:
+                collectives.intercept(self._enter)
+                self._lookout = Lookout(self._plan, self._report, self._journal)
+            self._lookout.watch_this_thread()
             self._journal.write("starting", rank=rank, size=size, lines=frames.current_lines())
         try:
             initialize(*args, **kwargs)
@@ -106,7 +104,8 @@ class _Ledger:
 
     def _record(self, name: str, channel: str, ranks: list[int], payload: Any = (), root: int | None = None) -> None:
         """A long job repeats a few calls, so each is spelled out once and then goes by its number."""
-        self._calls += 1
+        assert self._lookout is not None
+        self._lookout.calls += 1
         self._counts[channel] += 1
         if self._counts[channel] > _MOST_CALLS:
             return
@@ -120,41 +119,8 @@ class _Ledger:
             self._journal.write(
                 "call", number=self._numbers[key], in_backward=in_backward, by=_wrapper(), handling=crash, **call
             )
-            _flush()
+            flush_output()
         self._journal.write("enters", number=self._numbers[key])
-
-    def _watch(self) -> None:
-        if not self._watched_process:
-            collectives.intercept(self._enter)
-            for owner in (dist.Work, torch._C.Future):  # so that a wait has a frame to be seen in
-                wrap(owner, "wait", lambda wait, *args, **kwargs: wait(*args, **kwargs))
-        if self._watched_process != os.getpid():
-            self._watched_process = os.getpid()
-            threading.Thread(target=self._look, args=(threading.get_ident(),), name="torchlint", daemon=True).start()
-
-    def _look(self, thread: int) -> None:
-        """A rank is blocked while it stays at one place inside torch, and computes nothing. NCCL's wait is busy."""
-        place, used, was_blocked = None, 0.0, False
-        while _is_alive(self._plan.host):
-            time.sleep(_SECONDS_BETWEEN_LOOKS)
-            (place, before), (used, used_before) = (self._place(thread), place), (_seconds_computed(thread), used)
-            is_idle = used - used_before < _SECONDS_BETWEEN_LOOKS * _IDLE_SHARE or self._plan.device == "cuda"
-            is_blocked = place is not None and place == before and is_idle
-            if is_blocked != was_blocked:
-                self._journal.write("blocked" if is_blocked else "moving")
-                if is_blocked:  # it may never get to write its report
-                    self._journal.write("lines", lines=list(self._report.lines))
-                    _flush()
-            was_blocked = is_blocked
-        os._exit(1)
-
-    def _place(self, thread: int) -> object:
-        frame = sys._current_frames().get(thread)
-        if frame is None or not (
-            frame.f_code.co_filename.startswith(_TORCH) or frames.is_ours(frame.f_code.co_filename)
-        ):
-            return None
-        return frame.f_code, frame.f_lasti, self._calls
 
 
 class _Recorded:
@@ -198,24 +164,3 @@ def _wrapper() -> str:
             return "FSDP" if "fsdp" in module else "DDP"
         frame = frame.f_back
     return ""
-
-
-def _seconds_computed(thread: int) -> float:
-    has_a_clock = hasattr(time, "pthread_getcpuclockid") and thread == threading.main_thread().ident  # which never ends
-    return time.clock_gettime(time.pthread_getcpuclockid(thread)) if has_a_clock else time.process_time()
-
-
-def _flush() -> None:
-    """A rank that hangs is killed."""
-    for stream in (sys.stdout, sys.stderr):
-        with suppress(Exception):
-            stream.flush()
-
-
-def _is_alive(process: int) -> bool:
-    try:
-        if os.name == "posix":  # on Windows, signal 0 is Ctrl-C
-            os.kill(process, 0)
-    except OSError as error:
-        return not isinstance(error, ProcessLookupError)
-    return True
