@@ -131,3 +131,26 @@ def test_a_reused_descriptor_is_not_written_to(project, run_forked):
     program = "import os\nos.closerange(3, 99)\nfiles = [open(f'{i}.csv', 'w') for i in range(20)]\n"
     run_forked("--device", "cpu", project("a.py", program), cwd=Path.cwd())
     assert [each.read_text() for each in Path.cwd().glob("*.csv")] == [""] * 20
+
+
+def test_a_warning_names_the_programs_line(project, run_forked):
+    file = project("a.py", "import torch\ntorch.nn.functional.softmax(torch.ones(2, 2))\n")
+    assert "a.py:2: UserWarning: Implicit dimension" in run_forked(*SIMULATED, file, cwd=Path.cwd()).stderr
+
+
+def test_the_loops_of_a_package_in_a_folder_of_its_own_are_not_cut(project, run_forked):
+    project("extra/commands-1.dist-info/METADATA", "")
+    project("extra/commands.py", "def call(functions):\n    for each in functions:\n        each()\n")
+    program = """\
+import sys, torch
+sys.path.append("extra")
+import commands
+sgd = torch.optim.SGD([torch.nn.Parameter(torch.ones(1))], lr=1)
+def train():
+    while True:
+        sgd.step()
+commands.call([train, lambda: print("evaluated")])
+"""
+    assert (
+        run_forked("--device", "cpu", "--steps", "2", project("a.py", program), cwd=Path.cwd()).stdout == "evaluated\n"
+    )

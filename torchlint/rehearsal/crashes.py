@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from click import unstyle
+
 from torchlint.config.settings import Configuration
 from torchlint.diagnosis.causes import NO_RULE, Cause, finding_at
 from torchlint.diagnosis.diagnosing import Request, diagnose
@@ -65,7 +67,7 @@ def _code_and_name(crash: Crash, known: KnownError | None) -> tuple[str, str]:
 
 def _summary(crash: Crash) -> str:
     """With the second line, where the first only introduces it."""
-    first, second, *_ = (*map(str.strip, crash.message.split("\n")), "")
+    first, second, *_ = (*map(str.strip, unstyle(crash.message).split("\n")), "")
     text = ": ".join(filter(None, (crash.kind, f"{first} {second}" if first.endswith(":") else first)))
     return text if len(text) <= _MAX_MESSAGE else f"{text[:_MAX_MESSAGE]}..."
 

@@ -34,7 +34,9 @@ def _check_findings(review: Review) -> list[str]:
         for mark, findings in (("confirmed", review.confirmed), ("not seen ", review.not_seen))
         for each in findings
     ]
-    return ["the findings of `check` on the lines that ran:", *lines] if lines else []
+    return (
+        ["the findings of `check` on the lines that ran (a run doesn't look for every fault):", *lines] if lines else []
+    )
 
 
 def _ending(report: Report, effects: Effects) -> list[str]:

@@ -14,6 +14,7 @@ Chosen = frozenset[int]
 GOOD = ("repairs", "preserves")
 BAD = ("breaks", "changes")
 _MAX_FIXES_FOR_EVERY_SUBSET = 4
+_MOST_BRANCHES_SHOWN = 6
 
 
 def works(report: Report) -> bool:
@@ -34,7 +35,9 @@ def left_out(report: Report) -> str:
     if report.halted_at:
         return f"stopped early at {report.halted_at}, and the code after it never ran"
     if report.untaken_branches:
-        return f"stopped early, and never took the branch at {', '.join(report.untaken_branches[:3])}"
+        places = sorted(report.untaken_branches, key=lambda each: (each.rpartition(":")[0], len(each), each))
+        more = f" and {len(places) - _MOST_BRANCHES_SHOWN} more" * (len(places) > _MOST_BRANCHES_SHOWN)
+        return f"stopped early, and never took the branch at {', '.join(places[:_MOST_BRANCHES_SHOWN])}{more}"
     return ""
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import glob
 import os
 import sys
 import sysconfig
@@ -23,7 +24,19 @@ def is_ours(filename: str) -> bool:
 @functools.lru_cache(maxsize=None)
 def is_users(filename: str) -> bool:
     is_installed = "site-packages" in filename or "dist-packages" in filename or filename.startswith(_INSTALLED)
-    return not (is_installed or is_ours(filename) or filename.startswith("<"))
+    if is_installed or is_ours(filename) or filename.startswith("<"):
+        return False
+    return not any(filename.startswith(os.path.join(each, "")) and _has_packages(each) for each in _absolute_path())
+
+
+def _absolute_path() -> list[str]:
+    return [os.path.abspath(each) for each in sys.path if isinstance(each, str)]
+
+
+@functools.lru_cache(maxsize=None)
+def _has_packages(folder: str) -> bool:
+    """As `pip install --target` leaves it. If that is the project's own folder, its code still counts."""
+    return not _START.startswith(os.path.join(folder, "")) and bool(glob.glob(f"{glob.escape(folder)}/*.dist-info"))
 
 
 def current_line() -> Line | None:

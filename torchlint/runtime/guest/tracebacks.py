@@ -1,14 +1,18 @@
-"""Shows an error's traceback as the program would have had it by itself, whoever prints it."""
+"""Shows tracebacks and warnings as the program would have had them by itself, whoever prints them."""
 
 from __future__ import annotations
 
+import os
 import traceback
+import warnings
 from collections.abc import Callable
 from types import TracebackType
 from typing import Any
 
-from .frames import causes, without_our_frames
+from .frames import causes, current_line, is_ours, without_our_frames
 from .patching import wrap
+
+_DISPATCHER = os.path.join("torch", "overrides.py")
 
 
 def hide_our_frames() -> None:
@@ -21,6 +25,14 @@ def hide_our_frames() -> None:
 
     wrap(traceback.TracebackException, "__init__", describe)
     wrap(traceback, "walk_tb", lambda walk, tb: walk(without_our_frames(tb)))
+    wrap(warnings, "_showwarnmsg", _show_warning)
+
+
+def _show_warning(show: Callable[[Any], None], warning: Any) -> None:
+    """A warning that is meant for torch's caller gets to one of our modes first."""
+    if is_ours(warning.filename) or warning.filename.endswith(_DISPATCHER):
+        warning.filename, warning.lineno = current_line() or (warning.filename, warning.lineno)
+    show(warning)
 
 
 def clean(error: BaseException) -> TracebackType | None:
