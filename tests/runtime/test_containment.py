@@ -146,9 +146,8 @@ def test_nothing_runs_where_nothing_enforces(project, tmp_path, denied):
     for name, flag in (("verify", "--uncontained"), ("run", "--write")):
         done = start(name, "--device", "simulated-cuda", "a.py")
         assert (done.returncode, done.stdout, kept.read_text()) == (2, "", "old")
-        assert re.fullmatch(
-            f"Error: this system can't keep a trial from changing your files: .*{flag}.*\n", done.stderr
-        )
+        error = f"Error: this system can't keep a trial from changing your files: .*{flag}.*\n"
+        assert re.fullmatch(f"(torchlint: running on .*\n)?{error}", done.stderr)
     assert (start("verify", "--device", "cpu", "--uncontained", "a.py").returncode, kept.read_text()) == (0, "new")
 
 
@@ -182,7 +181,7 @@ def test_run_says_what_it_set_aside_and_write_makes_it_real(project, tmp_path):
     before = snapshot(tmp_path)
     done = run("--device", "simulated-cuda", "--steps", "3", "a.py")
     assert snapshot(tmp_path) == before
-    assert done.stderr.splitlines()[2:] == [
+    assert done.stderr.splitlines()[-4:] == [
         "torchlint: this was a trial, so its writes were set aside; --write makes them real:",
         "torchlint:   changed last.pt",
         "torchlint:   deleted logs",

@@ -51,7 +51,8 @@ def is_repeatable(node: tree.Node) -> bool:
 def append(site: Site, suffix: str) -> list[Splice]:
     """Adds `.method()` to an expression."""
     source, node = site
-    if is_atomic(node):
+    is_integer = isinstance(node, tree.Constant) and type(node.value) is int  # its dot would be a decimal point
+    if is_atomic(node) and not is_integer:
         return [Splice(source, node.end, node.end, suffix)]
     return [Splice(source, node.start, node.start, "("), Splice(source, node.end, node.end, ")" + suffix)]
 
