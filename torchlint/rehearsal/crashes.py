@@ -13,8 +13,8 @@ from torchlint.diagnosis.causes import NO_RULE, Cause, finding_at
 from torchlint.diagnosis.diagnosing import Request, diagnose
 from torchlint.diagnosis.known_errors.entry import KnownError
 from torchlint.diagnosis.pasted import Frame, Traceback, squeezed
-from torchlint.findings import Finding, Step
-from torchlint.rehearsal.places import Places
+from torchlint.findings import Finding
+from torchlint.rehearsal.places import Places, as_step, on_other_lines
 from torchlint.rules.registry import find_rule
 from torchlint.runtime.guest.protocol import Crash
 
@@ -33,15 +33,15 @@ def crash_finding(crash: Crash, places: Places, files: Sequence[Path], configura
     history = places.steps(crash.trace)
     if shown := next((each for each in diagnosis.causes if each.certainty == "shown"), None):
         raised = replace(here, message=f"the run ends in {_summary(crash)}")
-        return replace(_plain(shown), trace=(*shown.trace, *_on_other_lines(history, [shown, *shown.trace]), raised))
+        return replace(_plain(shown), trace=(*shown.trace, *on_other_lines(history, [shown, *shown.trace]), raised))
 
     suspects = [each for each in diagnosis.causes if each.code != NO_RULE]
-    history += tuple(_as_step(each, f"may be the cause: {_plain(each).message} ({each.code})") for each in suspects)
+    history += tuple(as_step(each, f"may be the cause: {_plain(each).message} ({each.code})") for each in suspects)
     # What the source says is also about values that are no tensors.
     deduced = [step for each in diagnosis.causes if each.code == NO_RULE for step in each.trace]
     calls = places.steps((*each, "reached through this call") for each in callers[::-1][:_MOST_CALLERS])
     for steps in (() if history else deduced, calls):
-        history += _on_other_lines(steps, [here, *history])
+        history += on_other_lines(steps, [here, *history])
     code, name = _code_and_name(crash, diagnosis.known)
     remedy = diagnosis.known.help if diagnosis.known else ""
     return replace(finding_at(here, code, name, _summary(crash), remedy, history), severity="error")
@@ -75,15 +75,6 @@ def _summary(crash: Crash) -> str:
 def _plain(cause: Cause) -> Finding:
     fields = {name: value for name, value in vars(cause).items() if name != "certainty"}
     return replace(Finding(**fields), message=cause.message.removeprefix(f"{cause.certainty}: "))
-
-
-def _as_step(finding: Finding, message: str) -> Step:
-    return Step(finding.filename, finding.cell, finding.location, finding.end_location, message)
-
-
-def _on_other_lines(steps: Sequence[Step], shown: Sequence[Finding | Step]) -> tuple[Step, ...]:
-    taken = {(each.filename, each.cell, each.location.row) for each in shown}
-    return tuple(each for each in steps if (each.filename, each.cell, each.location.row) not in taken)
 
 
 def _listed(texts: Sequence[str]) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from torchlint.engine.places import node_at
@@ -20,6 +20,15 @@ _CELL = re.compile(r"(.*):cell (\d+)")
 def file_and_cell(name: str) -> tuple[Path, int | None]:
     found = _CELL.fullmatch(name)
     return (absolute(found[1]), int(found[2])) if found else (absolute(name), None)
+
+
+def as_step(finding: Finding, message: str) -> Step:
+    return Step(finding.filename, finding.cell, finding.location, finding.end_location, message)
+
+
+def on_other_lines(steps: Sequence[Step], shown: Sequence[Finding | Step]) -> tuple[Step, ...]:
+    taken = {(each.filename, each.cell, each.location.row) for each in shown}
+    return tuple(each for each in steps if (each.filename, each.cell, each.location.row) not in taken)
 
 
 class Places:
@@ -40,9 +49,8 @@ class Places:
     def step(self, line: Line, message: str) -> Step:
         if not (text := self.text(line)):
             return Step(self._program, None, Location(1, 1), Location(1, 1), message)
-        start = Location(line[1], len(text) - len(text.lstrip()) + 1)
-        end = Location(line[1], len(text) + 1)
-        if site := self._statement(*file_and_cell(line[0]), start):
+        start, end = _start_of_code(line[1], text), Location(line[1], len(text) + 1)
+        if site := self.statement_at(line):
             end = min(end, site.source.document.locate(site.node.end))  # without a comment
         return Step(*file_and_cell(line[0]), start, max(start, end), message)
 
@@ -51,8 +59,8 @@ class Places:
         return tuple(dict.fromkeys(shown))
 
     def statement_at(self, line: Line) -> Site | None:
-        step = self.step(line, "")
-        return self.statement_of(step) if self.text(line) else None
+        text = self.text(line)
+        return self._statement(*file_and_cell(line[0]), _start_of_code(line[1], text)) if text else None
 
     def statement_of(self, place: Finding | Step) -> Site | None:
         return self._statement(place.filename, place.cell, place.location)
@@ -63,3 +71,7 @@ class Places:
             return None
         node = node_at(source, source.document.offset(cell, at))
         return Site(source, source.statement(node)) if node else None
+
+
+def _start_of_code(row: int, text: str) -> Location:
+    return Location(row, len(text) - len(text.lstrip()) + 1)

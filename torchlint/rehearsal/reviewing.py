@@ -14,12 +14,12 @@ from torchlint.diagnosis.causes import finding_at
 from torchlint.engine.runs import Run
 from torchlint.engine.suppressions import Suppressions
 from torchlint.engine.workers import Worker
-from torchlint.findings import Finding, Severity, Step
+from torchlint.findings import Finding, Severity
 from torchlint.flow.events import Site
 from torchlint.rehearsal.branches import parting_branches
 from torchlint.rehearsal.coverage import Coverage
 from torchlint.rehearsal.crashes import crash_finding
-from torchlint.rehearsal.places import Places, file_and_cell
+from torchlint.rehearsal.places import Places, as_step, file_and_cell, on_other_lines
 from torchlint.rules.registry import find_rule
 from torchlint.runtime.guest.protocol import Report, Sighting
 from torchlint.source import tree
@@ -125,8 +125,6 @@ def _joined(seen: Finding, cause: Finding) -> Finding:
     """`cause` is where the code must change, and has any fix. `seen` adds what happened."""
     if seen.message == cause.message:
         return seen
-    happened = Step(seen.filename, seen.cell, seen.location, seen.end_location, f"in the run, {seen.message}")
-    taken = {(each.filename, each.cell, each.location.row) for each in cause.trace}
-    added = [each for each in seen.trace if (each.filename, each.cell, each.location.row) not in taken]
+    added, happened = on_other_lines(seen.trace, cause.trace), as_step(seen, f"in the run, {seen.message}")
     severity = "error" if seen.severity == "error" else cause.severity
     return replace(cause, severity=severity, trace=(*cause.trace, *added, happened))

@@ -59,13 +59,13 @@ class DistributedJob:
         queues = self._unmatched[call.channel]
         queues[rank.number].append(call)
         if len(queues[rank.number]) == 1:
-            met = {number: queue[0] for number, queue in queues.items() if queue}
-            if not self.clash and not all(_agree(call, other) for other in met.values()):
-                self.clash = dict(sorted(met.items()))
+            self._compare(rank, {number: queue[0] for number, queue in queues.items() if queue})
         while all(queues.get(number) for number in call.ranks):
-            met = {number: queues[number].popleft() for number in set(call.ranks)}
-            if not self.clash and not all(_agree(met[rank.number], other) for other in met.values()):
-                self.clash = dict(sorted(met.items()))
+            self._compare(rank, {number: queues[number].popleft() for number in set(call.ranks)})
+
+    def _compare(self, rank: Rank, met: dict[int, Call]) -> None:
+        if not self.clash and not all(_agree(met[rank.number], other) for other in met.values()):
+            self.clash = dict(sorted(met.items()))
 
     def awaited(self, rank: int) -> list[tuple[Call, set[int]]]:
         """Each call that a rank has entered, with the ranks that haven't."""
