@@ -70,7 +70,7 @@ class Run(NamedTuple):
 def run_of(m: Machine, event: Called) -> Run | None:
     """A call in the checked file, outside any module's methods, that may give a model its input."""
     receiver, name, site = event.receiver, event.name, event.call.site
-    if not isinstance(receiver, Symbol | Module) or is_in_a_model(m) or not event.call.written:
+    if receiver is None or not isinstance(receiver, (Symbol, Module)) or is_in_a_model(m) or not event.call.written:
         return None
     if isinstance(receiver, Layer) and not (receiver.has_weights or receiver.cls):
         return None

@@ -32,7 +32,10 @@ class Call:
         return default
 
     def bound_to(self, parameters: tuple[str, ...]) -> Call:
-        return self if parameters == self.parameters else replace(self, parameters=parameters)
+        if parameters == self.parameters:
+            return self
+        given = self.positional, self.keywords, self.unseen_positional, self.unseen_keywords
+        return Call(self.site, *given, self.spread_from, self.is_written, self.skipped, parameters)
 
     def named(self, name: str, default: Value = ABSENT) -> Value:
         """The argument for a parameter, whether it is given by keyword or by position."""

@@ -55,7 +55,7 @@ class Site(NamedTuple):
         return None
 
     def at(self, node: tree.Node) -> Site:
-        return Site(self.source, node)
+        return tuple.__new__(Site, (self.source, node))  # twice as quick as calling the class
 
 
 class Note(NamedTuple):

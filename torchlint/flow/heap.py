@@ -29,13 +29,18 @@ class Heap(ABC):
 
     def alternatives(self, value: Value) -> Sequence[tuple[Guard, Value]]:
         """The alternatives that are possible on the current path."""
-        if not isinstance(value, Choice):
+        if type(value) is not Choice:
             return ((ALWAYS, value),)
-        overlap, path = self.logic.overlap, self.path
-        return [each for each in value.alternatives if overlap(each[0], path)]
+        if (path := self.path) == ALWAYS:
+            return value.alternatives
+        overlap, possible = self.logic.overlap, []
+        for each in value.alternatives:
+            if overlap(each[0], path):
+                possible.append(each)
+        return possible
 
     def narrow(self, value: Value) -> Value:
-        if not isinstance(value, Choice):
+        if type(value) is not Choice or self.path == ALWAYS:
             return value
         possible = self.alternatives(value)
         if len(possible) == len(value.alternatives):
@@ -52,36 +57,46 @@ class Heap(ABC):
         merged: dict[Hashable, tuple[Guard, Value]] = {}
         lost: list[Value] = []
         for outer, value in alternatives:
-            for inner, option in value.alternatives if isinstance(value, Choice) else ((ALWAYS, value),):
-                guard = outer if inner == ALWAYS else logic.both(outer, inner)
+            is_a_choice = type(value) is Choice
+            for guard, option in value.alternatives if is_a_choice else ((outer, value),):  # type: ignore[attr-defined]
+                if is_a_choice:
+                    guard = logic.both(outer, guard)
                 if guard == NEVER:
                     continue
                 key = option.identity()
-                if len(merged) >= MAX_ALTERNATIVES and key not in merged:
+                if key not in merged and len(merged) >= MAX_ALTERNATIVES:
                     lost.append(option)
                     option, key = UNKNOWN, UNKNOWN.identity()
-                if known := merged.get(key):
-                    merged[key] = logic.either(known[0], guard), known[1].merged_with(option)
+                if key in merged:
+                    earlier, known = merged[key]
+                    merged[key] = logic.either(earlier, guard), known.merged_with(option)
                 else:
                     merged[key] = guard, option
-        kept = list(merged.values())
+        kept = [*merged.values()]
         if len(kept) > 1:
-            tallest = max([logic.heights[abs(guard)] for guard, _ in kept])
-            if tallest > MAX_HEIGHT and tallest > logic.heights[abs(self.path)] + MAX_HEIGHT_OVER_PATH:
-                lost, kept = [*lost, *(option for _, option in kept)], []
+            for guard, _ in kept:
+                if logic.heights[abs(guard)] > MAX_HEIGHT and self._is_too_tall(guard):
+                    lost, kept = [*lost, *(option for _, option in kept)], []
+                    break
         if lost and (objects := [each for each in lost if isinstance(each, Obj) and not isinstance(each, Symbol)]):
             self.escape(*objects)  # they live on under a name that is no longer followed
         return Choice(kept) if len(kept) > 1 else kept[0][1] if kept else UNKNOWN
+
+    def _is_too_tall(self, guard: Guard) -> bool:
+        heights = self.logic.heights
+        return heights[abs(guard)] > max(MAX_HEIGHT, heights[abs(self.path)] + MAX_HEIGHT_OVER_PATH)
 
     def either(self, guard: Guard, if_true: Value, if_false: Value) -> Value:
         return self.choose(((guard, if_true), (-guard, if_false)))
 
     def boolean(self, guard: Guard) -> Value:
-        return self.either(guard, TRUE, FALSE)
+        if guard in (ALWAYS, NEVER):
+            return TRUE if guard == ALWAYS else FALSE
+        return UNKNOWN if self._is_too_tall(guard) else Choice([(guard, TRUE), (-guard, FALSE)])
 
     def replace(self, value: Value, function: Callable[[Value], Value]) -> Value:
         """Maps every alternative through a function that has no effects."""
-        if not isinstance(value, Choice):
+        if type(value) is not Choice:
             return function(value)
         return self.choose((guard, function(option)) for guard, option in value.alternatives)
 
@@ -99,7 +114,7 @@ class Heap(ABC):
 
     def each(self, value: Value, action: Callable[[Value], Value]) -> Value:
         """Runs `action` for each possible alternative, on the path where that one holds."""
-        if not isinstance(value, Choice):
+        if type(value) is not Choice:
             return action(value)
         logic, before, after = self.logic, self.path, NEVER
         results, split, conditions = [], self._split, self.conditions
@@ -114,7 +129,7 @@ class Heap(ABC):
 
     def when(self, value: Value, test: Callable[[Value], Guard]) -> Guard:
         """The guard under which the value passes a test."""
-        if not isinstance(value, Choice):
+        if type(value) is not Choice:
             return test(value)
         logic, result = self.logic, NEVER
         for guard, option in self.alternatives(value):
@@ -149,6 +164,10 @@ class Heap(ABC):
         """The value with an identity, so that later tests of it agree with each other."""
         if value is UNKNOWN:
             return Symbol()
-        if isinstance(value, Choice) and any(option is UNKNOWN for _, option in value.alternatives):
-            return Choice([(guard, Symbol() if option is UNKNOWN else option) for guard, option in value.alternatives])
+        if type(value) is Choice:
+            for _, first in value.alternatives:
+                if first is UNKNOWN:
+                    return Choice(
+                        [(guard, Symbol() if each is UNKNOWN else each) for guard, each in value.alternatives]
+                    )
         return value

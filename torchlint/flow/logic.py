@@ -12,6 +12,8 @@ Guard = int
 ALWAYS: Guard = 1
 NEVER: Guard = -1
 
+_UNLIMITED = 2**30 - 1  # Python compares integers up to this one fastest
+
 
 class Atom(Enum):
     HARDWARE = auto()  # the code is meant for machines of both kinds
@@ -26,14 +28,14 @@ class TooComplex(Exception):
 class Logic:
     def __init__(self) -> None:
         self._kinds: list[Atom] = []
-        # Each node is (atom, guard if true, guard if false), with newer atoms nearer the root.
-        self._nodes: list[tuple[int, Guard, Guard]] = [(-1, 0, 0), (-1, 0, 0)]
+        # A guard and its negation each have (atom, guard if true, guard if false), with newer atoms nearer the root.
+        self._nodes: dict[Guard, tuple[int, Guard, Guard]] = {ALWAYS: (-1, 0, 0), NEVER: (-1, 0, 0)}
         self.heights = [0, 0]  # by `abs(guard)`: the most atoms that it can take to decide it
         self.operations = 0
         self._unique: dict[tuple[int, Guard, Guard], Guard] = {}
         self._conjunctions: dict[tuple[Guard, Guard], Guard] = {}
         self._overlaps: dict[tuple[Guard, Guard], bool] = {}
-        self._allowance: int | None = None
+        self._allowance = _UNLIMITED
         self._exclusions: set[Guard] = set()
         self._exclusions_by_atom: dict[int, set[Guard]] = {}
 
@@ -41,7 +43,7 @@ class Logic:
         """Starts a new allowance, past which `both` raises TooComplex."""
         self._conjunctions.clear()
         self._overlaps.clear()
-        self._allowance = None if operations is None else self.operations + operations
+        self._allowance = _UNLIMITED if operations is None else self.operations + operations
 
     def atom(self, kind: Atom = Atom.OPAQUE) -> Guard:
         self._kinds.append(kind)
@@ -63,25 +65,23 @@ class Logic:
         if a == NEVER or b == NEVER or a == -b:
             return NEVER
         key = (a, b) if a < b else (b, a)
-        result = self._conjunctions.get(key)
-        if result is None:
-            self.operations += 1
-            if self._allowance is not None and self.operations > self._allowance:
-                raise TooComplex
-            atom, a_true, a_false = self._nodes[a if a > 0 else -a]
-            other, b_true, b_false = self._nodes[b if b > 0 else -b]
-            if atom < other:
-                atom, a_true, a_false = other, a, a
-            elif a < 0:
-                a_true, a_false = -a_true, -a_false
-            if other < atom:
-                b_true = b_false = b
-            elif b < 0:
-                b_true, b_false = -b_true, -b_false
-            # Most guards are chains, in which one branch of each node is a leaf.
+        if result := self._conjunctions.get(key):
+            return result
+        self.operations += 1
+        if self.operations > self._allowance:
+            raise TooComplex
+        atom, a_true, a_false = self._nodes[a]
+        other, b_true, b_false = self._nodes[b]
+        # Most guards are chains, in which one branch of each node is a leaf.
+        if atom == other:
             yes = NEVER if a_true == NEVER or b_true == NEVER else self.both(a_true, b_true)
             no = NEVER if a_false == NEVER or b_false == NEVER else self.both(a_false, b_false)
-            result = self._conjunctions[key] = yes if yes == no else self._node(atom, yes, no)
+        else:
+            if atom < other:
+                atom, a_true, a_false, b = other, b_true, b_false, a
+            yes = NEVER if a_true == NEVER else b if a_true == ALWAYS else self.both(a_true, b)
+            no = NEVER if a_false == NEVER else b if a_false == ALWAYS else self.both(a_false, b)
+        result = self._conjunctions[key] = yes if yes == no else self._node(atom, yes, no)
         return result
 
     def overlap(self, a: Guard, b: Guard) -> bool:
@@ -90,16 +90,20 @@ class Logic:
             return False
         if a == ALWAYS or b == ALWAYS or a == b:  # noqa: SIM109
             return True
-        result = self._overlaps.get((a, b))
+        result = self._overlaps.get(key := (a, b))
         if result is None:
             self.operations += 1
-            if self._allowance is not None and self.operations > self._allowance:
+            if self.operations > self._allowance:
                 raise TooComplex
-            atom, a_true, a_false = self._nodes[a if a > 0 else -a]
-            other, b_true, b_false = self._nodes[b if b > 0 else -b]
-            a_true, a_false = (a, a) if atom < other else (a_true, a_false) if a > 0 else (-a_true, -a_false)
-            b_true, b_false = (b, b) if other < atom else (b_true, b_false) if b > 0 else (-b_true, -b_false)
-            result = self._overlaps[a, b] = self.overlap(a_true, b_true) or self.overlap(a_false, b_false)
+            atom, a_true, a_false = self._nodes[a]
+            other, b_true, b_false = self._nodes[b]
+            if atom < other:
+                a_true = a_false = a
+            elif other < atom:
+                b_true = b_false = b
+            result = self._overlaps[key] = (a_true != NEVER and b_true != NEVER and self.overlap(a_true, b_true)) or (
+                a_false != NEVER and b_false != NEVER and self.overlap(a_false, b_false)
+            )
         return result
 
     def either(self, a: Guard, b: Guard) -> Guard:
@@ -167,8 +171,8 @@ class Logic:
 
         def rebuild(node: Guard) -> Guard:
             if node not in done:
-                atom = self._nodes[abs(node)][0]
-                yes, no = (rebuild(branch) for branch in self._branches(node, atom))
+                atom, yes, no = self._nodes[node]
+                yes, no = rebuild(yes), rebuild(no)
                 done[node] = merge(atom, yes, no) or self._node(atom, yes, no)
             return done[node]
 
@@ -183,12 +187,6 @@ class Logic:
                 pending += map(abs, self._nodes[node][1:])
         return {self._nodes[node][0] for node in seen - {ALWAYS}}
 
-    def _branches(self, guard: Guard, atom: int) -> tuple[Guard, Guard]:
-        own, yes, no = self._nodes[abs(guard)]
-        if own != atom:
-            return guard, guard
-        return (yes, no) if guard > 0 else (-yes, -no)
-
     def _node(self, atom: int, yes: Guard, no: Guard) -> Guard:
         if yes == no:
             return yes
@@ -197,7 +195,8 @@ class Logic:
         if node is None:
             heights = self.heights
             node = self._unique[key] = len(heights)
-            self._nodes.append(key)
-            first, second = heights[key[1]], heights[no if no > 0 else -no]
+            _, high, low = self._nodes[node] = key
+            self._nodes[-node] = atom, -high, -low
+            first, second = heights[high], heights[low if low > 0 else -low]
             heights.append(1 + (first if first > second else second))
         return node if yes > 0 else -node

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Any
 
 from torchlint.flow.arguments import Call
@@ -11,7 +11,7 @@ from torchlint.flow.events import Event, Scene, Site
 from torchlint.flow.heap import Heap
 from torchlint.flow.library import Library
 from torchlint.flow.logic import ALWAYS, NEVER, Guard
-from torchlint.flow.scopes import Deferred, Frame, Pass, Scope
+from torchlint.flow.scopes import Frame, Pass, Scope
 from torchlint.flow.values.base import UNKNOWN, Choice, Const, Value
 from torchlint.flow.values.symbols import Symbol
 from torchlint.source import tree
@@ -24,6 +24,21 @@ if TYPE_CHECKING:
     from torchlint.flow.values.functions import Function
 
 DETACHED_STEPS = 400
+
+
+class _Assumption:
+    """A class, since a generator under `contextmanager` takes four times as long."""
+
+    __slots__ = ("before", "guard", "heap")
+
+    def __init__(self, heap: Heap, guard: Guard) -> None:
+        self.heap, self.guard, self.before = heap, guard, heap.path
+
+    def __enter__(self) -> None:
+        self.heap.path = self.heap.logic.both(self.before, self.guard)
+
+    def __exit__(self, *_: object) -> None:
+        self.heap.path = self.before
 
 
 class Machine(Heap):
@@ -65,6 +80,7 @@ class Machine(Heap):
         self.in_dead_code = False
         self._escaping: frozenset[Value] = frozenset()
         self._externals: dict[str, Symbol] = {}
+        self.constants: dict[tree.Constant, Const] = {}
 
     def evaluate(self, node: tree.Expr) -> Value:
         self.steps += 1
@@ -132,36 +148,35 @@ class Machine(Heap):
         """Whether all of the current path ended in an exception, since `excluded` was `since`."""
         return self.logic.implies(self.path, self.logic.any_of(*self.excluded[len(since) :][-3:]))
 
-    @contextmanager
-    def assuming(self, guard: Guard) -> Iterator[None]:
+    def assuming(self, guard: Guard) -> AbstractContextManager[None]:
         """Narrows the path for a block that doesn't jump."""
-        before, self.path = self.path, self.logic.both(self.path, guard)
-        try:
-            yield
-        finally:
-            self.path = before
+        return _Assumption(self, guard)
 
     @contextmanager
     def detached(self, scope: Scope) -> Iterator[None]:
         """Runs code that really ran earlier, when its module was imported: on every path, for good, and unreported."""
-        state = ("frame", "callers", "path", "excluded", "journal", "events", "steps", "loop_depth", "in_dead_code")
-        saved = {name: getattr(self, name) for name in state}
+        where = self.frame, self.callers, self.path, self.excluded, self.loop_depth, self.in_dead_code
+        done = self.journal, self.events, self.steps, self.logic.operations
         self.frame, self.callers = Frame(scope, self.work + DETACHED_STEPS), []
         self.path, self.excluded = ALWAYS, ()
         self.journal, self.events, self.loop_depth, self.in_dead_code = [], [], 0, False
-        operations = self.logic.operations
         try:
             yield
         finally:
-            vars(self).update(saved)
-            self.logic.operations = operations
+            self.frame, self.callers, self.path, self.excluded, self.loop_depth, self.in_dead_code = where
+            self.journal, self.events, self.steps, self.logic.operations = done
 
     def bind(self, name: str, value: Value) -> None:
-        scope = self.frame.scope.redirected.get(name, self.frame.scope)
+        scope = self.frame.scope
+        if scope.redirected:
+            scope = scope.redirected.get(name, scope)
         # A name can't be read on a path where it is unbound, so its value needs no guard against those paths.
         bound = scope.bound_on.get(name, ALWAYS) if name in scope.cells else NEVER
-        is_whole = bound != ALWAYS and self.path != NEVER and self.logic.implies(bound, self.path)
-        (self.overwrite if is_whole or bound == NEVER else self.write)(scope, name, self.identified(value))
+        is_whole = bound != ALWAYS and self.path != NEVER and (bound == NEVER or self.logic.implies(bound, self.path))
+        if is_whole or bound == NEVER:
+            self.overwrite(scope, name, self.identified(value))
+        else:
+            self.write(scope, name, self.identified(value))
         if bound != ALWAYS:
             scope.bound_on[name] = self.path if is_whole else ALWAYS
 
@@ -169,9 +184,11 @@ class Machine(Heap):
         """The value of a name on the current path, with imports carried out."""
         if type(value) is Choice:
             value = self.narrow(value)
-            if type(value) is Choice and any(isinstance(each, Deferred) for _, each in value.alternatives):
-                return self.replace(value, self.loaded)
-        return self.narrow(value.load(self)) if isinstance(value, Deferred) else value
+            if type(value) is Choice:
+                for _, each in value.alternatives:
+                    if each.is_deferred:
+                        return self.replace(value, self.loaded)
+        return self.narrow(value.load(self)) if value.is_deferred else value
 
     def external_symbol(self, name: str) -> Symbol:
         if name not in self._externals:
@@ -215,6 +232,8 @@ class Machine(Heap):
 
     def escape(self, *values: Value) -> None:
         found, outer = self.reachable(values), self._escaping
+        if not found:
+            return
         if outer:
             found = [value for value in found if value not in outer]
         self._escaping = outer.union(found)

@@ -13,7 +13,6 @@ from torchlint.source import tree
 from torchlint.source.parsing import Source
 
 if TYPE_CHECKING:
-    from torchlint.flow.machine import Machine
     from torchlint.flow.values.functions import Function
 
 
@@ -22,8 +21,7 @@ class Deferred(Value):
 
     __slots__ = ()
 
-    def load(self, m: Machine) -> Value:
-        raise NotImplementedError
+    is_deferred = True
 
 
 class Scope(Obj):
@@ -51,7 +49,7 @@ class Scope(Obj):
         return self.parent.closure if self.is_class and self.parent else self
 
     def owner_of(self, name: str) -> Scope | None:
-        scope: Scope | None = self.redirected.get(name, self)
+        scope: Scope | None = self.redirected.get(name, self) if self.redirected else self
         while scope is not None and name not in scope.cells:
             scope = scope.parent
         return scope

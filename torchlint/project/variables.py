@@ -12,7 +12,7 @@ from torchlint.flow.execution import builtins
 from torchlint.library.core.specs import usual_spelling
 from torchlint.source import tree
 from torchlint.source.parsing import Source, per_source
-from torchlint.source.uses import bindings, names_in, nodes_of
+from torchlint.source.uses import bindings_by_name, names_in, nodes_of
 
 _SCOPES = (tree.FunctionDef, tree.ClassDef, tree.Module)
 _READ_VARIABLES_BY_NAME = ("globals", "locals", "eval", "exec")
@@ -39,10 +39,11 @@ class Variables:
         self._meanings: dict[_Variable, str | None] = {}
         scopes = [source.module, *nodes_of(source, tree.ClassDef), *nodes_of(source, tree.FunctionDef)]
         for scope in sorted(scopes, key=lambda each: len(source.ancestors(each))):
-            for name, node in bindings(scope):
+            for name, nodes in bindings_by_name(source, scope).items():
                 is_declared = (scope, name) in self._declared
-                if not isinstance(node, tree.Clause):  # its variable hides no other outside the comprehension
-                    self._bound[self.owner(node, name) if is_declared else scope, name].append(node)
+                for node in nodes:
+                    if not isinstance(node, tree.Clause):  # its variable hides no other outside the comprehension
+                        self._bound[self.owner(node, name) if is_declared else scope, name].append(node)
 
     def named(self, name: str) -> Sequence[tree.Name]:
         return names_in(self.source, self.source.module, name)

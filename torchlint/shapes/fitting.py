@@ -63,7 +63,7 @@ class Fit:
         self._known = known
         self._recall = recall
         self._open: list[Factor] = []
-        self.learnt: Learnt = dict(assumed or {})
+        self.learnt: Learnt = assumed.copy() if assumed else {}
         self.warning: Misfit | None = None  # the operation goes through, and computes the wrong thing
 
     def size(self, size: Size) -> Size:
@@ -73,6 +73,8 @@ class Fit:
         return size
 
     def _value_of(self, factor: Factor) -> Size | None:
+        if type(factor) is Variable and factor not in self._known and factor not in self.learnt:
+            return None
         if factor in self._open:  # what two branches have learnt may form a circle
             return None
         self._open.append(factor)

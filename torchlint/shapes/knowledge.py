@@ -93,11 +93,16 @@ class Knowledge(World):
 
 def _holds(m: Machine, guard: Guard) -> bool:
     """On the current path, or on all of it that got past an `assert`."""
-    if m.logic.implies(m.path, guard):
+    if not m.logic.overlap(m.path, -guard):
         return True
     if not m.excluded or (rest := m.logic.both(m.path, -guard)) == m.path:
         return False
-    return rest == NEVER or any(m.logic.implies(rest, each) for each in m.excluded[-_LATEST_EXCLUSIONS:])
+    if rest == NEVER:
+        return True
+    for each in m.excluded[-_LATEST_EXCLUSIONS:]:  # noqa: SIM110 (the hot path)
+        if not m.logic.overlap(rest, -each):
+            return True
+    return False
 
 
 def knowledge(m: Machine) -> Knowledge:

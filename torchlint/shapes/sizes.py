@@ -12,6 +12,7 @@ _serials = itertools.count()
 _MAX_TERMS = 12
 _MAX_POWER = 16
 LARGEST = 1 << 62
+_MAX_COEFFICIENT = LARGEST * LARGEST
 
 
 class Variable:
@@ -71,11 +72,15 @@ class Polynomial:
 
     def __init__(self, terms: Terms) -> None:
         self.terms = terms
-        self.factors = {factor for monomial in terms for factor, _ in monomial}
-        self._hash = hash(frozenset(terms.items()))
+        self.factors: set[Factor] = set()
         self.alone: Factor | None = None
-        if len(self.factors) == 1 and terms == {frozenset([(factor := next(iter(self.factors)), 1)]): 1}:
-            self.alone = factor
+        self._hash = 0
+        for monomial, value in terms.items():
+            self._hash ^= hash((monomial, value.numerator))
+            for factor, power in monomial:
+                self.factors.add(factor)
+                if power == 1 and len(monomial) == len(terms) == value == 1:
+                    self.alone = factor
 
     def __hash__(self) -> int:
         return self._hash
@@ -84,24 +89,26 @@ class Polynomial:
         return isinstance(other, Polynomial) and self._hash == other._hash and self.terms == other.terms
 
     def __add__(self, other: Size) -> Size:
-        return self if other == 0 else _sum([*self.terms.items(), *_terms(other).items()])
+        return self if not other else _sum([*self.terms.items(), *_terms(other).items()])
 
     __radd__ = __add__
 
     def __neg__(self) -> Size:
-        return self * -1
+        return _sum([(monomial, -value) for monomial, value in self.terms.items()])
 
     def __sub__(self, other: Size) -> Size:
-        return 0 if self == other else self + -other
+        if not other or self == other:
+            return 0 if other else self
+        return _sum([*self.terms.items(), *[(monomial, -value) for monomial, value in _terms(other).items()]])
 
     def __rsub__(self, other: Size) -> Size:
         return -self + other
 
     def __mul__(self, other: Size) -> Size:
-        if other == 1:
-            return self
-        pairs = itertools.product(self.terms.items(), _terms(other).items())
-        return _sum((_times(left, right), a * b) for (left, a), (right, b) in pairs)
+        if type(other) is not Polynomial:
+            return self if other == 1 else _sum([(monomial, value * other) for monomial, value in self.terms.items()])
+        pairs = itertools.product(self.terms.items(), other.terms.items())
+        return _sum([(_times(left, right), a * b) for (left, a), (right, b) in pairs])
 
     __rmul__ = __mul__
 
@@ -143,7 +150,12 @@ def variables(size: Size) -> Iterator[Variable]:
 
 def is_settled(size: Size) -> bool:
     """Whether the code and its settings decide it, and no data."""
-    return all(each.origin == "setting" for each in variables(size))
+    if isinstance(size, int):
+        return True
+    for factor in size.factors:
+        if not (factor.origin == "setting" if isinstance(factor, Variable) else all(map(is_settled, factor.operands))):
+            return False
+    return True
 
 
 def is_batch(size: Size) -> bool:
@@ -167,7 +179,10 @@ def quotient(dividend: Size, divisor: Size) -> Size:
         return 1
     if len(terms := _terms(divisor)) == 1:
         [(monomial, value)] = terms.items()
-        return Polynomial({frozenset((factor, -power) for factor, power in monomial): 1 / Fraction(value)}) * dividend
+        if divisor == 1 and isinstance(dividend, Polynomial):
+            return dividend
+        inverse = value if value in (1, -1) else 1 / Fraction(value)
+        return Polynomial({frozenset([(factor, -power) for factor, power in monomial]): inverse}) * dividend
     for first, second in itertools.product(_terms(dividend).items(), list(terms.items())[:1]):
         guess = quotient(_sum([first]), _sum([second]))
         if guess * divisor == dividend:
@@ -234,7 +249,7 @@ def solved(zero: Size) -> tuple[Factor, Size] | None:
     """What one unknown must be, for the size to be zero. Settings come last, since they are what messages name."""
     if not isinstance(zero, Polynomial) or sign(zero):
         return None
-    for factor in sorted(zero.factors, key=_precedence):
+    for factor in sorted(zero.factors, key=_precedence) if len(zero.factors) > 1 else zero.factors:
         holding = [term for term in zero.terms.items() if any(each == factor for each, _ in term[0])]
         if len(holding) == 1 and (factor, 1) in holding[0][0]:
             term = _sum(holding)
@@ -247,11 +262,11 @@ def solved(zero: Size) -> tuple[Factor, Size] | None:
 def substituted(size: Size, value_of: Callable[[Factor], Size | None]) -> Size:
     if isinstance(size, int):
         return size
+    if size.alone:
+        return size if (value := value_of(size.alone)) is None else value
     values = {factor: value for factor in size.factors if (value := value_of(factor)) is not None}
     if not values:
         return size
-    if factor := as_factor(size):
-        return values[factor]
     total: Size = 0
     for monomial, coefficient in size.terms.items():
         powers = [(values[factor] if factor in values else unknown(factor), power) for factor, power in monomial]
@@ -262,14 +277,10 @@ def substituted(size: Size, value_of: Callable[[Factor], Size | None]) -> Size:
 
 
 def _precedence(factor: Factor) -> tuple[bool, bool, int, str]:
-    within = list(variables(unknown(factor)))
+    within = [factor] if isinstance(factor, Variable) else list(variables(unknown(factor)))
+    settled = all(each.origin == "setting" for each in within)
     newest = max((each.serial for each in within), default=0)
-    return (
-        is_settled(unknown(factor)),
-        isinstance(factor, Variable) == is_settled(unknown(factor)),
-        -newest,
-        str(factor),
-    )
+    return settled, isinstance(factor, Variable) == settled, -newest, str(factor)
 
 
 def _mentions(size: Size, wanted: Factor) -> bool:
@@ -286,18 +297,24 @@ def _terms(size: Size) -> Terms:
 def _sum(terms: Iterable[tuple[Monomial, Coefficient]]) -> Size:
     total: Terms = {}
     for monomial, value in terms:
-        total[monomial] = total.get(monomial, 0) + value
-    total = {monomial: int(value) if value.denominator == 1 else value for monomial, value in total.items() if value}
-    if any(_is_too_large(*each) for each in total.items()):
-        return unknown()
-    if total.keys() <= {_ONE} and isinstance(number := total.get(_ONE, 0), int):
+        total[monomial] = total[monomial] + value if monomial in total else value
+    for monomial, value in [*total.items()]:
+        if not value:
+            del total[monomial]
+        elif _is_too_large(monomial, value):
+            return unknown()
+        elif type(value) is not int and value.denominator == 1:
+            total[monomial] = int(value)
+    if len(total) == (_ONE in total) and type(number := total.get(_ONE, 0)) is int:
         return number
     return Polynomial(total) if len(total) <= _MAX_TERMS else unknown()
 
 
 def _is_too_large(monomial: Monomial, value: Coefficient) -> bool:
-    is_steep = any(abs(power) > _MAX_POWER for _, power in monomial)
-    return is_steep or max(abs(value.numerator), value.denominator) > LARGEST * LARGEST
+    for _, power in monomial:
+        if abs(power) > _MAX_POWER:
+            return True
+    return abs(value.numerator) > _MAX_COEFFICIENT or value.denominator > _MAX_COEFFICIENT
 
 
 def _times(left: Monomial, right: Monomial) -> Monomial:

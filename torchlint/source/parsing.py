@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 from torchlint.source import tree
 from torchlint.source.document import Cell, Document, Location, Problem, SourceError
@@ -32,6 +32,7 @@ MAX_SOURCE_CHARACTERS = 2_000_000
 TOO_DEEP = Problem("too-complex", "the code is nested too deeply to analyze")
 
 _MAX_SCRIPT_BYTES = 4 * MAX_SOURCE_CHARACTERS + 3  # in UTF-8, after a BOM
+_UNANSWERED = object()
 _TOO_LONG = Problem("too-complex", f"the file has over {MAX_SOURCE_CHARACTERS:,} characters of source")
 _PYTHON_2 = re.compile(r"\s*(?:.*:\s*)?(print|exec)\s+[^\s(=]|.*(`[^`]+`|<>|\bur['\"]|\b\d+L\b)|\s*raise \w+\s*,")
 
@@ -53,7 +54,8 @@ class Source:
 
     @cached_property
     def parents(self) -> dict[tree.Node, tree.Node]:
-        return {child: node for node in self.module.walk() for child in node.children()}
+        inner = (each for each in self.module.walk() if type(each) is not tree.Name and type(each) is not tree.Constant)
+        return {child: node for node in inner for child in node.children()}
 
     @cached_property
     def answers(self) -> dict[object, Any]:
@@ -79,8 +81,9 @@ class Source:
         return next(block for block in blocks if block and block[0].start <= statement.start <= block[-1].start)
 
     def scope(self, node: tree.Node) -> tree.Node:
-        enclosing = self.ancestors(node)[1:]
-        return next(each for each in enclosing if isinstance(each, tree.FunctionDef | tree.ClassDef | tree.Module))
+        while not isinstance(node := self.parents[node], tree.Namespace):
+            pass
+        return node
 
 
 def per_source(function: Callable[Concatenate[Source, P], T]) -> Callable[Concatenate[Source, P], T]:
@@ -91,10 +94,11 @@ def per_source(function: Callable[Concatenate[Source, P], T]) -> Callable[Concat
 
     @wraps(function)
     def remembering(source: Source, /, *arguments: P.args, **keywords: P.kwargs) -> T:
-        key = function, arguments, *keywords.items()
-        if key not in source.answers:
-            source.answers[key] = function(source, *arguments, **keywords)
-        return cast(T, source.answers[key])
+        key = (function, arguments, *keywords.items()) if keywords else (function, arguments)
+        answer: T = source.answers.get(key, _UNANSWERED)
+        if answer is _UNANSWERED:
+            answer = source.answers[key] = function(source, *arguments, **keywords)
+        return answer
 
     return remembering
 

@@ -27,12 +27,30 @@ class Node:
         return found
 
     def walk(self) -> Iterator[Node]:
-        pending = [self]
+        """Each node comes before its children, of which the last is first."""
+        return chain((self,), self.descendants())
+
+    def descendants(self) -> list[Node]:
+        found, pending = [], self.children()
         while pending:
-            node = pending.pop()
-            yield node
-            if _CHILD_FIELDS[type(node)]:
+            found.append(node := pending.pop())
+            if isinstance(node, Namespace):
+                found += node.descendants()
+            elif type(node) is not Name and type(node) is not Constant:
                 pending += node.children()
+        return found
+
+
+@dataclass(slots=True, eq=False)
+class Namespace(Node):
+    """A module, a class or a function. Many questions go through all of one, and it doesn't change once lowered."""
+
+    _descendants: list[Node] | None = field(default=None, init=False, repr=False)
+
+    def descendants(self) -> list[Node]:
+        if self._descendants is None:
+            self._descendants = Node.descendants(self)
+        return self._descendants
 
 
 class Expr(Node):
@@ -68,6 +86,9 @@ class Attribute(Expr):
     value_end: int  # past the receiver's parentheses
     dot: int
 
+    def children(self) -> list[Node]:
+        return [self.value]
+
 
 @dataclass(slots=True, eq=False)
 class Subscript(Expr):
@@ -88,12 +109,18 @@ class Argument(Node):
     keyword: str | None
     star: str
 
+    def children(self) -> list[Node]:
+        return [self.value]
+
 
 @dataclass(slots=True, eq=False)
 class Call(Expr):
     func: Expr
     arguments: list[Argument]
     paren: int
+
+    def children(self) -> list[Node]:
+        return [self.func, *self.arguments]
 
 
 @dataclass(slots=True, eq=False)
@@ -190,7 +217,7 @@ class Parameter(Node):
 
 
 @dataclass(slots=True, eq=False)
-class FunctionDef(Stmt):
+class FunctionDef(Namespace, Stmt):
     name: str
     decorators: list[Expr]
     parameters: list[Parameter]
@@ -204,7 +231,7 @@ class Lambda(Expr):
 
 
 @dataclass(slots=True, eq=False)
-class ClassDef(Stmt):
+class ClassDef(Namespace, Stmt):
     name: str
     decorators: list[Expr]
     arguments: list[Argument]
@@ -370,18 +397,11 @@ class Store:
 
 
 @dataclass(slots=True, eq=False)
-class Module(Node):
+class Module(Namespace):
     body: list[Stmt]
     comments: list[tuple[int, str]]
     attribute_stores: dict[str, list[Store]]  # by the attribute's name
     declared_global: set[str]
-    _nodes: list[Node] | None = field(default=None, init=False, repr=False)
-
-    def walk(self) -> Iterator[Node]:
-        """Many questions go through a whole file, and its tree doesn't change once it is lowered."""
-        if self._nodes is None:
-            self._nodes = list(Node.walk(self))[1:]  # without the module, which would make it a cycle
-        return chain([self], self._nodes)
 
 
 NODE_TYPES = {name: kind for name, kind in globals().items() if isinstance(kind, type) and issubclass(kind, Node)}

@@ -12,6 +12,8 @@ from torchlint.source.parsing import Source, per_source
 
 N = TypeVar("N", bound=tree.Node)
 
+_PLAIN_EXPRESSIONS = {tree.Name, tree.Constant, tree.Attribute, tree.Call, tree.Argument, tree.Binary, tree.Display}
+
 
 def names_in(source: Source, within: tree.Node, name: str) -> Sequence[tree.Name]:
     """Wherever a variable is written, to read it or to bind it, in the order of the source."""
@@ -21,7 +23,7 @@ def names_in(source: Source, within: tree.Node, name: str) -> Sequence[tree.Name
 @per_source
 def _names(source: Source, within: tree.Node) -> dict[str, list[tree.Name]]:
     found: dict[str, list[tree.Name]] = {}
-    for node in sorted((each for each in within.walk() if isinstance(each, tree.Name)), key=_start):
+    for node in sorted([each for each in within.walk() if type(each) is tree.Name], key=_start):
         found.setdefault(node.id, []).append(node)
     return found
 
@@ -153,6 +155,9 @@ def bindings(scope: tree.Node) -> list[tuple[str, tree.Node]]:
     found: list[tuple[str, tree.Node]] = []
     pending = [scope]
     for node in pending:
+        if type(node) in _PLAIN_EXPRESSIONS:
+            pending += node.children()
+            continue
         match node:
             case tree.FunctionDef(name) | tree.ClassDef(name) if node is not scope:
                 found.append((name, node))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
@@ -29,7 +28,7 @@ from torchlint.flow.values.functions import Function
 from torchlint.flow.values.symbols import Symbol
 from torchlint.source import tree
 from torchlint.source.parsing import Source
-from torchlint.source.uses import bindings
+from torchlint.source.uses import bindings, bindings_by_name
 
 TOP_LEVEL_STEPS = 60_000
 ENTRY_STEPS = 3_000
@@ -83,7 +82,7 @@ class _Explorer:
         called = [each for each in definitions if _was_called(each)]
         forget_data(m, scope, _rebound_after_a_definition(m.source.module))
         self._group([each for each in definitions if each not in called])
-        forget_data(m, scope, _may_have_changed(m.source.module, scope))
+        forget_data(m, scope, _may_have_changed(m.source, scope))
         self._group(called)
 
     def _top_level(self) -> None:
@@ -241,13 +240,13 @@ def _rebound_after_a_definition(module: tree.Module) -> list[str]:
     return rebound
 
 
-def _may_have_changed(module: tree.Module, scope: Scope) -> list[Hashable]:
+def _may_have_changed(source: Source, scope: Scope) -> list[Hashable]:
     """All globals but those that are bound once, to something that can't change, such as a device."""
-    counts = Counter(name for name, _ in bindings(module))
+    bound = bindings_by_name(source, source.module)
     settled = {
         name
         for name, value in scope.cells.items()
-        if counts[str(name)] == 1 and not any(isinstance(each, Obj) for each in options(value))
+        if len(bound.get(str(name), ())) == 1 and not any(isinstance(each, Obj) for each in options(value))
     }
     return [name for name in scope.cells if name != "__name__" and name not in settled]
 

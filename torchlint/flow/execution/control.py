@@ -24,7 +24,8 @@ _EXPECTS_AN_ERROR = ("raises", "assertRaises", "assertRaisesRegex")
 def _branch(m: Machine, body: Sequence[tree.Stmt], before: Guard, guard: Guard) -> Guard:
     """Runs a block where `guard` holds, and returns the path that reaches its end."""
     m.path = m.logic.both(before, guard)
-    m.execute(body)
+    if body:
+        m.execute(body)
     return m.path
 
 
@@ -39,6 +40,8 @@ def _if(m: Machine, node: tree.If) -> None:
 
 def _none_that_may_end_the_program(m: Machine, node: tree.If) -> tree.Expr | None:
     """In `if x is None: die(...)`, an unseen call may never return."""
+    if type(node.body[-1]) is not tree.ExprStmt:
+        return None
     match node.test, node.body[-1]:
         case (
             tree.Compare([tested, tree.Constant(None)], ["is" | "=="]) | tree.Unary("not", tested),

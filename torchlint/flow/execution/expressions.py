@@ -26,11 +26,18 @@ if TYPE_CHECKING:
 
 def _name(m: Machine, node: tree.Name) -> Value:
     scope = m.frame.scope
-    if owner := scope.owner_of(node.id):
-        return m.loaded(owner.cells[node.id])
+    if owner := scope if node.id in scope.cells and not scope.redirected else scope.owner_of(node.id):
+        value = owner.cells[node.id]
+        return m.loaded(value) if value.is_deferred or type(value) is Choice else value
     if node.id in builtins.NAMES:
         return External(f"builtins.{node.id}")
     return m.importer.from_stars(m, scope.module, node.id) or m.external_symbol(f"<global>.{node.id}")
+
+
+def _constant(m: Machine, node: tree.Constant) -> Value:
+    if node not in m.constants:
+        m.constants[node] = Const(node.value, m.site(node))
+    return m.constants[node]
 
 
 def _fstring(m: Machine, node: tree.FString) -> Value:
@@ -68,7 +75,7 @@ def _call_method(m: Machine, receiver: Value, name: str, call: Call) -> Value:
 
 
 def _arguments(m: Machine, node: tree.Call) -> Call:
-    call = Call(m.site(node))
+    call = Call(m.site(node), [], {}, [], [], {})
     for argument in node.arguments:
         value = m.evaluate(argument.value)
         if argument.keyword:
@@ -88,7 +95,7 @@ def _arguments(m: Machine, node: tree.Call) -> Call:
 
 def _spread_keywords(m: Machine, call: Call, mapping: Value, site: Site) -> None:
     alternatives = m.alternatives(mapping)
-    dicts = [option.entries for _, option in alternatives if isinstance(option, Dict)]
+    dicts = [option.cells for _, option in alternatives if isinstance(option, Dict)]
     for key in dict.fromkeys(key for entries in dicts for key in entries if isinstance(key, str)):
         entries = [(guard, _entry(m, option, key)) for guard, option in alternatives]
         call.keywords[key] = or_else(m, call.keywords.get(key, ABSENT), m.narrow(m.choose(entries)))
@@ -164,11 +171,11 @@ def _conditional(m: Machine, node: tree.IfExp) -> Value:
 
 def condition(m: Machine, node: tree.Expr) -> Guard:
     """When the expression is true. Unlike its value, that is exact for any number of `and` and `or`."""
-    if isinstance(node, tree.Unary) and node.operator == "not":
+    if type(node) is tree.Unary and node.operator == "not":
         return -condition(m, node.operand)
-    if isinstance(node, tree.Name) and node.id == "TYPE_CHECKING" and m.frame.scope.source is not m.source:
+    if type(node) is tree.Name and node.id == "TYPE_CHECKING" and m.frame.scope.source is not m.source:
         return ALWAYS  # a package that imports lazily says there what it offers
-    if not isinstance(node, tree.BoolOp):
+    if type(node) is not tree.BoolOp:
         return m.truth(m.evaluate(node))
     sign = 1 if node.operator == "and" else -1
     goes_on = sign * condition(m, node.left)
@@ -179,13 +186,15 @@ def condition(m: Machine, node: tree.Expr) -> Guard:
 
 def _compare(m: Machine, node: tree.Compare) -> Value:
     operands = [m.evaluate(operand) for operand in node.operands]
-    if node.operators[0][0] in "<>":  # None has no order, so nothing after this sees it
+    if node.operators[0][0] in "<>" and type(operands[0]) in (Const, Choice):  # None has no order, so it ends here
         with m.assuming(m.when(operands[0], lambda each: certainty(is_none(each)))):
             m.abort()
     if len(operands) == 2 and node.operators[0][0] in "=!<>":
         result = operate(m, operands[0], node.operators[0], operands[1], m.site(node))
         if result is not UNKNOWN:
             return result
+    if len(operands) == 2:
+        return m.boolean(compare(m, operands[0], node.operators[0], operands[1]))
     pairs = zip(operands, node.operators, operands[1:], strict=False)
     return m.boolean(m.logic.all_of(*(compare(m, *pair) for pair in pairs)))
 
@@ -297,7 +306,7 @@ def define_function(m: Machine, syntax: tree.FunctionDef) -> Function:
 
 EVALUATORS: dict[type, Callable[[Machine, Any], Value]] = {
     tree.Name: _name,
-    tree.Constant: lambda m, node: Const(node.value, m.site(node)),
+    tree.Constant: _constant,
     tree.FString: _fstring,
     tree.Attribute: _attribute,
     tree.Subscript: lambda m, node: m.item(m.evaluate(node.value), m.evaluate(node.index), m.site(node)),

@@ -28,7 +28,7 @@ def _expression(m: Machine, node: tree.ExprStmt) -> None:
 
 
 def _assign(m: Machine, node: tree.Assign) -> None:
-    if node.value is not None and not postpone(m, node):
+    if node.value is not None and (m.frame.scope.parent or not postpone(m, node)):
         value = m.identified(m.evaluate(node.value))
         for target in node.targets:
             assign(m, target, value)

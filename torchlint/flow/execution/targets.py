@@ -21,11 +21,11 @@ _MAX_UNROLLED_CONSTANTS = 4
 
 
 def assign(m: Machine, target: tree.Expr, value: Value) -> None:
-    if isinstance(target, tree.Name):
+    if type(target) is tree.Name:
         m.bind(target.id, value)
-    elif isinstance(target, tree.Display):
+    elif type(target) is tree.Display:
         _unpack(m, target.items, value)
-    elif isinstance(target, tree.Attribute | tree.Subscript):
+    elif isinstance(target, (tree.Attribute, tree.Subscript)):
         owners, value = m.evaluate(target.value), m.identified(value)
         key = m.evaluate(target.index) if isinstance(target, tree.Subscript) else UNKNOWN
         for guard, owner in m.alternatives(owners):

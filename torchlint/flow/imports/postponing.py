@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
@@ -12,7 +11,7 @@ from torchlint.flow.values.base import UNKNOWN, Value, is_placeholder
 from torchlint.flow.values.symbols import Symbol
 from torchlint.source import tree
 from torchlint.source.parsing import Source
-from torchlint.source.uses import bindings
+from torchlint.source.uses import bindings_by_name
 
 if TYPE_CHECKING:
     from torchlint.flow.machine import Machine
@@ -42,9 +41,9 @@ class _Postponed(Deferred):
 
 
 def postpone(m: Machine, assignment: tree.Assign) -> bool:
-    """Binds the name to a value that is built later, and says whether it could."""
+    """Binds a global to a value that is built later, and says whether it could."""
     scope = m.frame.scope
-    if scope.parent or scope.source is m.source:
+    if scope.source is m.source:
         return False
     if scope.source not in _postponable:
         _postponable[scope.source] = _independent_assignments(scope.source, m.library.names.packages())
@@ -55,14 +54,13 @@ def postpone(m: Machine, assignment: tree.Assign) -> bool:
 
 def _independent_assignments(source: Source, packages: Collection[str]) -> dict[tree.Stmt, tuple[str, tree.Expr]]:
     """Those that bind a name once, and read neither the file's own names nor a library that has state of its own."""
-    bound = bindings(source.module)
-    counts = Counter(name for name, _ in bound)
+    bound = bindings_by_name(source, source.module)
     plain_imports = {alias for statement in source.module.body for alias in _plain_aliases(statement, packages)}
-    stateful = {name for name, node in bound if node not in plain_imports}
+    stateful = {name for name, nodes in bound.items() if not plain_imports.issuperset(nodes)}
     found: dict[tree.Stmt, tuple[str, tree.Expr]] = {}
     for statement in source.module.body:
         match statement:
-            case tree.Assign([tree.Name(name)], _, value) if isinstance(value, _COSTLY) and counts[name] == 1:
+            case tree.Assign([tree.Name(name)], _, value) if isinstance(value, _COSTLY) and len(bound[name]) == 1:
                 if stateful.isdisjoint(each.id for each in value.walk() if isinstance(each, tree.Name)):
                     found[statement] = name, value
     return found

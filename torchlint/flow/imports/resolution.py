@@ -138,7 +138,10 @@ def _candidates(folder: Path, name: str) -> tuple[Path, Path, Path]:
 def _imports(source: Source) -> list[tuple[int, str, list[str]]]:
     """Each import's level, module and member names, wherever in the file it stands."""
     found: list[tuple[int, str, list[str]]] = []
-    statements = [node for node in source.module.walk() if isinstance(node, tree.Import | tree.ImportFrom)]
+    statements: list[tree.Import | tree.ImportFrom] = [
+        *nodes_of(source, tree.Import),
+        *nodes_of(source, tree.ImportFrom),
+    ]
     for node in sorted(statements, key=lambda node: node.start):
         if isinstance(node, tree.Import):
             found += [(0, alias.name, []) for alias in node.aliases]

@@ -6,12 +6,13 @@ import os
 from pathlib import Path
 
 from torchlint.source import tree
-from torchlint.source.parsing import Source
+from torchlint.source.parsing import Source, per_source
 
 _SAME_PATH = frozenset(["abspath", "realpath", "normpath", "fspath", "str", "Path", "PurePath", "join", "joinpath"])
 _SAME_RECEIVER = frozenset(["resolve", "absolute", "as_posix", "joinpath"])
 
 
+@per_source
 def search_path_edits(source: Source) -> list[Path]:
     """A relative entry is read from the file's folder, which is where scripts and notebooks are usually started."""
     if "sys.path" not in source.document.text and "path.append" not in source.document.text:

@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from enum import Enum, auto
+from operator import itemgetter
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from torchlint.flow.values.facts import Fact
 
 serials = itertools.count()
+
+_VALUE = itemgetter(1)
 
 
 class Elements(NamedTuple):
@@ -34,12 +37,16 @@ class Value:
     facts: Mapping[Fact[Any], object] = MappingProxyType({})  # only a symbol has any
     is_updated_in_kind = False  # what is known of it also holds after arithmetic with it, as for a tensor
     is_a_definition = False  # a function or a class of the project
+    is_deferred = False  # a name has it in place of what `load` gives
 
     def identity(self) -> Hashable:
         """Alternatives with the same identity merge."""
         return id(self)
 
     def merged_with(self, other: Value) -> Value:
+        return self
+
+    def load(self, m: Machine) -> Value:
         return self
 
     def attribute(self, m: Machine, name: str) -> Value:
@@ -153,7 +160,7 @@ class Choice(Value):
         self.alternatives = alternatives
 
     def parts(self) -> Iterable[Value]:
-        return (value for _, value in self.alternatives)
+        return map(_VALUE, self.alternatives)
 
 
 class Supply(Enum):
@@ -229,11 +236,11 @@ class Obj(Value):
 
     def forget_placeholders(self, m: Machine) -> None:
         """Unseen code may have filled in what was None."""
-        for key, value in list(self.cells.items()):
+        for key, value in list(self.cells.items()) if self.cells else ():
             if (
-                any(is_none(each) for _, each in value.alternatives)
-                if type(value) is Choice
-                else type(value) is Const and value.value is None
+                value.value is None
+                if type(value) is Const
+                else type(value) is Choice and any(map(is_none, options(value)))
             ):
                 m.write(self, key, m.replace(value, lambda option: UNKNOWN if is_none(option) else option))
 
@@ -244,7 +251,7 @@ def absent_key(key: Const, site: Site, supply: Supply) -> Const:
 
 def options(value: Value) -> Iterable[Value]:
     """Every alternative, whatever its guard."""
-    return value.parts() if isinstance(value, Choice) else (value,)
+    return map(_VALUE, value.alternatives) if type(value) is Choice else (value,)
 
 
 def is_none(value: Value) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from torchlint.flow.logic import Guard
-from torchlint.flow.values.base import Value
+from torchlint.flow.values.base import Choice, Value
 
 if TYPE_CHECKING:
     from torchlint.flow.machine import Machine
@@ -17,6 +17,8 @@ _MIRRORED = {"<": ">", ">": "<"}
 def compare(m: Machine, left: Value, operator: str, right: Value) -> Guard:
     if operator in _NEGATIONS:
         return -compare(m, left, _NEGATIONS[operator], right)
+    if type(left) is not Choice and type(right) is not Choice:
+        return _compare(m, left, operator, right)
     return m.when(left, lambda first: m.when(right, lambda second: _compare(m, first, operator, second)))
 
 

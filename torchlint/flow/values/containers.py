@@ -56,8 +56,8 @@ class Slice(Definite):
 class _Contents(Value):
     __slots__ = ("elements_",)
 
-    def __init__(self, items: Sequence[Value], exact: bool) -> None:
-        self.elements_ = Elements(tuple(items), exact)
+    def __init__(self, items: Iterable[Value], exact: bool) -> None:
+        self.elements_ = tuple.__new__(Elements, (tuple(items), exact))  # twice as quick as calling the class
 
     def parts(self) -> Iterable[Value]:
         return self.elements_.items
@@ -82,9 +82,9 @@ class Seq(Container):
     __slots__ = ("is_comprehended",)
 
     def __init__(self, m: Machine, kind: str, items: Sequence[Value], exact: bool = True) -> None:
-        super().__init__(m, kind)
-        self.is_comprehended = False
-        self.cells[_CONTENTS] = _Contents([*map(m.identified, items)], exact)
+        Obj.__init__(self, m.path)
+        self.kind, self.is_comprehended = kind, False
+        self.cells[_CONTENTS] = _Contents(map(m.identified, items), exact)
 
     def elements(self, m: Machine) -> Elements:
         contents = self.cells[_CONTENTS]

@@ -36,6 +36,9 @@ class _Cell(Enum):
     SAMPLE = auto()
 
 
+_REST, _SAMPLE = _Cell.REST, _Cell.SAMPLE  # reading an enum's member is slow
+
+
 class Dict(Container):
     """Its cells are its constant keys. An open dict may have other keys too, which a symbol stands for."""
 
@@ -44,21 +47,25 @@ class Dict(Container):
     def __init__(self, m: Machine, entries: dict[str, Value] | None = None, is_open: bool = False) -> None:
         super().__init__(m, "dict")
         self.lacks: Collection[Hashable] = ()  # `**kwargs` never has a named parameter among its unseen keys
-        self.cells.update((key, m.identified(value)) for key, value in (entries or {}).items())
+        for key, value in entries.items() if entries else ():
+            self.cells[key] = m.identified(value)
         if is_open:
-            self.cells[_Cell.REST] = Symbol()
+            self.cells[_REST] = Symbol()
 
     @property
     def is_open(self) -> bool:
-        return _Cell.REST in self.cells
+        return _REST in self.cells
 
     @property
     def entries(self) -> dict[Hashable, Value]:
-        return {key: value for key, value in self.cells.items() if not isinstance(key, _Cell)}
+        entries = self.cells.copy()
+        entries.pop(_REST, None)
+        entries.pop(_SAMPLE, None)
+        return entries
 
     def lookup(self, m: Machine, key: Const) -> Value:
         """The entry, which is ABSENT on the paths where there is none."""
-        stored, rest = m.narrow(self.cell(key.value)), self.cells.get(_Cell.REST)
+        stored, rest = m.narrow(self.cell(key.value)), self.cells.get(_REST)
         if not isinstance(rest, Symbol) or ABSENT not in options(stored):
             return stored
         unseen = m.either(rest.contains(m, key), rest.cell(("item", key.value)), ABSENT)
@@ -66,19 +73,19 @@ class Dict(Container):
 
     def _sample(self) -> Value:
         """An unknown value that belongs where those under the unknown keys do."""
-        sample = self.cells.get(_Cell.SAMPLE)
+        sample = self.cells.get(_SAMPLE)
         return Symbol(sample) if isinstance(sample, Symbol) else UNKNOWN
 
     def _open(self, m: Machine) -> None:
         self.lacks = ()
         if not self.is_open:
-            m.overwrite(self, _Cell.REST, Symbol())
+            m.overwrite(self, _REST, Symbol())
 
     def _overwritten_anywhere(self, m: Machine, spared: Collection[Hashable] = ()) -> None:
         entries = {key: value for key, value in self.entries.items() if key not in spared}
         m.escape(*entries.values())
-        if _Cell.SAMPLE in self.cells:
-            m.overwrite(self, _Cell.SAMPLE, UNKNOWN)
+        if _SAMPLE in self.cells:
+            m.overwrite(self, _SAMPLE, UNKNOWN)
         for key, value in entries.items():
             if not isinstance(value, Symbol):
                 m.write(self, key, Symbol())
@@ -112,7 +119,7 @@ class Dict(Container):
 
     def truth(self, m: Machine) -> Guard:
         known = m.logic.any_of(*(is_present(m, value) for value in self.entries.values()))
-        return m.logic.either(known, self.cells[_Cell.REST].truth(m)) if self.is_open else known
+        return m.logic.either(known, self.cells[_REST].truth(m)) if self.is_open else known
 
     def contains(self, m: Machine, value: Value) -> Guard:
         return is_present(m, self.lookup(m, value)) if isinstance(value, Const) else m.logic.atom()
@@ -144,12 +151,12 @@ class Dict(Container):
         if isinstance(key, Const):
             m.write(self, key.value, m.identified(value))
             return
-        is_sample = isinstance(value, Symbol) and not self.entries and self.cells.get(_Cell.SAMPLE, value) is value
+        is_sample = isinstance(value, Symbol) and not self.entries and self.cells.get(_SAMPLE, value) is value
         if not is_sample:
             m.escape(value)
         self._overwritten_anywhere(m)
         if is_sample:
-            m.overwrite(self, _Cell.SAMPLE, value)
+            m.overwrite(self, _SAMPLE, value)
 
     def elements(self, m: Machine) -> Elements:
         return self._view(m, "keys").elements(m)
@@ -203,6 +210,8 @@ def _pairs(m: Machine, source: Seq) -> list[Sequence[Value]] | None:
 
 
 def or_else(m: Machine, value: Value, default: Value) -> Value:
+    if type(value) is not Choice:
+        return default if value is ABSENT else value
     if ABSENT not in options(value):
         return value
     return m.replace(value, lambda option: default if option is ABSENT else option)

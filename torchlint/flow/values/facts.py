@@ -6,7 +6,7 @@ differ between paths, such as a device, is a cell of the object, which `Machine.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Generic, TypeVar, cast
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 from torchlint.flow.values.base import Value
 
@@ -24,7 +24,7 @@ class Fact(Generic[T]):
         self.is_lost_on_change = is_lost_on_change  # when an item is assigned, or unseen code gets the symbol
 
     def of(self, value: Value | None) -> T | None:
-        return cast("T | None", value.facts.get(self)) if value else None
+        return value.facts.get(self) if value else None  # type: ignore[return-value]  # `cast` is a call
 
     def learn(self, symbol: Symbol, content: T) -> None:
         symbol.facts[self] = content

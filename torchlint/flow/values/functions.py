@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 from torchlint.flow.arguments import Call
@@ -70,7 +69,7 @@ class Function(Definite):
         return next((_KINDS[name] for name in self.decorators(m) if name in _KINDS), "plain")
 
     def keeps_signature(self, m: Machine) -> bool:
-        return all(
+        return not self.syntax.decorators or all(
             name and (name in _KINDS or m.library.project_code.keeps_signature(name)) for name in self.decorators(m)
         )
 
@@ -93,12 +92,9 @@ class Function(Definite):
         return self._is_within_reach(m) and self.keeps_signature(m)
 
     def _is_within_reach(self, m: Machine) -> bool:
-        return (
-            m.has_budget
-            and self.spent < m.steps_in_a_callee
-            and len(m.callers) < MAX_CALL_DEPTH
-            and all(not frame.function or frame.function.syntax is not self.syntax for frame in (*m.callers, m.frame))
-        )
+        if self.spent >= m.steps_in_a_callee or len(m.callers) >= MAX_CALL_DEPTH or not m.has_budget:
+            return False
+        return self.syntax not in [each.function.syntax for each in (*m.callers, m.frame) if each.function]
 
     def call(self, m: Machine, call: Call) -> Value:
         m.project_calls.add(call.site.node)
@@ -150,7 +146,7 @@ class Function(Definite):
 
     def new_scope(self, m: Machine, arguments: dict[str, Value]) -> Scope:
         scope = Scope(self.scope.source, self.scope.closure, m.path)
-        scope.cells.update((name, m.identified(value)) for name, value in arguments.items())
+        scope.cells.update(zip(arguments, map(m.identified, arguments.values()), strict=True))
         return scope
 
     def run(
@@ -161,11 +157,14 @@ class Function(Definite):
         budget: int,
         on_yield: Callable[[Value], None] | None = None,
     ) -> Value:
-        frame = Frame(scope, m.work + budget, self, caller, m.path, on_yield)
+        frame = Frame(scope, m.work + budget, self, caller, m.path, on_yield, None, [], [])
         m.callers.append(m.frame)
         m.frame, excluded = frame, m.excluded
         try:
-            with m.library.project_code.decorated(m, self) if self.syntax.decorators else nullcontext():
+            if self.syntax.decorators:
+                with m.library.project_code.decorated(m, self):
+                    m.execute(self.syntax.body)
+            else:
                 m.execute(self.syntax.body)
         finally:
             m.frame = m.callers.pop()
@@ -193,7 +192,8 @@ class Function(Definite):
                 given = call.argument(position if is_positional else None, name)
                 bound[name] = or_else(m, given, UNKNOWN if call.unseen_keywords else defaults.get(name, UNKNOWN))
                 position += is_positional
-        m.escape(*call.unseen_positional, *call.unseen_keywords)
+        if call.unseen_positional or call.unseen_keywords:
+            m.escape(*call.unseen_positional, *call.unseen_keywords)
         return bound
 
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+import itertools
+from collections.abc import Hashable, Sequence
 from enum import Enum
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from torchlint.flow.events import Site
@@ -19,6 +21,7 @@ from torchlint.flow.values.base import (
     absent_key,
     certainty,
     holds,
+    serials,
 )
 from torchlint.flow.values.facts import MADE_BY, MINIMUM, Fact
 
@@ -37,8 +40,8 @@ class Symbol(Obj):
     __slots__ = ("answers", "excluded", "facts", "parent")
 
     def __init__(self, parent: Symbol | None = None) -> None:
-        super().__init__()
-        self.age = parent.age if parent else self.age
+        self.born, self.cells, self.serial = ALWAYS, {}, next(serials)  # no value is made more often
+        self.age = parent.age if parent else self.serial
         self.parent = parent  # what this is an attribute or an item of
         self.excluded: tuple[object, ...] = ()  # constants that it can't be
         self.answers: dict[tuple[str, object], Guard] = {}
@@ -47,13 +50,15 @@ class Symbol(Obj):
     def identity(self) -> Hashable:
         """Symbols about which nothing has been learnt aren't worth telling apart."""
         is_blank = type(self) is Symbol and not (self.cells or self.parent or self.excluded)
-        return Unknown if is_blank and not any(fact.survives_joins for fact in self.facts) else id(self)
+        if is_blank and not (self.facts and any(fact.survives_joins for fact in self.facts)):
+            return Unknown
+        return id(self)
 
     def merged_with(self, other: Value) -> Value:
         return self if other is self else UNKNOWN
 
     def unset(self, key: Hashable) -> Value:
-        if isinstance(key, Enum):
+        if type(key) is not str and isinstance(key, Enum):
             return UNKNOWN
         part = self.cells[key] = Symbol(self)
         return part
@@ -131,12 +136,14 @@ class Symbol(Obj):
         return self.ask(m, "is instance", name)
 
     def forget(self, m: Machine) -> None:
-        self.forget_placeholders(m)
-        self._drop_changeable_facts()
+        if self.cells:
+            self.forget_placeholders(m)
+        if self.facts:
+            self._drop_changeable_facts()
         m.library.unknowns.changed(m, self, None, UNKNOWN)
 
     def _drop_changeable_facts(self) -> None:
-        for fact in [each for each in self.facts if each.is_lost_on_change] if self.facts else ():
+        for fact in [each for each in self.facts if each.is_lost_on_change]:
             del self.facts[fact]
 
 
@@ -148,31 +155,44 @@ def _answer(logic: Logic, symbol: Symbol, question: str, subject: object) -> Gua
 
 def _relate(logic: Logic, symbol: Symbol, question: str, subject: object) -> Guard:
     """Tries sample values to see which earlier answers settle the new one, and adds an atom for the rest."""
-    earlier = [(key, guard) for key, guard in symbol.answers.items() if key[0] in _ABOUT_THE_VALUE][-_MAX_RELATED:]
+    earlier = [each for each in symbol.answers if each[0] in _ABOUT_THE_VALUE][-_MAX_RELATED:]
     if not earlier and not symbol.excluded:
         return logic.atom()
-    samples = _samples(symbol, [subject, *(key[1] for key, _ in earlier)])
-    new = [_test(sample, question, subject) for sample in samples]
-    if all(new) or not any(new):
-        return ALWAYS if new[0] else NEVER
+    implied = _implications(
+        MINIMUM.of(symbol), symbol.excluded, question, subject, *itertools.chain.from_iterable(earlier)
+    )
+    if isinstance(implied, bool):
+        return certainty(implied)
     settled = {True: NEVER, False: NEVER}
-    for key, guard in earlier:
-        old = [_test(sample, *key) for sample in samples]
-        for outcome, when in ((True, guard), (False, -guard)):
-            implied = {now for before, now in zip(old, new, strict=True) if before == outcome}
-            if len(implied) == 1:
-                result = implied.pop()
-                settled[result] = logic.either(settled[result], when)
+    for index, sign, result in implied:
+        settled[result] = logic.either(settled[result], sign * symbol.answers[earlier[index]])
     return logic.either(settled[True], logic.both(-settled[False], logic.atom()))
 
 
-def _samples(symbol: Symbol, subjects: list[object]) -> list[object]:
-    least = MINIMUM.of(symbol)
+@lru_cache(maxsize=10_000, typed=True)
+def _implications(least: int | None, excluded: tuple[object, ...], *asked: Any) -> bool | list[tuple[int, int, bool]]:
+    """`asked` has each question before its subject, the new one first.
+
+    Gives its answer if that is certain, or else which earlier one settles it, with 1 for yes or -1 for no, and how.
+    """
+    samples = _samples(least, excluded, asked[1::2])
+    new, *earlier = ([_test(sample, *asked[i : i + 2]) for sample in samples] for i in range(0, len(asked), 2))
+    if all(new) or not any(new):
+        return new[0]
+    found = []
+    for index, old in enumerate(earlier):
+        for sign in (1, -1):
+            implied = {now for before, now in zip(old, new, strict=True) if before == (sign == 1)}
+            found += [(index, sign, implied.pop())] if len(implied) == 1 else ()
+    return found
+
+
+def _samples(least: int | None, excluded: tuple[object, ...], subjects: Sequence[object]) -> list[object]:
     numbers = [subject for subject in (*subjects, 0, 1, least) if isinstance(subject, int | float)]
     samples = [*subjects, *(number + step for number in numbers for step in (-2, -1, 0, 1, 2)), None, "", _OTHER]
     if isinstance(least, int):
         return [sample for sample in samples if isinstance(sample, int) and sample >= least]
-    return [sample for sample in samples if sample not in symbol.excluded]
+    return [sample for sample in samples if sample not in excluded]
 
 
 def _test(sample: object, question: str, subject: object) -> bool:

@@ -146,9 +146,14 @@ def constructor_methods(m: Machine, module: Module) -> set[str]:
     for name in pending:
         if name not in reached and isinstance(method := module.cls.find(m, name), Function):
             reached.add(name)
-            used = {each.name for each in method.syntax.walk() if isinstance(each, tree.Attribute)}
-            pending += (each for each in sorted(used) if module.cls.find(m, each) and method.code.accesses_own(each))
+            used = _attribute_names(*method.site)
+            pending += (each for each in used if module.cls.find(m, each) and method.code.accesses_own(each))
     return {name for name in reached if not takes_a_batch(module.cls, name)}
+
+
+@per_source
+def _attribute_names(source: Source, function: tree.Node) -> list[str]:
+    return sorted({each.name for each in function.walk() if type(each) is tree.Attribute})
 
 
 def takes_a_batch(cls: Class | None, method: str) -> bool:

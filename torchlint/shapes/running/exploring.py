@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -34,7 +33,7 @@ from torchlint.shapes.values.modules import Module
 from torchlint.source import tree
 from torchlint.source.parsing import Source, per_source
 from torchlint.source.references import Code, imports_package
-from torchlint.source.uses import bindings
+from torchlint.source.uses import bindings_of
 from torchlint.source.workspace import Workspace
 
 PROGRAM_STEPS = 60_000
@@ -270,18 +269,13 @@ def _methods(m: Machine, cls: Class, instance: Instance) -> list[Function]:
 
 
 def _is_a_constant(m: Machine, name: Hashable) -> bool:
-    is_bound_once = _binding_counts(m.source).get(str(name)) == 1
+    is_bound_once = len(bindings_of(m.source, m.source.module, str(name))) == 1
     return is_bound_once and all(isinstance(each, Const) for each in options(m.frame.scope.cells[name]))
 
 
 @per_source
-def _binding_counts(source: Source) -> Counter[str]:
-    return Counter(name for name, _ in bindings(source.module))
-
-
-@per_source
 def _called_attributes(source: Source, within: tree.Node) -> set[str]:
-    callees = (each.func for each in within.walk() if isinstance(each, tree.Call))
+    callees = [each.func for each in within.walk() if type(each) is tree.Call]
     return {
         each.name if isinstance(each, tree.Attribute) else each.id
         for each in callees

@@ -33,9 +33,9 @@ AN_ACTIVATION, _A_CLASS_OF_ACTIVATIONS = External("torch.nn.functional.gelu"), E
 
 
 def _is_arithmetic(value: Value) -> bool:
-    return may_be_a_number(value) and not any(
-        IS_TENSOR.holds(each) or isinstance(each, Extent) for each in options(value)
-    )
+    if type(value) is Choice:
+        return all(map(_is_arithmetic, options(value)))
+    return may_be_a_number(value) and not IS_TENSOR.holds(value) and not isinstance(value, Extent)
 
 
 def operate(m: Machine, left: Value, operator: str, right: Value, site: Site) -> Value:

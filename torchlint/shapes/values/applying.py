@@ -54,7 +54,7 @@ class Rule(NamedTuple):
         return bool(self.function.__annotations__["return"] == "Forward")
 
     def position_of(self, parameter: str) -> int | None:
-        names = [each.name for each in signature_of(self.function, len(self.leading) + 1).positional]
+        names = signature_of(self.function, len(self.leading) + 1).positional
         return names.index(parameter) if parameter in names else None
 
 
@@ -111,6 +111,8 @@ class _Outcome(NamedTuple):
 def _filler(fit: Fit, chosen: dict[Shaped, Shape]) -> Callable[[Any], Any]:
     def fill(value: Any) -> Any:
         kind = type(value)
+        if kind is int or kind is bool:
+            return value
         if kind is Polynomial:
             return fit.size(value)
         if isinstance(value, Shaped):
@@ -284,7 +286,7 @@ class _Results:
 
     def value(self, results: Sequence[Any]) -> Value:
         """One value for the result of each attempt."""
-        if all(isinstance(each, Shape | list) for each in results):
+        if all(isinstance(each, (Shape, list)) for each in results):
             return self._tensor(results)
         kinds = {(type(each), len(each)) if type(each) in (tuple, Some) else None for each in results}
         if len(kinds) > 1 or None in kinds:

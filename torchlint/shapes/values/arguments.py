@@ -52,27 +52,30 @@ class ValuedSlice(Slice):
 
 
 class _Signature(NamedTuple):
-    positional: list[inspect.Parameter]
-    named: dict[str, inspect.Parameter]
+    positional: list[str]
+    named: dict[str, str]  # all that take a keyword, with their annotations
+    required: set[str]
     takes_more: bool
     takes_any_keyword: bool
 
 
-_signatures: dict[object, _Signature] = {}
+_signatures: dict[int, _Signature] = {}
 
 
 def signature_of(rule: Callable[..., Any], skipped: int) -> _Signature:
     """Kept by its code, since a layer's `forward` is a new closure each time."""
-    if rule.__code__ not in _signatures:
+    if (key := id(rule.__code__)) not in _signatures:  # hashing code takes as long as it is
         parameters = list(inspect.signature(rule).parameters.values())[skipped:]
         kinds = {each.kind for each in parameters}
-        _signatures[rule.__code__] = _Signature(
-            [each for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD],
-            {each.name: each for each in parameters if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)},
+        named = [each for each in parameters if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
+        _signatures[key] = _Signature(
+            [each.name for each in named if each.kind is each.POSITIONAL_OR_KEYWORD],
+            {each.name: each.annotation for each in named},
+            {each.name for each in named if each.default is each.empty},
             inspect.Parameter.VAR_POSITIONAL in kinds,
             inspect.Parameter.VAR_KEYWORD in kinds,
         )
-    return _signatures[rule.__code__]
+    return _signatures[key]
 
 
 def _site(call: Call, value: Value, position: int | None, keyword: str | None) -> Site | None:
@@ -91,8 +94,10 @@ class Reader:
         signature = signature_of(rule, skipped)
         if len(call.positional) > len(signature.positional) and not signature.takes_more:
             raise Undecided
-        kinds = [each.annotation for each in signature.positional] + ["Any"] * len(call.positional)
-        given = [self.read(value, kinds[i], _site(call, value, i, None)) for i, value in enumerate(call.positional)]
+        given = []
+        for i, value in enumerate(call.positional):
+            kind = signature.named[signature.positional[i]] if i < len(signature.positional) else "Any"
+            given.append(self.read(value, kind, _site(call, value, i, None)))
         if call.unseen_positional:
             first, *rest = map(self.m.narrow, call.unseen_positional)
             if not isinstance(first, Extent) or len(given) != len(signature.positional) or not signature.takes_more:
@@ -103,15 +108,17 @@ class Reader:
         for written, value in call.keywords.items():
             name = written if written in signature.named else _SYNONYMS.get(written, written)
             if name in open_names:
-                keywords[name] = self.read(value, signature.named[name].annotation, _site(call, value, None, written))
+                keywords[name] = self.read(value, signature.named[name], _site(call, value, None, written))
             elif name == "out" or name in signature.named or not (signature.takes_any_keyword or name in _NO_MATTER):
                 raise Undecided
             elif name not in _NO_MATTER:
                 keywords[name] = self.plain(value)
-        for name in (each for each in open_names if each not in keywords):
+        for name in open_names:
+            if name in keywords:
+                continue
             if call.unseen_keywords:
-                keywords[name] = self.read(UNKNOWN, signature.named[name].annotation, None)
-            elif signature.named[name].default is inspect.Parameter.empty:
+                keywords[name] = self.read(UNKNOWN, signature.named[name], None)
+            elif name in signature.required:
                 raise Undecided
         return given, keywords
 
@@ -141,7 +148,7 @@ class Reader:
 
     def _tensor(self, value: Value, is_required: bool) -> Shaped:
         value = self._single(self.m.narrow(value))
-        if not isinstance(value, Shaped | Symbol) and value is not UNKNOWN:
+        if not isinstance(value, (Shaped, Symbol)) and value is not UNKNOWN:
             raise Undecided
         if is_required and isinstance(value, Symbol):
             IS_TENSOR.learn(value)

@@ -11,7 +11,18 @@ from typing import Any
 from torchlint.flow.events import Site
 from torchlint.flow.logic import ALWAYS, NEVER, Guard
 from torchlint.flow.machine import Machine
-from torchlint.flow.values.base import UNKNOWN, Choice, Const, Elements, Value, certainty, holds, is_none, options
+from torchlint.flow.values.base import (
+    UNKNOWN,
+    Choice,
+    Const,
+    Elements,
+    Unknown,
+    Value,
+    certainty,
+    holds,
+    is_none,
+    options,
+)
 from torchlint.flow.values.containers import Seq, Slice
 from torchlint.flow.values.facts import TYPE, Fact, Flag
 from torchlint.flow.values.symbols import Symbol
@@ -107,12 +118,12 @@ class Setting(Symbol):
 
 
 def _is_comparable(other: Value, operator: str) -> bool:
-    is_a_number = isinstance(other, Number | Setting) or (isinstance(other, Const) and _is_a_number(other.value))
+    is_a_number = isinstance(other, (Number, Setting)) or (isinstance(other, Const) and _is_a_number(other.value))
     return is_a_number and operator != "is"
 
 
 def _is_a_number(value: object) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < sizes.LARGEST
+    return isinstance(value, (int, float)) and not isinstance(value, bool) and abs(value) < sizes.LARGEST
 
 
 def _compared(m: Machine, difference: Size, operator: str) -> Guard:
@@ -134,23 +145,21 @@ def as_value(size: Size, is_scalar: bool = True) -> Value:
 
 
 def may_be_a_number(value: Value) -> bool:
-    return all(
-        each is UNKNOWN or isinstance(each, Symbol) or (isinstance(each, Const) and isinstance(each.value, int | float))
-        for each in options(value)
-    )
+    if type(value) is Choice:
+        return all(map(may_be_a_number, options(value)))
+    return isinstance(value.value, (int, float)) if type(value) is Const else isinstance(value, (Symbol, Unknown))
 
 
 def is_scalar(value: Value) -> bool:
-    return all(
-        isinstance(each, Const) or IS_SCALAR.holds(each) or TYPE.of(each) in ("builtins.int", "builtins.float")
-        for each in options(value)
-    )
+    if type(value) is Choice:
+        return all(map(is_scalar, options(value)))
+    return type(value) is Const or IS_SCALAR.holds(value) or TYPE.of(value) in ("builtins.int", "builtins.float")
 
 
 def size_of(m: Machine, value: Value, site: Site | None = None) -> Size:
     """An unknown is named after the expression at `site`."""
     value = m.narrow(value)
-    if isinstance(value, Const) and isinstance(value.value, int | float) and abs(value.value) < sizes.LARGEST:
+    if isinstance(value, Const) and isinstance(value.value, (int, float)) and abs(value.value) < sizes.LARGEST:
         return value.value if isinstance(value.value, int) else sizes.constant(value.value)
     if isinstance(value, Number):
         return value.size
@@ -164,7 +173,7 @@ def size_of(m: Machine, value: Value, site: Site | None = None) -> Size:
 
 
 def _name(site: Site | None) -> str:
-    is_plain = site is not None and isinstance(site.node, tree.Name | tree.Attribute | tree.Subscript)
+    is_plain = site is not None and isinstance(site.node, (tree.Name, tree.Attribute, tree.Subscript))
     return site.text if site and is_plain and "\n" not in site.text else "?"
 
 
@@ -203,7 +212,7 @@ def computed(m: Machine, left: Value, operator: str, right: Value, site: Site) -
 
 def _may_be_from_unseen_code(value: Value) -> bool:
     """Then it may be a tensor, where a constructor's own arguments hardly are."""
-    return _IS_FROM_UNSEEN_CODE.holds(value) or not (is_scalar(value) or isinstance(value, Number | Setting))
+    return _IS_FROM_UNSEEN_CODE.holds(value) or not (is_scalar(value) or isinstance(value, (Number, Setting)))
 
 
 def _of_constants(left: Any, operator: str, right: Any, site: Site) -> Value:
