@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 _serials = itertools.count()
 _MAX_TERMS = 12
 _MAX_POWER = 16
+_MAX_LENGTH = 200  # in factors. `min(n, n + k)` holds `n` twice, so a chain of them doubles with each link
 LARGEST = 1 << 62
 _MAX_COEFFICIENT = LARGEST * LARGEST
 
@@ -19,6 +20,8 @@ class Variable:
     """A "setting" is given to a constructor, and a "sample" is each index of a dataset in turn."""
 
     __slots__ = ("name", "origin", "serial")
+
+    length = 1
 
     def __init__(self, name: str = "?", origin: Literal["setting", "batch", "sample", "other"] = "other") -> None:
         self.name = name
@@ -34,6 +37,10 @@ class Applied(NamedTuple):
 
     function: str
     operands: tuple[Size, ...]
+
+    @property
+    def length(self) -> int:
+        return 1 + sum([each.length for each in self.operands if isinstance(each, Polynomial)])
 
     def __str__(self) -> str:
         if self.function.isalpha():
@@ -68,17 +75,18 @@ _ONE: Monomial = frozenset()
 
 
 class Polynomial:
-    __slots__ = ("_hash", "alone", "factors", "terms")
+    __slots__ = ("_hash", "alone", "factors", "length", "terms")
 
     def __init__(self, terms: Terms) -> None:
         self.terms = terms
         self.factors: set[Factor] = set()
         self.alone: Factor | None = None
-        self._hash = 0
+        self.length = self._hash = 0
         for monomial, value in terms.items():
             self._hash ^= hash((monomial, value.numerator))
             for factor, power in monomial:
                 self.factors.add(factor)
+                self.length += factor.length
                 if power == 1 and len(monomial) == len(terms) == value == 1:
                     self.alone = factor
 
@@ -105,7 +113,7 @@ class Polynomial:
         return -self + other
 
     def __mul__(self, other: Size) -> Size:
-        if type(other) is not Polynomial:
+        if isinstance(other, int):
             return self if other == 1 else _sum([(monomial, value * other) for monomial, value in self.terms.items()])
         pairs = itertools.product(self.terms.items(), other.terms.items())
         return _sum([(_times(left, right), a * b) for (left, a), (right, b) in pairs])
@@ -128,7 +136,9 @@ Size = int | Polynomial
 
 
 def unknown(factor: Factor | None = None) -> Polynomial:
-    return Polynomial({frozenset([(factor or Variable(), 1)]): 1})
+    if factor is None or factor.length > _MAX_LENGTH:
+        factor = Variable()
+    return Polynomial({frozenset([(factor, 1)]): 1})
 
 
 def constant(number: float) -> Size:

@@ -179,7 +179,7 @@ def _implications(least: int | None, excluded: tuple[object, ...], *asked: Any) 
     new, *earlier = ([_test(sample, *asked[i : i + 2]) for sample in samples] for i in range(0, len(asked), 2))
     if all(new) or not any(new):
         return new[0]
-    found = []
+    found: list[tuple[int, int, bool]] = []
     for index, old in enumerate(earlier):
         for sign in (1, -1):
             implied = {now for before, now in zip(old, new, strict=True) if before == (sign == 1)}
