@@ -160,3 +160,18 @@ def test_change_to_a_caller_is_seen_in_the_function_that_it_calls(project, cli):
     assert found("helpers.py") == []
     project("caller.py", call.format(".cuda()"))
     assert found("helpers.py") == found() == [("helpers.py", 4, "TL102")]
+
+
+def test_file_that_was_only_scanned_may_change_until_a_scan_finds_something_else(project, cli, monkeypatch):
+    def found():
+        return places(cli("check", "--output-format", "json", "helpers.py"))
+
+    project("helpers.py", "import torch\n\ndef masked(x):\n    return x.softmax(-1) * torch.ones(3, 3)\n")
+    project("other.py", "import torch\n")
+    assert found() == []
+    project("other.py", "import torch\nx = torch.ones(3, 3).cuda()\n")
+    with monkeypatch.context() as patched:
+        patched.setattr(files, "judge", None)
+        assert found() == []
+    project("other.py", "import torch, helpers\nhelpers.masked(torch.ones(3, 3).cuda())\n")
+    assert found() == [("helpers.py", 4, "TL102")]

@@ -32,7 +32,8 @@ SHAPES = {
     "fan-out": lambda n: repeated("def f{i}(x):\n    return x.to(device)\n", n) + SETUP + repeated("    f{i}(x)\n", n),
     "depth and fan-out": lambda n: LEAF + repeated("def f{i}(x):\n    return f{before}(f{before}(x))\n", n // 4),
     "sizes that hold an earlier one twice": lambda n: (
-        "def main(x, k):\n    n = x.size(-1)\n" + "    n = max(n // 2, n // 3)\n    torch.ones(n) + torch.ones(k)\n" * (n // 8)
+        "def main(x, k):\n    n = x.size(-1)\n"
+        + "    n = max(n // 2, n // 3)\n    torch.ones(n) + torch.ones(k)\n" * (n // 8)
     ),
     "methods": lambda n: (
         "class Net(torch.nn.Module):\n    def __init__(self):\n        super().__init__()\n"

@@ -83,11 +83,12 @@ class Run:
                     written.add(path.resolve())
                 except OSError as error:
                     result.fixed, result.error = [], f"the fixes were not written: {error.strerror or error}"
-        changed = {f"bytes {path}" for path, result in results.items() if result.fixed_data is not None}
+        fixed = [path for path, result in results.items() if result.fixed_data is not None]
+        changed = {each for path in fixed for each in _looks_at(path)}
         stale = [
             path
             for path, result in results.items()
-            if (result.depends_on.keys() - {f"bytes {path}"}) & changed or (result.fixed_data and result.error)
+            if (result.depends_on.keys() - _looks_at(path)) & changed or (result.fixed_data and result.error)
         ]
         for again in self.check(stale):
             results[again.path] = replace(results[again.path], findings=again.findings)
@@ -103,7 +104,11 @@ def _has_work(result: FileResult, mode: FixMode) -> bool:
     return any(mode == "ignore" or can_be_fixed(finding, mode) for finding in result.findings)
 
 
+def _looks_at(path: Path) -> set[str]:
+    return {f"bytes {path}", f"scanned {path}"}
+
+
 def _slimmed(result: FileResult) -> FileResult:
     """Thousands of results each name hundreds of places. From here on only the files that were read matter."""
-    read = {sys.intern(key): sys.intern(each) for key, each in result.depends_on.items() if key.startswith("bytes ")}
+    read = {sys.intern(key): "" for key in result.depends_on if key.startswith(("bytes ", "scanned "))}
     return replace(result, depends_on=read)

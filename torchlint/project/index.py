@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import os
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache, cached_property
+from functools import cached_property, lru_cache
 from itertools import accumulate, islice
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
-from weakref import WeakKeyDictionary
 
 from torchlint.flow.imports.resolution import Resolver
 from torchlint.library.core.specs import installed_packages
 from torchlint.project.neighbours import Neighbours
+from torchlint.source import scans
 from torchlint.source.parsing import Source
 from torchlint.source.workspace import Workspace
 
@@ -27,14 +25,6 @@ _MAX_PARSED = 40
 _MAX_SIZE_OF_USERS = 250_000  # bytes
 _MAX_SIZE_OF_A_USER = 80_000  # the rest of a larger one is most likely a notebook's output
 _MAX_LEVELS_WITHOUT_CODE = 3  # below that is data
-
-_IMPORT = re.compile(rb"import(_module)?\b((?:\\\r?\n|[^\n(])*(?:\([^)]*)?)")
-_BEFORE_AN_IMPORT = re.compile(rb"""(?:^|[;:"']|\\n|\xbf|\r)\s*(?:lazy\s+)?(?:from\b\s*([\w.]+)\s*)?$""")
-_DOTTED = re.compile(rb"[\w.]+")
-_MAX_BEFORE_AN_IMPORT = 200
-
-_Scan = Callable[[bytes], Iterable[bytes]]
-_SCANNED: WeakKeyDictionary[Workspace, dict[tuple[Path, _Scan], tuple[str, frozenset[bytes]]]] = WeakKeyDictionary()
 
 
 class Project:
@@ -78,28 +68,26 @@ class Project:
         """The files that may import this one, directly or through others, and in which `name` stands."""
         if (source, name) not in self._importers:
             paths = [] if source.document.is_notebook else self._paths_of_importers(source.path)
-            self._importers[source, name] = self._parsed(
-                paths and [each for each in paths if name.encode() in self._bytes(each)]
-            )
+            self._importers[source, name] = self._parsed(paths and self._matching(paths, scans.for_words(name)))
         return self._importers[source, name]
 
     def holding(self, *words: str) -> Iterator[Source]:
         """The checked file, then the others in which one of these words stands. Parsing is dear, so small ones lead."""
         yield self.checked
         paths = (each for each in self._files or () if each != self.checked.path)
-        yield from self._small_ones_first([each for each in paths if self._scanned(each, _finder(words))])
+        yield from self._small_ones_first(self._matching(paths, scans.for_words(*words)))
 
     def users(self, source: Source, name: str) -> Iterator[Source]:
         """The files that may import this one and in which `name` stands, the nearest importers first."""
         paths = [] if source.document.is_notebook else self._paths_of_importers(source.path) or []
-        for path in islice((each for each in paths if self._scanned(each, _finder((name,)))), _MAX_PARSED):
+        for path in islice((each for each in paths if self._workspace.scan(scans.for_words(name), each)), _MAX_PARSED):
             if user := self.checked if path == self.checked.path else self._workspace.source(path, partial=True):
                 yield user
 
     def few_users(self, source: Source, name: str) -> tuple[list[Source], bool]:
         """As many of those as are quick to parse, and whether that is all of them."""
         importers = [] if source.document.is_notebook else self._paths_of_importers(source.path)
-        paths = [each for each in importers or () if self._scanned(each, _finder((name,)))]
+        paths = self._matching(importers or (), scans.for_words(name))
         sizes = accumulate(min(len(self._bytes(each)), _MAX_SIZE_OF_A_USER) for each in paths)
         count = sum(each <= _MAX_SIZE_OF_USERS for each in sizes)
         users = [
@@ -111,22 +99,22 @@ class Project:
         """Whether a file may pass a test that needs one of these words. Parsing is dear, so the smallest goes first."""
         if self._files is None or test(self.checked):
             return True
-        paths = [each for each in self._files if self._scanned(each, _finder(words))]
+        paths = self._matching(self._files, scans.for_words(*words))
         parsed = (self._parsed([each]) for each in sorted(paths, key=lambda each: len(self._bytes(each))))
         return len(paths) > _MAX_PARSED or any(each is None or test(each[0]) for each in parsed)
 
     def running_with(self, source: Source, pattern: str) -> list[Source] | None:
         """The checked file, and those with a match for the pattern that may run in one process with `source`."""
-        paths, scan = self._process_of(source), _searcher(pattern)
+        paths = self._process_of(source)
         if paths is None:
             return None
-        return self._parsed({self.checked.path, *(each for each in paths if self._scanned(each, scan))})
+        return self._parsed({self.checked.path, *self._matching(paths, scans.for_pattern(pattern))})
 
     def running_with_lazily(self, pattern: str) -> Iterator[Source]:
         """The same for the checked file, for a question that any one of them settles."""
         paths = (each for each in self._process_of(self.checked) or () if each != self.checked.path)
         yield self.checked
-        yield from self._small_ones_first([each for each in paths if self._scanned(each, _searcher(pattern))])
+        yield from self._small_ones_first(self._matching(paths, scans.for_pattern(pattern)))
 
     def _process_of(self, source: Source) -> list[Path] | None:
         if source not in self._processes:
@@ -143,17 +131,16 @@ class Project:
         found = dict.fromkeys([self.checked.path, *paths])
         for path in (pending := list(found)):
             is_checked = path == self.checked.path  # its text may not be on disk
-            names = (
-                _imported_modules(self.checked.document.data) if is_checked else self._scanned(path, _imported_modules)
-            )
-            imported = [other for name in names for other in self._by_module_name.get(name, ())]
+            data = self.checked.document.data
+            names = scans.found_by(scans.IMPORTS, data) if is_checked else self._workspace.scan(scans.IMPORTS, path)
+            imported = [other for name in names.split() for other in self._by_module_name.get(name, ())]
             new = [each for each in dict.fromkeys([*imported, path.with_name("__init__.py")]) if each not in found]
             found.update(dict.fromkeys(new))
             pending += new
         return pending
 
     @cached_property
-    def _by_module_name(self) -> dict[bytes, list[Path]]:
+    def _by_module_name(self) -> dict[str, list[Path]]:
         index = defaultdict(list)
         for path in (each for each in self._files or () if each.suffix == ".py"):
             for name in _module_names(path):
@@ -175,20 +162,15 @@ class Project:
         return list(found)[1:]
 
     @cached_property
-    def _by_imported_module(self) -> dict[bytes, list[Path]]:
+    def _by_imported_module(self) -> dict[str, list[Path]]:
         index = defaultdict(list)
         for path in self._files or ():
-            for module in self._scanned(path, _imported_modules):
+            for module in self._workspace.scan(scans.IMPORTS, path).split():
                 index[module].append(path)
         return index
 
-    def _scanned(self, path: Path, scan: _Scan) -> frozenset[bytes]:
-        """What is found is kept, since each checked file asks about the same others."""
-        known, question = _SCANNED.setdefault(self._workspace, {}), f"bytes {path}"
-        if (path, scan) not in known or known[path, scan][0] != self._workspace.answer(question):
-            found = frozenset(scan(self._bytes(path)))
-            known[path, scan] = self._workspace.answer(question), found
-        return known[path, scan][1]
+    def _matching(self, paths: Iterable[Path], scan: str) -> list[Path]:
+        return [each for each in paths if self._workspace.scan(scan, each)]
 
     def _bytes(self, path: Path) -> bytes:
         return self._workspace.read(path) or b""
@@ -215,7 +197,7 @@ class Project:
         files: list[Path] = []
         for folder, level, levels_without_code in (pending := [(top, 0, 0)]):
             names, subfolders = self._workspace.listing(folder)
-            files += (folder / name for name in names)
+            files += _paths_in(folder, tuple(names))
             without_code = 0 if names else levels_without_code + 1
             if level < depth and without_code < _MAX_LEVELS_WITHOUT_CODE:
                 pending += ((folder / name, level + 1, without_code) for name in subfolders)
@@ -224,34 +206,18 @@ class Project:
         return files
 
 
-def _module_names(path: Path) -> list[bytes]:
+@lru_cache(maxsize=_MAX_FOLDERS)
+def _paths_in(folder: Path, names: tuple[str, ...]) -> list[Path]:
+    """Making and hashing paths is slow, and every checked file asks for the same ones."""
+    return [folder / name for name in names]
+
+
+@lru_cache(maxsize=2 * _MAX_FILES)
+def _module_names(path: Path) -> list[str]:
     """Any folder above a file may be the one that it is imported from."""
     *folders, name = path.parts
     parts = folders if name == "__init__.py" else [*folders, name.rpartition(".")[0]]
-    return [os.fsencode(".".join(parts[start:])) for start in range(len(parts))]
-
-
-@cache
-def _searcher(pattern: str) -> _Scan:
-    return re.compile(pattern.encode()).findall
-
-
-@cache
-def _finder(words: tuple[str, ...]) -> _Scan:
-    """Many times as fast as a pattern with these alternatives."""
-    encoded = [each.encode() for each in words]
-    return lambda text: [each for each in encoded if each in text]
-
-
-def _imported_modules(text: bytes) -> Iterator[bytes]:
-    """Each dotted name that may be an imported module. It only picks the files to parse, so it may give too many."""
-    for found in _IMPORT.finditer(text):
-        before = text[max(found.start() - _MAX_BEFORE_AN_IMPORT, 0) : found.start()].rpartition(b"\n")[2]
-        statement = _BEFORE_AN_IMPORT.search(before)
-        package = (statement and statement[1]) or b""
-        for name in (_DOTTED.findall(found[2]) or [b""]) if statement or found[1] else ():
-            parts = [each for each in (package + b"." + name).split(b".") if each]
-            yield from (b".".join(parts[: count + 1]) for count in range(len(parts)))
+    return [".".join(parts[start:]) for start in range(len(parts))]
 
 
 class _SeesTheCheckedText(Resolver):

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from torchlint.source import scans
 from torchlint.source.parsing import Source
 from torchlint.source.workspace import Workspace
 
@@ -18,8 +19,7 @@ class Neighbours:
     file: Path
 
     def containing(self, word: str) -> Iterator[Source]:
-        """A result that asks this depends on all of them, so ask only when a finding is otherwise certain."""
-        files = (file for file in self.files() if word.encode() in (self.workspace.read(file) or b""))
+        files = (file for file in self.files() if self.workspace.scan(scans.for_words(word), file))
         return filter(None, map(self.workspace.source, files))
 
     def files(self) -> Iterator[Path]:

@@ -8,16 +8,18 @@ import re
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from fnmatch import translate
-from functools import cache
+from functools import cache, lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
+from torchlint.source import scans
 from torchlint.source.discovery import NEVER_SEARCHED, SUFFIXES
 from torchlint.source.document import Problem, SourceError
 from torchlint.source.parsing import Source, open_document, parse, read_source
 
 _MAX_PARSED_BYTES = 10_000_000  # a tree, with its indexes, takes about thirty times as much
+_MAX_KEPT_BYTES = 80_000_000  # of the files that are scanned, each of them many times
 _MAX_SETTINGS_BYTES = 20_000
 _MAX_ENTRIES = 3_000  # a folder with more holds data
 _CRASHES = Problem("too-complex", "the code crashes the parser, most likely because it is nested too deeply")
@@ -55,13 +57,18 @@ class Workspace:
         self._trees = trees
         self._unsaved: dict[str, bytes] = {}
         self._answers: dict[str, str] = {}
+        self._kept: dict[str, bytes | None] = {}
+        self._kept_bytes = 0
+        self._found: dict[
+            tuple[str, str], tuple[str, str]
+        ] = {}  # by scan and path, with the digest of what was scanned
         self._parsed: OrderedDict[Path, _Parsed] = OrderedDict()
         self._parsed_bytes = 0
 
     def renew(self, unsaved: Mapping[Path, bytes]) -> None:
         """Looks at the disk afresh, with an editor's text in place of these files. Unchanged files stay parsed."""
         self._unsaved = {str(path): data for path, data in unsaved.items()}
-        self._answers, self.looked_at = {}, {}
+        self._answers, self.looked_at, self._kept, self._kept_bytes = {}, {}, {}, 0
 
     def answer(self, question: str) -> str:
         """`question` is a word and a path: its `kind`, if it is `small`, its `bytes`, the `code` in it, or patterns."""
@@ -69,8 +76,22 @@ class Workspace:
         return self.looked_at[question]
 
     def agrees_with(self, answers: Mapping[str, str]) -> bool:
-        """Whether what an earlier analysis looked at is still the same."""
-        return all(self._peek(question) == answer for question, answer in answers.items())
+        """Whether what an earlier analysis looked at is still the same. A file that it only scanned may differ."""
+        for question, answer in answers.items():
+            if self._answers.get(question) == answer or question.startswith(("scan ", "found ")):
+                continue
+            if self._peek(question) != answer and not self._scans_the_same(question, answers):
+                return False
+        return True
+
+    def scan(self, scan: str, path: Path) -> str:
+        """What one of `scans` finds in a file."""
+        found = self._scan(scan, name := str(path))
+        self.looked_at[f"scan {scan}"] = ""
+        self.answer(f"scanned {name}")
+        if found:
+            self.looked_at[f"found {scan} {name}"] = _abridged(found)
+        return found
 
     def is_file(self, path: Path) -> bool:
         return self.answer(f"kind {path}") == "file"
@@ -108,7 +129,8 @@ class Workspace:
 
     def crashers_met(self) -> list[Path]:
         """The files that were looked at, and kept from the parser."""
-        return [Path(asked.partition(" ")[2]) for asked, answer in self.looked_at.items() if answer in self.crashers]
+        read = (asked for asked, answer in self.looked_at.items() if answer in self.crashers) if self.crashers else ()
+        return [Path(asked.removeprefix("bytes ")) for asked in read if asked.startswith("bytes ")]
 
     def source(self, path: Path, partial: bool = False) -> Source | None:
         """A file, or None if it is missing or doesn't parse. With `partial`, some of its cells needn't parse."""
@@ -152,6 +174,29 @@ class Workspace:
         while self._parsed_bytes > _MAX_PARSED_BYTES and len(self._parsed) > 1:
             self._parsed_bytes -= self._parsed.popitem(last=False)[1].size
 
+    def _scan(self, scan: str, path: str) -> str:
+        contents = self._peek(f"scanned {path}")
+        known = self._found.get((scan, path))
+        if known is None or known[0] != contents:
+            known = self._found[scan, path] = contents, scans.found_by(scan, self._read_to_scan(path) or b"")
+        return known[1]
+
+    def _scans_the_same(self, question: str, answers: Mapping[str, str]) -> bool:
+        word, _, path = question.partition(" ")
+        earlier = (each.removeprefix("scan ") for each in answers if each.startswith("scan "))
+        return word == "scanned" and all(
+            _abridged(self._scan(scan, path)) == answers.get(f"found {scan} {path}", "") for scan in earlier
+        )
+
+    def _read_to_scan(self, path: str) -> bytes | None:
+        if path in self._kept:
+            return self._kept[path]
+        data = self._read(path)
+        if self._kept_bytes < _MAX_KEPT_BYTES:
+            self._kept[path] = data
+            self._kept_bytes += len(data or b"")
+        return data
+
     def _peek(self, question: str) -> str:
         if question not in self._answers:
             word, _, path = question.partition(" ")
@@ -170,6 +215,8 @@ class Workspace:
         if word == "bytes":
             data = self._read(path)
             return "" if data is None else digest(data)
+        if word == "scanned":
+            return self._peek(f"bytes {path}")
         if word == "small":
             is_small = os.path.isfile(path) and Path(path).stat().st_size <= _MAX_SETTINGS_BYTES  # noqa: PTH113
             return "yes" if is_small else ""
@@ -183,6 +230,11 @@ class Workspace:
         except OSError:
             return ""
         return "/".join(filter(_compiled(word).match, names))
+
+
+@lru_cache(maxsize=10_000)
+def _abridged(found: str) -> str:
+    return found and digest(found.encode())
 
 
 def _listing(folder: str) -> str:
