@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from difflib import SequenceMatcher
 from functools import partial
 
@@ -16,11 +16,13 @@ from torchlint.reports.text import newline_of, printable
 from torchlint.server.checking import Checker
 from torchlint.server.jobs import remedies
 from torchlint.server.snapshot import BOM, OpenFile, Part, Snapshot
-from torchlint.source.document import NEWLINE, split_lines
+from torchlint.source.document import NEWLINE, Document, split_lines
 from torchlint.source.parsing import open_document
 
 QUICK_FIX = "quickfix"
 FIX_ALL = "source.fixAll.torchlint"
+FIX_NOTEBOOK = f"notebook.{FIX_ALL}"  # VS Code asks one cell for it on save
+KINDS = (QUICK_FIX, FIX_ALL, FIX_NOTEBOOK)
 
 _structure = get_converter().structure
 
@@ -36,8 +38,8 @@ def code_actions(
     if (place := snapshot.find(params.text_document.uri)) is None:
         return
     file, cell = place
-    findings = [each for each in checker.check(snapshot, file).result.findings if each.cell == cell]
-    edit_of = partial(_workspace_edit, file.parts[cell], is_versioned)
+    everywhere = checker.check(snapshot, file).result.findings
+    findings = [each for each in everywhere if each.cell == cell]
     rows = range(params.range.start.line + 1, params.range.end.line + 2)
     near = [each for each in findings if each.location.row < rows.stop and rows.start <= each.end_location.row]
     if near and _is_wanted(QUICK_FIX, params.context.only):
@@ -45,17 +47,21 @@ def code_actions(
         for finding in (*fixable, *ignorable):
             assert finding.fix is not None
             is_safe = finding.fix.applicability == "safe"
+            edits = [_structure(edit, types.TextEdit) for edit in snapshot.edits(finding)]
             yield types.CodeAction(
                 f"torchlint: {printable(finding.fix.message)}{'' if is_safe else ' (unsafe)'}",
                 QUICK_FIX,
                 [diagnostic(snapshot, each) for each in near if _is_same(each, finding)],
                 is_preferred=is_safe and finding in fixable,
-                edit=edit_of([_structure(edit, types.TextEdit) for edit in snapshot.edits(finding)]),
+                edit=_workspace_edit({file.parts[cell]: edits}, is_versioned),
             )
-    if _is_wanted(FIX_ALL, params.context.only) and any(is_fixable(each, "safe") for each in findings):
+    is_for_a_notebook = cell is not None and params.context.only and _is_wanted(FIX_NOTEBOOK, params.context.only)
+    kind, cells = (FIX_NOTEBOOK, list(file.parts)) if is_for_a_notebook else (FIX_ALL, [cell])
+    if _is_wanted(kind, params.context.only) and any(is_fixable(e, "safe") and e.cell in cells for e in everywhere):
         fixed = checker.fixed(snapshot, file)
-        if fixed and (edits := _changed_lines(file, cell, fixed, snapshot.encoding)):
-            yield types.CodeAction("torchlint: Apply all safe fixes", FIX_ALL, edit=edit_of(edits))
+        changes = _changes(file, cells, fixed, snapshot.encoding) if fixed else {}
+        if changes:
+            yield types.CodeAction("torchlint: Apply all safe fixes", kind, edit=_workspace_edit(changes, is_versioned))
 
 
 def _is_same(first: Finding, second: Finding) -> bool:
@@ -66,18 +72,31 @@ def _is_wanted(kind: str, only: Sequence[str] | None) -> bool:
     return not only or any(kind == each or kind.startswith(each + ".") for each in only)
 
 
-def _workspace_edit(part: Part, is_versioned: bool, edits: list[types.TextEdit]) -> types.WorkspaceEdit:
+def _workspace_edit(changes: Mapping[Part, list[types.TextEdit]], is_versioned: bool) -> types.WorkspaceEdit:
     if not is_versioned:
-        return types.WorkspaceEdit(changes={part.uri: edits})
-    document = types.OptionalVersionedTextDocumentIdentifier(uri=part.uri, version=part.version)
-    return types.WorkspaceEdit(document_changes=[types.TextDocumentEdit(document, edits)])
+        return types.WorkspaceEdit(changes={part.uri: edits for part, edits in changes.items()})
+    return types.WorkspaceEdit(
+        document_changes=[
+            types.TextDocumentEdit(types.OptionalVersionedTextDocumentIdentifier(part.uri, part.version), edits)
+            for part, edits in changes.items()
+        ]
+    )
 
 
-def _changed_lines(file: OpenFile, cell: int | None, fixed: bytes, encoding: str) -> list[types.TextEdit]:
+def _changes(
+    file: OpenFile, cells: Sequence[int | None], fixed: bytes, encoding: str
+) -> dict[Part, list[types.TextEdit]]:
+    documents = [open_document(file.path, data) for data in (file.data, fixed)]
+    return {file.parts[cell]: edits for cell in cells if (edits := _changed_lines(file, cell, documents, encoding))}
+
+
+def _changed_lines(
+    file: OpenFile, cell: int | None, documents: Sequence[Document], encoding: str
+) -> list[types.TextEdit]:
     """Only the lines that differ, so that the cursor and the marks on the others stay."""
     text = file.parts[cell].text
     lead = BOM * file.hidden(cell, 1)
-    before, after = (lead + open_document(file.path, data).source(cell) for data in (file.data, fixed))
+    before, after = (lead + each.source(cell) for each in documents)
     if before != NEWLINE.sub("\n", text):
         return []  # the file's encoding lacks some character, which a rewritten line would lose
     old, new = split_lines(before), split_lines(after)

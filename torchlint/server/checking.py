@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from torchlint.config.options import Options, UsageError
+from torchlint.config.options import UsageError
 from torchlint.config.settings import Configuration, Settings
 from torchlint.engine.files import check_file
 from torchlint.engine.tasks import FileResult, Task
 from torchlint.engine.workers import Worker, WorkerError
 from torchlint.server.jobs import with_unsaved
+from torchlint.server.settings import EditorSettings
 from torchlint.server.snapshot import OpenFile, Snapshot
 from torchlint.source.workspace import Workspace
 
@@ -32,8 +33,8 @@ class Checked:
 class Checker:
     """Its methods wait for the worker, and are for one thread at a time."""
 
-    def __init__(self) -> None:
-        self.overrides: Sequence[Options] = ()
+    def __init__(self, editor: EditorSettings) -> None:
+        self.editor = editor
         self._worker = Worker(may_fork=False)
         self._checked: dict[Path, Checked] = {}
 
@@ -42,10 +43,8 @@ class Checker:
         self._checked = {path: each for path, each in self._checked.items() if path in snapshot.files}
         last = self._checked.get(file.path)
         settings, complaint = self._settings(file.path, last)
-        now = Workspace()
-        now.renew(snapshot.unsaved)
         is_same = last and (last.data, last.settings, last.complaint) == (file.data, settings, complaint)
-        if not (last and is_same and now.agrees_with(last.result.depends_on)):
+        if not (last and is_same and snapshot.over_the_disk().agrees_with(last.result.depends_on)):
             result = self._run(snapshot, Task(file.path, settings)) if settings else FileResult(file.path)
             self._checked[file.path] = Checked(file.data, settings, complaint, result)
         return self._checked[file.path]
@@ -72,7 +71,7 @@ class Checker:
     def _settings(self, path: Path, last: Checked | None) -> tuple[Settings | None, str]:
         """While the configuration is broken, as it is while someone edits it, the last good one holds."""
         try:
-            configuration = Configuration(self.overrides)
+            configuration = Configuration([self.editor.of(path).options])
             is_left_out = "site-packages" in path.parts or configuration.excludes(path)
             return None if is_left_out else configuration.settings(path), ""
         except UsageError as error:

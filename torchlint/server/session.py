@@ -3,28 +3,36 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from time import monotonic
 from typing import Any, TypeVar
 
 from lsprotocol import types
+from pygls.capabilities import get_capability  # type: ignore[attr-defined]
+from pygls.exceptions import JsonRpcException
 from pygls.lsp.server import LanguageServer
+from pygls.uris import to_fs_path
 
-from torchlint.config.options import UsageError, read_options
+from torchlint.config.options import Options, UsageError
+from torchlint.engine.runs import absolute
 from torchlint.reports.pins import notice_text
 from torchlint.reports.text import unlinked
 from torchlint.server.actions import diagnostic
 from torchlint.server.buffers import adopt_documents
 from torchlint.server.checking import Checked, Checker
+from torchlint.server.hints import Hinter, Wanted
+from torchlint.server.settings import SECTION, EditorSettings, FolderSettings, read_settings
 from torchlint.server.snapshot import OpenFile, Snapshot
 from torchlint.version import __version__
 
 T = TypeVar("T")
 
 DEBOUNCE_SECONDS = 0.15
+_ANSWER_SECONDS = 2
 _NOTEBOOKS = types.NotebookDocumentSyncOptions(
     [types.NotebookDocumentFilterWithNotebook(notebook="jupyter-notebook")], save=True
 )
@@ -34,12 +42,18 @@ class Session(LanguageServer):
     def __init__(self, root: Path) -> None:
         super().__init__("torchlint", __version__, notebook_document_sync=_NOTEBOOKS)
         self.root = root
-        self.checker = Checker()
+        self.checker = Checker(EditorSettings(FolderSettings(Options(root))))
+        self.sent_settings: Any = None  # as initialization options, or with a notification
         self.poll_seconds: float | None = None  # for an editor that doesn't say when files change on disk
         self._thread = ThreadPoolExecutor(1)
         self._wake = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
         self._publisher: asyncio.Task[None] | None = None
+        self._configuring: asyncio.Task[None] | None = None
+        self._answer_due = 0.0
+        self._hinter = Hinter()
+        self._hints_wanted: dict[Path, Wanted] = {}
+        self._is_published = asyncio.Event()  # for the latest change
         self._changes = 0
         self._published: dict[str, tuple[Checked, int | None]] = {}  # by URI, with the version
         self._complaints: set[str] = set()
@@ -51,22 +65,62 @@ class Session(LanguageServer):
         """Work that uses the checker runs off the event loop, one piece at a time."""
         return await asyncio.get_running_loop().run_in_executor(self._thread, work)
 
-    def configure(self, table: Any) -> None:
-        """The editor's settings have the keys of a configuration file, and override it."""
-        try:
-            if table and not isinstance(table, dict):
-                raise UsageError("editor settings: `torchlint` must be a table")
-            options = read_options(table or {}, self.root, "editor settings")
-            options.check_selectors()
-            self.checker.overrides = [options]
-        except UsageError as error:
-            self._tell(str(error))
+    async def inlay_hints(self, uri: str) -> list[types.InlayHint]:
+        """They wait for the diagnostics, and so for a pause in the typing."""
+        while True:
+            await self._is_published.wait()
+            snapshot, changes = self.snapshot(), self._changes
+            if (place := snapshot.find(uri)) is None:
+                return []
+            file, cell = place
+            if self._is_published.is_set():
+                hints = await self._hinter.hints(snapshot, file, cell, self._hints_wanted[file.path])
+                if changes == self._changes:
+                    return hints
+
+    def reconfigure(self) -> None:
+        """Diagnostics wait a little for the editor's answer, so that ignored findings don't flash up."""
+        if self._configuring:
+            self._configuring.cancel()
+        self._configuring = asyncio.create_task(self._configure())
+        self._answer_due = monotonic() + _ANSWER_SECONDS
+        self.changed()
+
+    async def _configure(self) -> None:
+        folders = {absolute(path): uri for uri in self.workspace.folders if (path := to_fs_path(uri))}
+        answers: Sequence[Any] = ()
+        if get_capability(self.client_capabilities, "workspace.configuration"):
+            items = [types.ConfigurationItem(uri, SECTION) for uri in (None, *folders.values())]
+            with suppress(JsonRpcException):
+                # pygls can't take the answer to a request that was cancelled.
+                answers = await asyncio.shield(self.workspace_configuration_async(types.ConfigurationParams(items)))
+        last, complaints = self.checker.editor, set()
+
+        def read(answered: Any, root: Path, fallback: FolderSettings) -> FolderSettings:
+            try:
+                return read_settings(self.sent_settings, answered, root)
+            except UsageError as error:
+                complaints.add(str(error))
+                return fallback
+
+        general, *answers = answers or [None]
+        own = {folder: each for folder, each in zip(folders, answers, strict=False) if each}
+        self.checker.editor = EditorSettings(
+            read(general, self.root, last.general),
+            {folder: read(each, folder, last.by_folder.get(folder, last.general)) for folder, each in own.items()},
+        )
+        for complaint in sorted(complaints):
+            self._tell(complaint)
+        self._answer_due = 0
+        self.changed()
 
     def changed(self, delay: float = 0) -> None:
         adopt_documents(self.workspace)
         self._changes += 1
+        self._is_published.clear()
         if self._timer:
             self._timer.cancel()
+        delay = max(delay, self._answer_due - monotonic())
         self._timer = asyncio.get_running_loop().call_later(delay, self._wake.set)
         if self._publisher is None or self._publisher.done():
             self._publisher = asyncio.create_task(self._keep_publishing())
@@ -74,6 +128,7 @@ class Session(LanguageServer):
     def close(self) -> None:
         self._thread.shutdown(wait=False, cancel_futures=True)
         self.checker.close()
+        self._hinter.close()
 
     async def _keep_publishing(self) -> None:
         while True:
@@ -89,11 +144,13 @@ class Session(LanguageServer):
             self.text_document_publish_diagnostics(types.PublishDiagnosticsParams(uri, []))
         complaints: set[str] = set()
         notices: set[str] = set()
+        wanted = {}
         for file in sorted(snapshot.files.values(), key=self._is_as_published):  # what is being edited comes first
             checked = await self.in_turn(partial(self.checker.check, snapshot, file))
             if changes != self._changes:
                 return  # these ranges may no longer fit the text, and another round is on its way
             self._publish(snapshot, file, checked)
+            wanted[file.path] = Wanted(checked.settings, self.checker.editor.of(file.path).hints)
             complaints |= {checked.complaint, f"{file.path.name}: {checked.result.error}" * bool(checked.result.error)}
             notices.update(map(notice_text, checked.result.pin_notices))
         for complaint in sorted(complaints - self._complaints - {""}):
@@ -101,6 +158,11 @@ class Session(LanguageServer):
         for notice in sorted(notices - self._complaints):
             self._tell(notice, types.MessageType.Warning)
         self._complaints = complaints | notices
+        self._hints_wanted = wanted
+        self._is_published.set()
+        can_refresh = get_capability(self.client_capabilities, "workspace.inlay_hint.refresh_support")
+        if self._hinter.drop_outdated(snapshot, wanted) and can_refresh:
+            self.workspace_inlay_hint_refresh(None)
 
     def _is_as_published(self, file: OpenFile) -> bool:
         parts = file.parts.values()

@@ -18,6 +18,7 @@ from torchlint.server.buffers import encoding_name, index_in
 from torchlint.source.document import NEWLINE, Location
 from torchlint.source.parsing import is_notebook
 from torchlint.source.script import encoding_of
+from torchlint.source.workspace import Workspace as Disk
 from torchlint.source.workspace import digest
 
 BOM = "\ufeff"
@@ -62,6 +63,12 @@ class Snapshot(Translator):
         self.files = {file.path: file for file in (*scripts, *notebooks)}
         self.unsaved = {path: file.data for path, file in self.files.items()}
         super().__init__(Texts(self.unsaved), encoding_name(workspace.position_codec))
+
+    def over_the_disk(self) -> Disk:
+        """The files as an analysis would see them now."""
+        disk = Disk()
+        disk.renew(self.unsaved)
+        return disk
 
     def find(self, uri: str) -> tuple[OpenFile, int | None] | None:
         places = ((file, cell) for file in self.files.values() for cell, part in file.parts.items() if part.uri == uri)
