@@ -1,9 +1,13 @@
 """Drives `torchlint server` through a real client. Servers are shared, and each test has a folder of its own."""
 
 import asyncio
+import dataclasses
 import itertools
+import json
 import re
 import sys
+from functools import reduce
+from pathlib import Path
 
 import psutil
 import pytest
@@ -11,6 +15,8 @@ import pytest_lsp
 from lsprotocol import types
 from pytest_lsp import ClientServerConfig, LanguageClient, client_capabilities
 from samples import LOAD, LOAD_FIXED
+
+from torchlint.config.options import Options
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -25,11 +31,16 @@ def span(line, start, end, end_line=None):
     return types.Range(types.Position(line, start), types.Position(line if end_line is None else end_line, end))
 
 
-async def start(client, capabilities, root):
+async def start(client, capabilities, root, options=None):
     client.published, client.watchers = [], []
     client.protocol.fm.features[types.TEXT_DOCUMENT_PUBLISH_DIAGNOSTICS] = lambda p: client.published.append(p)
     client.protocol.fm.features[types.CLIENT_REGISTER_CAPABILITY] = lambda p: client.watchers.extend(p.registrations)
-    return await client.initialize_session(types.InitializeParams(capabilities, root_uri=root.as_uri()))
+    client.answers, client.refreshes = {}, []  # the settings, by the URI of a folder
+    features = client.protocol.fm.features
+    features[types.WORKSPACE_CONFIGURATION] = lambda p: [client.answers.get(each.scope_uri) for each in p.items]
+    features[types.WORKSPACE_INLAY_HINT_REFRESH] = lambda p: client.refreshes.append(p)
+    params = types.InitializeParams(capabilities, root_uri=root.as_uri(), initialization_options=options)
+    return await client.initialize_session(params)
 
 
 @pytest_lsp.fixture(config=SERVER, scope="module", loop_scope="module")
@@ -39,6 +50,7 @@ async def code(client: LanguageClient, tmp_path_factory):
     capabilities.notebook_document = types.NotebookDocumentClientCapabilities(
         types.NotebookDocumentSyncClientCapabilities()
     )
+    capabilities.workspace.inlay_hint = types.InlayHintWorkspaceClientCapabilities(refresh_support=True)
     await start(client, capabilities, tmp_path_factory.mktemp("root"))
     yield
     await client.shutdown_session()
@@ -49,8 +61,12 @@ async def neovim(client: LanguageClient, tmp_path_factory):
     """Counts bytes, and watches no files."""
     capabilities = client_capabilities("neovim@v0.11.0")
     capabilities.workspace.did_change_watched_files = None
-    result = await start(client, capabilities, tmp_path_factory.mktemp("root"))
+    options = {"torchlint": {"per-file-ignores": {"ignored_from_the_start.py": ["TL301"]}}}
+    result = await start(client, capabilities, tmp_path_factory.mktemp("root"), options)
     assert result.capabilities.position_encoding == "utf-8"
+    document = Document(client, (tmp_path_factory.mktemp("start") / "ignored_from_the_start.py").as_uri(), LOAD)
+    client.text_document_did_open(types.DidOpenTextDocumentParams(document.item))
+    client.first_codes = await document.codes()
     yield
     await client.shutdown_session()
 
@@ -105,10 +121,15 @@ class Document:
         found = await self.client.text_document_hover_async(types.HoverParams(self.id, types.Position(line, character)))
         return found and found.contents.value
 
+    async def hints(self, lines=range(100)):
+        params = types.InlayHintParams(self.id, span(lines.start, 0, 0, lines.stop))
+        found = await self.client.text_document_inlay_hint_async(params)
+        return [(each.position.line, each.position.character, each.label) for each in found]
+
     def after(self, action):
         """The text with an action's edits, counted in UTF-16 units."""
-        (change,) = action.edit.document_changes
-        assert (change.text_document.uri, change.text_document.version) == (self.uri, self.version)
+        (change,) = [each for each in action.edit.document_changes if each.text_document.uri == self.uri]
+        assert change.text_document.version == self.version
         lines, data = re.findall(r".*\n|.+", self.text), self.text.encode("utf-16-le")
         for edit in reversed(change.edits):
             start, end = (
@@ -202,7 +223,7 @@ async def test_configuration_file_is_picked_up(code, opened, tmp_path):
 
     document = opened(code, "a.py", LOAD + "torch.device(None)\n")
     assert await document.codes() == ["TL301", "TL101"]
-    assert [each.method for each in code.watchers] == [types.WORKSPACE_DID_CHANGE_WATCHED_FILES]
+    assert code.watchers[0].method == types.WORKSPACE_DID_CHANGE_WATCHED_FILES
     configure("ignore = ['TL3']")
     assert await document.codes() == ["TL101"]
     configure("ignore = [")
@@ -241,6 +262,111 @@ async def test_editor_settings_override_the_file(neovim, opened):
     for settings, expected in (({"ignore": ["TL301"]}, []), ({}, ["TL301"])):
         neovim.workspace_did_change_configuration(types.DidChangeConfigurationParams({"torchlint": settings}))
         assert await document.codes() == expected
+
+
+async def test_initialization_options_hold_when_the_editor_has_no_other_settings(neovim):
+    assert neovim.first_codes == []
+
+
+@pytest.fixture
+def configure(code, tmp_path):
+    """Sets the settings of a new workspace folder, which the server has to ask for."""
+
+    def change_folders(added, removed):
+        event = types.WorkspaceFoldersChangeEvent(added, removed)
+        code.workspace_did_change_workspace_folders(types.DidChangeWorkspaceFoldersParams(event))
+
+    def set_settings(name, settings):
+        uri = (tmp_path / name).as_uri()
+        is_new, code.answers[uri] = uri not in code.answers, settings
+        if is_new:
+            change_folders([types.WorkspaceFolder(uri, name)], [])
+        else:
+            code.workspace_did_change_configuration(types.DidChangeConfigurationParams(None))
+
+    yield set_settings
+    code.answers.clear()
+
+
+async def test_each_folder_has_its_own_settings(code, opened, configure):
+    configure("one", {"per-file-ignores": {"/sub/a.py": ["TL301"]}})
+    configure("one/inner é", {"ignore": ["TL101"]})
+    text = LOAD + "torch.device(None)\n"
+    outer, inner, outside = (opened(code, name, text) for name in ("one/sub/a.py", "one/inner é/a.py", "a.py"))
+    assert [await each.codes() for each in (outer, inner, outside)] == [["TL101"], ["TL301"], ["TL301", "TL101"]]
+    assert code.watchers[1].method == types.WORKSPACE_DID_CHANGE_CONFIGURATION
+    configure("one", {"select": ["TL3"]})
+    assert await outer.codes() == ["TL301"]
+
+
+async def test_defaults_of_the_extension_override_nothing(code, opened, configure, tmp_path):
+    manifest = json.loads((Path(__file__).parents[1] / "editors/vscode/package.json").read_text())
+    defaults = {}
+    for group in manifest["contributes"]["configuration"]:
+        for name, setting in group["properties"].items():
+            _, *tables, key = name.split(".")
+            reduce(lambda table, each: table.setdefault(each, {}), tables, defaults)[key] = setting["default"]
+    keys = {each.name.replace("_", "-") for each in dataclasses.fields(Options)}
+    assert keys - {"root", "origin", "fail-on", "baseline"} <= defaults.keys()
+
+    (tmp_path / "torchlint.toml").write_text("select = ['TL1']\nexclude = ['b.py']")
+    told = len(code.messages)
+    configure("", defaults)
+    checked, excluded = (opened(code, name, LOAD + "torch.device(None)\n") for name in ("a.py", "b.py"))
+    assert (await checked.codes(), await excluded.codes(), code.messages[told:]) == (["TL101"], [], [])
+
+
+@pytest.mark.parametrize(
+    ("wrong", "complaint"),
+    [
+        ({"ingore": []}, "unknown key `ingore`"),
+        ({"inlayHints": {"shapes": "no"}}, "`inlayHints.shapes` must be true or false"),
+        ({"inlayHints": False}, "`inlayHints` must be a table"),
+    ],
+)
+async def test_wrong_settings_are_named_and_the_last_good_ones_hold(code, opened, configure, wrong, complaint):
+    configure("", {"ignore": ["TL301"]})
+    assert await opened(code, "a.py", LOAD).codes() == []
+    configure("", wrong)
+    await until(lambda: any(complaint in each.message for each in code.messages))
+    assert await opened(code, "b.py", LOAD).codes() == []
+
+
+async def test_inlay_hints_follow_edits_imports_and_settings(code, opened, configure):
+    async def refreshed(change):
+        before = len(code.refreshes)
+        change()
+        await until(lambda: len(code.refreshes) > before)
+        return await document.hints(range(2, 3))
+
+    sizes = opened(code, "sizes.py", "N = 2\n")
+    text = "\ufeffimport torch; w = torch.ones(1)\r\nfrom sizes import N\r\n'😀'; x = torch.ones(N, 3)\r\n"
+    document = opened(code, "a.py", text)
+    assert await document.hints() == [(0, 16, ": (1,) cpu"), (2, 7, ": (2, 3) cpu")]
+    document.edit(span(2, 24, 25), "4")
+    assert await document.hints(range(2, 3)) == [(2, 7, ": (2, 4) cpu")]
+    assert await refreshed(lambda: sizes.edit(span(0, 4, 5), "5")) == [(2, 7, ": (5, 4) cpu")]
+    assert await refreshed(lambda: configure("", {"inlayHints": {"devices": False}})) == [(2, 7, ": (5, 4)")]
+    assert await refreshed(lambda: configure("", {"inlayHints": {"shapes": False}})) == [(2, 7, ": cpu")]
+    assert await refreshed(lambda: configure("", {"exclude": ["a.py"]})) == []
+
+
+async def test_notebook_has_hints_and_is_fixed_from_its_first_cell(code, tmp_path):
+    uri = (tmp_path / "a.ipynb").as_uri()
+    texts = ["# Title", LOAD + "x = torch.ones(2)", "y = x.cuda()\n" + LOAD]
+    title, first, second = (
+        Document(code, f"vscode-notebook-cell:{tmp_path}/a.ipynb#{i}", t) for i, t in enumerate(texts)
+    )
+    cells = [
+        types.NotebookCell(Kind.Markup if each is title else Kind.Code, each.uri) for each in (title, first, second)
+    ]
+    notebook = types.NotebookDocument(uri, "jupyter-notebook", 1, cells)
+    code.notebook_document_did_open(
+        types.DidOpenNotebookDocumentParams(notebook, [title.item, first.item, second.item])
+    )
+    assert (await title.hints(), await second.hints()) == ([], [(0, 1, ": (2,) cuda")])
+    (action,) = (await title.actions(0, ["notebook.source.fixAll"])).values()
+    assert [each.after(action) for each in (first, second)] == [each.replace(LOAD, LOAD_FIXED) for each in texts[1:]]
 
 
 async def test_fix_and_ignore(code, opened):
@@ -346,15 +472,17 @@ async def test_file_that_crashes_the_parser(code, opened):
     deep = opened(code, "deep.py", "x = " + "[" * 300_000 + "]" * 300_000 + "\n")
     (found,) = await deep.diagnostics()
     assert (found.code, "crashes the parser" in found.message) == ("TL004", True)
-    assert (await deep.hover(0, 0), await deep.actions(0)) == (None, {})
+    assert (await deep.hover(0, 0), await deep.actions(0), await deep.hints()) == (None, {}, [])
     assert await opened(code, "a.py", LOAD + "from deep import x\ntorch.device(x)\n").codes() == ["TL301"]
     deep.close()
 
 
 async def test_worker_that_was_killed_is_replaced(code, opened):
     assert await opened(code, "a.py", LOAD).codes() == ["TL301"]
-    (worker,) = [each for each in psutil.Process(code._server.pid).children() if "spawn_main" in each.cmdline()[-2]]
-    worker.kill()
+    workers = [each for each in psutil.Process(code._server.pid).children() if "spawn_main" in each.cmdline()[-2]]
+    assert workers
+    for worker in workers:
+        worker.kill()
     document = opened(code, "b.py", LOAD)
     await document.diagnostics()  # it may have been the job that the worker died in
     document.edit(span(0, 0, 0), "\n")

@@ -21,7 +21,7 @@ from torchlint.source.parsing import open_document
 
 QUICK_FIX = "quickfix"
 FIX_ALL = "source.fixAll.torchlint"
-FIX_NOTEBOOK = f"notebook.{FIX_ALL}"  # VS Code asks one cell for it on save
+FIX_NOTEBOOK = f"notebook.{FIX_ALL}"  # on save, VS Code asks the first cell for it, even a Markdown one
 KINDS = (QUICK_FIX, FIX_ALL, FIX_NOTEBOOK)
 
 _structure = get_converter().structure
@@ -35,14 +35,18 @@ def code_actions(
     checker: Checker, snapshot: Snapshot, params: types.CodeActionParams, is_versioned: bool
 ) -> Iterator[types.CodeAction]:
     """`is_versioned` says that the editor takes edits with a version, and so can refuse them once the text moves on."""
-    if (place := snapshot.find(params.text_document.uri)) is None:
+    uri, only = params.text_document.uri, params.context.only
+    fix_all = partial(_fix_all, checker, snapshot, is_versioned)
+    if only and _is_wanted(FIX_NOTEBOOK, only):
+        for notebook in (each for each in snapshot.files.values() if uri in each.cell_uris):
+            yield from fix_all(FIX_NOTEBOOK, notebook, list(notebook.parts))
+    if (place := snapshot.find(uri)) is None:
         return
     file, cell = place
-    everywhere = checker.check(snapshot, file).result.findings
-    findings = [each for each in everywhere if each.cell == cell]
+    findings = [each for each in checker.check(snapshot, file).result.findings if each.cell == cell]
     rows = range(params.range.start.line + 1, params.range.end.line + 2)
     near = [each for each in findings if each.location.row < rows.stop and rows.start <= each.end_location.row]
-    if near and _is_wanted(QUICK_FIX, params.context.only):
+    if near and _is_wanted(QUICK_FIX, only):
         fixable, ignorable = checker.ask(snapshot, partial(remedies, file.path, near))
         for finding in (*fixable, *ignorable):
             assert finding.fix is not None
@@ -55,12 +59,19 @@ def code_actions(
                 is_preferred=is_safe and finding in fixable,
                 edit=_workspace_edit({file.parts[cell]: edits}, is_versioned),
             )
-    is_for_a_notebook = cell is not None and params.context.only and _is_wanted(FIX_NOTEBOOK, params.context.only)
-    kind, cells = (FIX_NOTEBOOK, list(file.parts)) if is_for_a_notebook else (FIX_ALL, [cell])
-    if _is_wanted(kind, params.context.only) and any(is_fixable(e, "safe") and e.cell in cells for e in everywhere):
-        fixed = checker.fixed(snapshot, file)
-        changes = _changes(file, cells, fixed, snapshot.encoding) if fixed else {}
-        if changes:
+    if _is_wanted(FIX_ALL, only):
+        yield from fix_all(FIX_ALL, file, [cell])
+
+
+def _fix_all(
+    checker: Checker, snapshot: Snapshot, is_versioned: bool, kind: str, file: OpenFile, cells: Sequence[int | None]
+) -> Iterator[types.CodeAction]:
+    findings = checker.check(snapshot, file).result.findings
+    has_a_fix = any(is_fixable(each, "safe") and each.cell in cells for each in findings)
+    if has_a_fix and (fixed := checker.fixed(snapshot, file)):
+        documents = [open_document(file.path, data) for data in (file.data, fixed)]
+        edits = {file.parts[cell]: _changed_lines(file, cell, documents, snapshot.encoding) for cell in cells}
+        if changes := {part: each for part, each in edits.items() if each}:
             yield types.CodeAction("torchlint: Apply all safe fixes", kind, edit=_workspace_edit(changes, is_versioned))
 
 
@@ -81,13 +92,6 @@ def _workspace_edit(changes: Mapping[Part, list[types.TextEdit]], is_versioned: 
             for part, edits in changes.items()
         ]
     )
-
-
-def _changes(
-    file: OpenFile, cells: Sequence[int | None], fixed: bytes, encoding: str
-) -> dict[Part, list[types.TextEdit]]:
-    documents = [open_document(file.path, data) for data in (file.data, fixed)]
-    return {file.parts[cell]: edits for cell in cells if (edits := _changed_lines(file, cell, documents, encoding))}
 
 
 def _changed_lines(

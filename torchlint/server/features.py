@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Mapping
 from contextlib import closing
@@ -31,6 +32,7 @@ _DELAYS = {
 
 
 def serve() -> None:
+    logging.getLogger("pygls").setLevel(logging.ERROR)  # it warns of each request that was answered and then cancelled
     with closing(Session(Path.cwd())) as session:
         # A new interpreter looks for modules in its working directory first, and must not run the project's.
         os.chdir(Path(__file__).anchor)

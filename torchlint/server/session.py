@@ -57,6 +57,7 @@ class Session(LanguageServer):
         self._changes = 0
         self._published: dict[str, tuple[Checked, int | None]] = {}  # by URI, with the version
         self._complaints: set[str] = set()
+        self._complaints_about_settings: set[str] = set()
 
     def snapshot(self) -> Snapshot:
         return Snapshot(self.workspace, self.root)
@@ -87,7 +88,8 @@ class Session(LanguageServer):
         self.changed()
 
     async def _configure(self) -> None:
-        folders = {absolute(path): uri for uri in self.workspace.folders if (path := to_fs_path(uri))}
+        uris = (each.uri for each in self.workspace.folders.values())
+        folders = {absolute(path): uri for uri in uris if (path := to_fs_path(uri))}
         answers: Sequence[Any] = ()
         if get_capability(self.client_capabilities, "workspace.configuration"):
             items = [types.ConfigurationItem(uri, SECTION) for uri in (None, *folders.values())]
@@ -109,8 +111,9 @@ class Session(LanguageServer):
             read(general, self.root, last.general),
             {folder: read(each, folder, last.by_folder.get(folder, last.general)) for folder, each in own.items()},
         )
-        for complaint in sorted(complaints):
+        for complaint in sorted(complaints - self._complaints_about_settings):
             self._tell(complaint)
+        self._complaints_about_settings = complaints
         self._answer_due = 0
         self.changed()
 

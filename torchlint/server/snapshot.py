@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -45,6 +46,7 @@ class OpenFile:
     path: Path
     data: bytes
     parts: dict[int | None, Part]  # by cell
+    cell_uris: Collection[str] = ()  # also of the cells that aren't Python
 
     def hidden(self, cell: int | None, row: int) -> int:
         """How many characters the editor has at the start of a row and the analysis lacks: a script's BOM."""
@@ -128,4 +130,5 @@ def _notebook(notebook: types.NotebookDocument, workspace: Workspace, root: Path
         {"cell_type": "code", "source": parts[number].text} if number in parts else {"cell_type": "raw"}
         for number in range(1, len(notebook.cells) + 1)
     ]
-    return OpenFile(_path(notebook.uri, root, ".ipynb"), json.dumps({"cells": cells}).encode(), parts)
+    data = json.dumps({"cells": cells}).encode()
+    return OpenFile(_path(notebook.uri, root, ".ipynb"), data, parts, [cell.document for cell in notebook.cells])

@@ -6,7 +6,7 @@ const { SPAWN_OPTIONS } = require("./finding");
 const DOCUMENTS = [
   { language: "python", scheme: "file" },
   { language: "python", scheme: "untitled" },
-  { language: "python", notebook: "jupyter-notebook" },
+  { notebook: "jupyter-notebook" }, // on save, the first cell is asked for the notebook's fixes, even if it is Markdown
 ];
 
 function newClient({ command, args }, owns, outputChannel) {

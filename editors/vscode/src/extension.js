@@ -1,9 +1,13 @@
 // Keeps one server running for each Python environment that the workspace's folders use.
 
+const { setTimeout } = require("node:timers/promises");
 const vscode = require("vscode");
 const { newClient } = require("./client");
 const { NotFound, candidates, firstWorking } = require("./finding");
 const { pythonEnvironments, selectedInterpreter } = require("./python");
+
+// A client passes on the change that restarts it, and reports an error if it has been stopped by then.
+const SETTLING_MILLISECONDS = 200;
 
 let output, status, environments;
 let clients = [];
@@ -49,6 +53,7 @@ function restart() {
   if (!isRestartQueued) {
     isRestartQueued = true;
     work = work
+      .then(() => setTimeout(SETTLING_MILLISECONDS))
       .then(stop)
       .then(() => (isRestartQueued = false))
       .then(start)

@@ -12,8 +12,8 @@ _CONTAINER_METHODS = frozenset("add append appendleft clear extend insert pop po
 
 
 @per_source
-def carried_assignments(source: Source, loop: tree.For | tree.While, items_differ: bool) -> set[tree.Assign]:
-    """Those that read what an earlier pass left or, with `items_differ`, the loop's own variable."""
+def carried_assignments(source: Source, loop: tree.For | tree.While, counters: frozenset[str]) -> set[tree.Assign]:
+    """Those that read what an earlier pass left, or `counters`: those of the loop's own variables that matter."""
     found: set[tree.Assign] = set()
 
     def read_block(block: Sequence[tree.Stmt], carried: set[str]) -> None:
@@ -37,7 +37,7 @@ def carried_assignments(source: Source, loop: tree.For | tree.While, items_diffe
 
     own = _names(loop.target) if isinstance(loop, tree.For) else set()
     changed = _changed(loop.body if isinstance(loop, tree.For) else [loop])
-    read_block(loop.body, changed | own if items_differ else changed - own)
+    read_block(loop.body, (changed - own) | counters)
     return found
 
 

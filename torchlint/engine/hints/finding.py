@@ -39,7 +39,7 @@ def hints_in(path: Path, settings: Settings, workspace: Workspace) -> tuple[list
     """With all that they depend on, as `Workspace.agrees_with` takes it."""
     hints = []
     if source := workspace.source(path, partial=True):
-        shapes, devices = dict(_shapes(source, settings, workspace)), dict(_devices(source, settings, workspace))
+        devices, shapes = dict(_devices(source, settings, workspace)), dict(_shapes(source, settings, workspace))
         for target in sorted({*shapes, *devices}, key=lambda each: each.end):
             cell, location = source.document.cell_at(target.start).number, source.document.locate(target.end)
             hints.append(Hint(cell, location, shapes.get(target, ""), devices.get(target, "")))

@@ -10,10 +10,11 @@ from torchlint.engine.hints.carried import carried_assignments
 from torchlint.flow.logic import NEVER
 from torchlint.flow.machine import Machine
 from torchlint.flow.scopes import Loop, Pass
-from torchlint.flow.values.base import UNKNOWN, Value
+from torchlint.flow.values.base import UNKNOWN, Const, Value
 from torchlint.flow.values.containers import Seq
 from torchlint.shapes.values.data import Loader
 from torchlint.shapes.values.lists import Run, entries_of
+from torchlint.shapes.values.numbers import Number
 from torchlint.source import tree
 from torchlint.source.parsing import Source
 
@@ -29,14 +30,14 @@ class Observer(Generic[T]):
         self._describe = describe
         self._assignments = {each.value: each for each in _assignments(source.module)}
         self._loops = {each.iterable: each for each in source.module.walk() if isinstance(each, tree.For)}
-        self._over_differing_items: set[tree.Node] = set()
+        self._first_only: dict[tree.Node, frozenset[str]] = defaultdict(frozenset)
         self._repeated: set[Loop] = set()
         self._general: dict[Target, list[tuple[T | None, tuple[Pass, ...]]]] = defaultdict(list)
         self.in_calls: dict[Target, list[T]] = defaultdict(list)  # for particular arguments
 
     def watch(self, m: Machine, node: tree.Expr, value: Value) -> None:
-        if node in self._loops and _has_differing_items(m, value):
-            self._over_differing_items.add(self._loops[node])
+        if loop := self._loops.get(node):
+            self._first_only[loop] |= _first_only(m, loop.target, value)
         if node not in self._assignments or m.in_dead_code or m.path == NEVER:
             return
         self._repeated.update(each.loop for each in m.passes if each.number)
@@ -61,7 +62,7 @@ class Observer(Generic[T]):
         node = loop.site.node
         if not isinstance(node, tree.For | tree.While):
             return True
-        carried = carried_assignments(self._source, node, node in self._over_differing_items)
+        carried = carried_assignments(self._source, node, self._first_only[node])
         return self._source.statement(target) in carried
 
 
@@ -76,13 +77,22 @@ def _assignments(node: tree.Node, is_in_a_function: bool = False) -> Iterator[tr
             yield from _assignments(child, is_in_a_function)
 
 
-def _has_differing_items(m: Machine, iterable: Value) -> bool:
-    """Otherwise the first pass is run with an item that stands for them all."""
+def _first_only(m: Machine, target: tree.Expr, iterable: Value) -> set[str]:
+    """The variables of a loop that have their own value on the first pass, and not one that stands for all."""
     iterable = m.narrow(iterable)
     iterable = iterable.batches(m) if isinstance(iterable, Loader) else iterable
-    if isinstance(iterable, Run):
-        return len(iterable.elements(m).items) > 1
-    return len(entries_of(m, iterable) or ()) > 1
+    names = {each.id for each in target.walk() if isinstance(each, tree.Name)}
+    if not isinstance(iterable, Run):
+        return names if len(entries_of(m, iterable) or ()) > 1 else set()
+    first, *others = iterable.elements(m).items or [UNKNOWN]
+    parts = () if others else _unpacked(m, target, first)
+    return names - {each.id for each, part in parts if isinstance(each, tree.Name) and not _holds_a_counter(m, part)}
+
+
+def _holds_a_counter(m: Machine, value: Value) -> bool:
+    if isinstance(value, Seq):
+        return any(_holds_a_counter(m, each) for each in value.elements(m).items)
+    return isinstance(value, Const | Number)
 
 
 def _unpacked(m: Machine, target: tree.Expr, value: Value) -> Iterator[tuple[Target, Value]]:
