@@ -17,7 +17,7 @@ from torchlint.engine.hints.finding import Hint, hints_in
 from torchlint.engine.workers import Worker, WorkerError
 from torchlint.reports.lsp import code_units
 from torchlint.reports.text import printable
-from torchlint.server.jobs import with_unsaved
+from torchlint.server.jobs import in_the_background, with_unsaved
 from torchlint.server.settings import HintKinds
 from torchlint.server.snapshot import OpenFile, Snapshot
 
@@ -86,7 +86,7 @@ class Hinter:
         if not (last and last.settings == settings and snapshot.over_the_disk().agrees_with(last.depends_on)):
             job = partial(with_unsaved, snapshot.unsaved, partial(hints_in, path, settings))
             try:
-                self._found[path] = _Found(settings, *self._worker.run(job))
+                self._found[path] = _Found(settings, *self._worker.run(partial(in_the_background, job)))
             except WorkerError as error:  # to the editor's log: it would be a notification at each keystroke
                 logging.error("no inlay hints for %s: %s", path, error)
                 return _Found(settings, [], {})

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
+
+import psutil
 
 from torchlint.engine.ignoring import with_ignore_comments
 from torchlint.findings import Finding
@@ -13,9 +16,18 @@ from torchlint.source.workspace import Workspace
 
 T = TypeVar("T")
 
+_NICENESS = 15
+
 
 def with_unsaved(unsaved: Mapping[Path, bytes], job: Callable[[Workspace], T], workspace: Workspace) -> T:
     workspace.renew(unsaved)
+    return job(workspace)
+
+
+def in_the_background(job: Callable[[Workspace], T], workspace: Workspace) -> T:
+    """From now on, this worker gives way to others when cores are short."""
+    process = psutil.Process()
+    process.nice(psutil.BELOW_NORMAL_PRIORITY_CLASS if sys.platform == "win32" else max(process.nice(), _NICENESS))
     return job(workspace)
 
 
