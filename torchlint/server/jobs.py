@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -26,8 +27,10 @@ def with_unsaved(unsaved: Mapping[Path, bytes], job: Callable[[Workspace], T], w
 
 def in_the_background(job: Callable[[Workspace], T], workspace: Workspace) -> T:
     """From now on, this worker gives way to others when cores are short."""
-    process = psutil.Process()
-    process.nice(psutil.BELOW_NORMAL_PRIORITY_CLASS if sys.platform == "win32" else max(process.nice(), _NICENESS))
+    if sys.platform == "win32":
+        psutil.Process().nice(psutil.BELOW_NORMAL_PRIORITY_CLASS)
+    else:  # on Linux each thread has its own priority, and psutil would set the main one's
+        os.nice(max(_NICENESS - os.nice(0), 0))
     return job(workspace)
 
 
