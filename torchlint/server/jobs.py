@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import os
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
+
+import psutil
 
 from torchlint.engine.ignoring import with_ignore_comments
 from torchlint.findings import Finding
@@ -13,9 +17,20 @@ from torchlint.source.workspace import Workspace
 
 T = TypeVar("T")
 
+_NICENESS = 15
+
 
 def with_unsaved(unsaved: Mapping[Path, bytes], job: Callable[[Workspace], T], workspace: Workspace) -> T:
     workspace.renew(unsaved)
+    return job(workspace)
+
+
+def in_the_background(job: Callable[[Workspace], T], workspace: Workspace) -> T:
+    """From now on, this worker gives way to others when cores are short."""
+    if sys.platform == "win32":
+        psutil.Process().nice(psutil.BELOW_NORMAL_PRIORITY_CLASS)
+    else:  # on Linux each thread has its own priority, and psutil would set the main one's
+        os.nice(max(_NICENESS - os.nice(0), 0))
     return job(workspace)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -18,6 +19,7 @@ from torchlint.server.buffers import encoding_name, index_in
 from torchlint.source.document import NEWLINE, Location
 from torchlint.source.parsing import is_notebook
 from torchlint.source.script import encoding_of
+from torchlint.source.workspace import Workspace as Disk
 from torchlint.source.workspace import digest
 
 BOM = "\ufeff"
@@ -44,6 +46,7 @@ class OpenFile:
     path: Path
     data: bytes
     parts: dict[int | None, Part]  # by cell
+    cell_uris: Collection[str] = ()  # also of the cells that aren't Python
 
     def hidden(self, cell: int | None, row: int) -> int:
         """How many characters the editor has at the start of a row and the analysis lacks: a script's BOM."""
@@ -62,6 +65,12 @@ class Snapshot(Translator):
         self.files = {file.path: file for file in (*scripts, *notebooks)}
         self.unsaved = {path: file.data for path, file in self.files.items()}
         super().__init__(Texts(self.unsaved), encoding_name(workspace.position_codec))
+
+    def over_the_disk(self) -> Disk:
+        """The files as an analysis would see them now."""
+        disk = Disk()
+        disk.renew(self.unsaved)
+        return disk
 
     def find(self, uri: str) -> tuple[OpenFile, int | None] | None:
         places = ((file, cell) for file in self.files.values() for cell, part in file.parts.items() if part.uri == uri)
@@ -121,4 +130,5 @@ def _notebook(notebook: types.NotebookDocument, workspace: Workspace, root: Path
         {"cell_type": "code", "source": parts[number].text} if number in parts else {"cell_type": "raw"}
         for number in range(1, len(notebook.cells) + 1)
     ]
-    return OpenFile(_path(notebook.uri, root, ".ipynb"), json.dumps({"cells": cells}).encode(), parts)
+    data = json.dumps({"cells": cells}).encode()
+    return OpenFile(_path(notebook.uri, root, ".ipynb"), data, parts, [cell.document for cell in notebook.cells])
