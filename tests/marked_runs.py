@@ -1,8 +1,8 @@
-"""Runs a program whose lines are marked as in markdown_cases.py, and with `# trace` where a trace must lead."""
+"""Runs a program whose lines are marked as for `torchlint.testing`, and with `# trace` where a trace must lead."""
 
 import json
 
-from markdown_cases import MARKER
+from torchlint.testing import MARKER
 
 
 def assert_findings_are_as_marked(case, run, folder, *options):

@@ -1,15 +1,16 @@
 """The advice rules: the cases in advice_cases.md, and programs that are run before and after the fixer."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
-from markdown_cases import MARKER, read_cases
 
 import torchlint
 from torchlint.detectors.advice.fresh_moves import FACTORIES
-from torchlint.rules.registry import all_rules, matching_rules
+from torchlint.rules.registry import all_rules, rules_with
+from torchlint.testing import MARKER, assert_findings, read_cases
 
 CASES = read_cases(Path(__file__).with_name("advice_cases.md"), preamble=True)
 PRELUDE = """\
@@ -28,18 +29,14 @@ file.seek(0)
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.title)
-def test_case(case, tmp_path):
-    case.write(tmp_path)
-    found = torchlint.check(tmp_path, select=["advice"])
-    assert sorted((f.filename.name, f.location.row, f.severity, f.name) for f in found) == case.expected()
-    original = MARKER.sub("", case.files["main.py"])
-    for grade, expected in {"safe": original, **case.fixed}.items():
-        fixed = torchlint.fix_source(original, tmp_path / "main.py", unsafe=grade == "unsafe", select=["advice"])
-        assert fixed == expected
+def test_case(case):
+    assert_findings(
+        replace(case, fixed={"safe": MARKER.sub("", case.files["main.py"]), **case.fixed}), select=["advice"]
+    )
 
 
 def test_advice_is_off_by_default():
-    assert {rule.is_default for rule in matching_rules("advice")} == {False}
+    assert {rule.is_default for rule in rules_with().matching("advice")} == {False}
 
 
 @pytest.fixture

@@ -47,12 +47,6 @@ def test_the_added_rule_reports(checkout):
     assert check(checkout, "quantiles.py") == [(3, "TL699")]
 
 
-def test_the_added_library_is_known(checkout, tmp_path):
-    assert check(checkout, "imagekit_example.py") == [(6, "TL102")]
-    unknown = (checkout / "imagekit_example.py").read_text().replace("imagekit", "otherkit")
-    assert torchlint.check_source(unknown, tmp_path / "main.py") == []
-
-
 def test_the_files_that_it_names_exist():
     named = set(re.findall(r"`((?:[a-z_]+/)+[a-z_]*(?:\.py|\.toml)?)`", PAGE))
     roots = PACKAGE, PACKAGE.parent, *(each for each in PACKAGE.rglob("*") if each.is_dir())

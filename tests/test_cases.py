@@ -1,10 +1,10 @@
 from pathlib import Path
 
 import pytest
-from markdown_cases import MARKER, read_cases
 
 import torchlint
 from torchlint.rules.registry import all_rules
+from torchlint.testing import assert_findings, read_cases
 
 OPT_IN = ("discarded-conversion", "device-compared-with-string", "eval-not-entered")
 SELECTED = [rule.code for rule in all_rules() if rule.is_default or rule.name in OPT_IN]
@@ -16,18 +16,8 @@ CASES = [
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_case(case, tmp_path):
-    case.write(tmp_path)
-    found = torchlint.check(tmp_path, select=SELECTED)
-    summary = sorted((f.filename.relative_to(tmp_path).as_posix(), f.location.row, f.severity, f.name) for f in found)
-    assert summary == case.expected()
-
-    main = tmp_path / "main.py"
-    for applicability, expected in case.fixed.items():
-        original = MARKER.sub("", case.files["main.py"])
-        assert torchlint.fix_source(original, main, unsafe=applicability == "unsafe", select=SELECTED) == expected
-        if "safe" not in case.fixed:
-            assert torchlint.fix_source(original, main, select=SELECTED) == original
+def test_case(case):
+    assert_findings(case, select=SELECTED)
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -14,10 +14,10 @@ import mutating
 import own_words
 import pytest
 import rewriting
-from markdown_cases import MARKER, read_cases
 
 import torchlint
 from torchlint.library.core.registry import Registry
+from torchlint.testing import MARKER, read_cases
 
 TESTS = Path(__file__).parent
 SEED, SAMPLE = os.environ.get("PROPERTY_SEED", "0"), int(os.environ.get("PROPERTY_SAMPLE", "120"))

@@ -7,7 +7,6 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from markdown_cases import read_cases
 from samples import notebook
 
 from torchlint.config.settings import Settings
@@ -17,6 +16,7 @@ from torchlint.reports import concise, full, github, gitlab, json, lsp, sarif
 from torchlint.reports.text import Texts
 from torchlint.rules.registry import all_rules
 from torchlint.source.workspace import Workspace
+from torchlint.testing import read_cases
 
 PAGES = Path(__file__).parents[1] / "rules"
 ALL_RULES = Settings(tuple(rule.code for rule in all_rules()))

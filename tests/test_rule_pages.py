@@ -1,10 +1,10 @@
 from pathlib import Path
 
 import pytest
-from markdown_cases import MARKER, read_cases
 
 import torchlint
 from torchlint.rules.registry import all_rules, page
+from torchlint.testing import MARKER, read_cases
 
 PAGES = Path(__file__).parents[1] / "rules"
 each_rule = pytest.mark.parametrize("rule", all_rules(), ids=lambda rule: rule.name)

@@ -11,11 +11,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from markdown_cases import read_cases
 
 import torchlint
 from torchlint.rules.registry import all_rules
 from torchlint.rules.unused_suppression import UNUSED_SUPPRESSION
+from torchlint.testing import read_cases
 
 MARKER = re.compile(r" *# (safe|unsafe): ([a-z0-9-]+)")
 DEVICES = {"On the CPU": ["cpu"], "On both devices": ["simulated-cuda", "cpu"]}

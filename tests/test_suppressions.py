@@ -22,6 +22,16 @@ def is_reported(code):
         "\f\ntorch.load(p)  # noqa: TL301",
         "torch.load(p)\n# torchlint: ignore-file[TL301]",
         "# torchlint: ignore-file\ntorch.load(p)",
+        "# torchlint: ignore[TL301] saved on the CPU\ntorch.load(p)",
+        "# torchlint: ignore\r\ntorch.load(p)\r\n",
+        "# torchlint: ignore[TL301]\n# torchlint: ignore[TL101]\n# a reason\nx = [\n    torch.load(p),\n]",
+        "x = [\n    # torchlint: ignore[TL301]\n    torch.load(p),\n]",
+        "def f():\n\t# torchlint: ignore[TL301]\n\treturn torch.load(p)",
+        "# torchlint: ignore[TL301]\nif (\n    torch.load(p)\n):\n    pass",
+        "if a:\n    pass\n# torchlint: ignore[TL301]\nelif torch.load(p):\n    pass",
+        "# torchlint: ignore[TL301]\n@first\n@second(torch.load(p))\ndef f(x=torch.load(q)):\n    pass",
+        "@first(torch.load(p))  # torchlint: ignore[TL301]\nclass A:\n    pass",
+        "# torchlint: ignore[TL301]\nx = 1; torch.load(p)",
     ],
 )
 def test_silenced(code):
@@ -38,10 +48,42 @@ def test_silenced(code):
         "if torch.load(p):\n    pass  # noqa",
         "def f():  # noqa\n    torch.load(p)",
         "# torchlint: ignore-file[TL101]\ntorch.load(p)",
+        "# noqa: TL301\ntorch.load(p)",
+        "# torchlint: ignore[TL301]\n\ntorch.load(p)",
+        "# torchlint: ignore[TL301]\nx = 1\ntorch.load(p)",
+        "x = 1  # torchlint: ignore[TL301]\ntorch.load(p)",
+        "# x = torch.load(q)  # torchlint: ignore[TL301]\ntorch.load(p)",
+        "x = [\n    1,\n    # torchlint: ignore[TL301]\n]\ntorch.load(p)",
+        "# torchlint: ignore[TL301]\nif a:\n    torch.load(p)",
+        "# torchlint: ignore[TL301]\n@first\ndef f():\n    torch.load(p)",
+        "torch.load(p)\n# torchlint: ignore[TL301]",
     ],
 )
 def test_not_silenced(code):
     assert is_reported(code)
+
+
+def test_comment_above_stays_in_its_cell(project):
+    above = "# torchlint: ignore[TL301]\n"
+    file = project("a.ipynb", notebook("import torch", above + "%time torch.load(p)", above, "torch.load(q)"))
+    assert [(each.cell, each.code) for each in torchlint.check(file, select=["TL301", "TL005"])] == [
+        (3, "TL005"),
+        (4, "TL301"),
+    ]
+
+
+def test_add_noqa_extends_a_comment_above(project, cli):
+    text = "import torch\n# torchlint: ignore[TL301{}]\ntorch.load(p), torch.device(None)\n"
+    file = project("a.py", text.format(""))
+    assert (cli("check", "--add-noqa").exit_code, file.read_text()) == (0, text.format(", none-as-device"))
+
+
+def test_fix_adds_no_line_between_a_comment_and_its_statement(project):
+    project("torchlint.toml", "banned-api = { argparse = 'use click' }")
+    silenced = "# torchlint: ignore[banned-api]\nimport argparse\n"
+    rest = "parser = argparse.ArgumentParser()\nparser.add_argument('--local_rank', type=int)\nimport torch\n"
+    code = silenced + rest + "torch.cuda.set_device(parser.parse_args().local_rank)\n"
+    assert torchlint.fix_source(code, unsafe=True).startswith("import os\n" + silenced)
 
 
 def test_misspelt_rule_is_pointed_out(project, cli):
@@ -99,6 +141,8 @@ def test_add_noqa_leaves_what_it_cannot_silence(project, cli):
         ("x = 1  # torchlint: ignore[TL3]  # type: ignore", "x = 1  # type: ignore"),
         ("torch.load(p)  # torchlint: ignore[TL101, TL301]", "torch.load(p)  # torchlint: ignore[TL301]"),
         ("# torchlint: ignore-file[TL301]\nx = 1", "x = 1"),
+        ("if a:\n    # torchlint: ignore[TL301]\n    x = 1", "if a:\n    x = 1"),
+        ("# torchlint: ignore[TL101, TL301]\ntorch.load(p)", "# torchlint: ignore[TL301]\ntorch.load(p)"),
     ],
 )
 def test_unused_suppression_is_removed(before, after):
@@ -111,6 +155,8 @@ def test_unused_suppression_is_removed(before, after):
         "torch.load(p)  # torchlint: ignore[TL301]",  # though TL301 isn't selected
         "torch.load(p)\n# torchlint: ignore-file",
         "x = 1  # noqa",
+        "# torchlint: ignore[TL301]\ntorch.load(p)",
+        "# torchlint: ignore[unused-suppression]\nx = 1  # noqa: TL301",
         "x = 1  # noqa: E501",
         "x = 1  # torchlint: ignore[TL301, unused-suppression]",
     ],

@@ -1,5 +1,6 @@
 """A linter for PyTorch code. Importing it never imports torch."""
 
+from torchlint import search_path  # noqa: F401 (it must come before any other import)
 from torchlint.config.options import UsageError
 from torchlint.engine.api import InternalError, check, check_source, fix_source
 from torchlint.findings import Finding, Fix, Step

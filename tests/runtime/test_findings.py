@@ -3,12 +3,12 @@ from pathlib import Path
 
 import pytest
 import torch
-from markdown_cases import read_cases
 from marked_runs import assert_findings_are_as_marked
 from running import each_gpu, run
 from samples import notebook
 
 from torchlint.cli.output import FORMATS
+from torchlint.testing import read_cases
 
 pytestmark = pytest.mark.runs
 

@@ -9,10 +9,10 @@ from unittest import mock
 import pytest
 import torch
 import transformers
-from markdown_cases import MARKER, read_cases
 from running import each_gpu, run
 
 from torchlint.rules.registry import find_rule
+from torchlint.testing import MARKER, read_cases
 
 pytestmark = pytest.mark.runs
 

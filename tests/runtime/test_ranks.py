@@ -6,9 +6,10 @@ from pathlib import Path
 import psutil
 import pytest
 import torch
-from markdown_cases import read_cases
 from marked_runs import assert_findings_are_as_marked
 from running import run, verdicts, verify
+
+from torchlint.testing import read_cases
 
 pytestmark = pytest.mark.runs
 

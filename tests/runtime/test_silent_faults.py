@@ -10,10 +10,10 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
-from markdown_cases import read_cases
 
 from torchlint.engine.runs import Run
 from torchlint.runtime.guest.faults.shield import DEBUG_VARIABLE
+from torchlint.testing import read_cases
 
 pytestmark = pytest.mark.runs
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from torchlint.cli import baselines
 from torchlint.cli.errors import Failure
 from torchlint.cli.options import build_configuration, configuration_options
 from torchlint.cli.output import Output, output_options
@@ -19,7 +20,6 @@ from torchlint.engine.tasks import FileResult, FixMode
 from torchlint.reports import concise, diff, pins, summary
 from torchlint.reports.baseline import Baseline
 from torchlint.reports.text import Texts, plural, printable, shown_path
-from torchlint.rules.registry import all_rules
 from torchlint.rules.unreadable import UNREADABLE
 
 _FAILING = {"error": ("error",), "warning": ("error", "warning")}
@@ -33,6 +33,7 @@ _FILES_IN_A_LONG_RUN = 20
 @click.option("--diff", "show_diff", is_flag=True, help="Print the fixes as a diff and write nothing; exit 1 if any.")
 @click.option("--add-noqa", is_flag=True, help="Add a comment that silences each finding.")
 @click.option("--baseline", metavar="FILE", help="Leave out the findings that this file lists.")
+@click.option("--no-baseline", is_flag=True, help="Don't use the configured baseline.")
 @click.option("--write-baseline", metavar="FILE", help="List the findings in this file, in place of printing them.")
 @output_options
 @click.option("--statistics", is_flag=True, help="Print how many findings each rule has.")
@@ -41,7 +42,7 @@ _FILES_IN_A_LONG_RUN = 20
 @click.option("--respect-gitignore/--no-respect-gitignore", default=True, help="Skip what .gitignore lists (default).")
 @click.option("--stdin-filename", metavar="PATH", help="The file that standard input stands for.")
 @click.option(
-    "--fail-on", type=click.Choice(list(_FAILING)), default="warning", help="The least severity that exits 1."
+    "--fail-on", type=click.Choice(list(_FAILING)), help="The least severity that exits 1 (default: warning)."
 )
 @click.option("-e", "--exit-zero", is_flag=True, help="Exit 0 even with findings.")
 @click.option("-n", "--no-cache", is_flag=True, help="Neither read nor write the cache.")
@@ -62,6 +63,7 @@ def check(
     show_diff: bool,
     add_noqa: bool,
     baseline: str | None,
+    no_baseline: bool,
     write_baseline: str | None,
     output_format: str,
     output_file: Path | None,
@@ -69,7 +71,7 @@ def check(
     force_exclude: bool,
     respect_gitignore: bool,
     stdin_filename: str | None,
-    fail_on: str,
+    fail_on: str | None,
     exit_zero: bool,
     no_cache: bool,
     jobs: int | None,
@@ -81,6 +83,7 @@ def check(
     _refuse_together(add_noqa=add_noqa, fix=fix)
     _refuse_together(add_noqa=add_noqa, baseline=baseline, write_baseline=write_baseline)
     _refuse_together(diff=show_diff, baseline=baseline, write_baseline=write_baseline)
+    _refuse_together(baseline=baseline, no_baseline=no_baseline)
     fixing: FixMode = "ignore" if add_noqa else "unsafe" if unsafe_fixes else "safe"
     mode = fixing if fix or show_diff or add_noqa else None
     reads_stdin = "-" in paths or stdin_filename is not None
@@ -88,8 +91,8 @@ def check(
         raise Failure("standard input can't be checked together with paths")
     unsaved: dict[Path, bytes] = {}
     try:
-        named = baseline or write_baseline
-        accepted = Baseline.read(Path(named), may_be_new=bool(write_baseline)) if named else None
+        written = Baseline.read(Path(write_baseline), may_be_new=True) if write_baseline else None
+        named = Baseline.read(Path(baseline)) if baseline else None
         run = Run(
             build_configuration(**options),
             None if no_cache else default_folder(),
@@ -98,19 +101,25 @@ def check(
             respect_gitignore,
             progress=partial(_progress_bar, is_wanted=not quiet),
         )
+        files = [absolute(stdin_filename or "-")] if reads_stdin else run.files(paths or ["."])
+        accepted = dict.fromkeys(files, named) if named else {}
+        if not (named or written or no_baseline or add_noqa or show_diff):
+            accepted = baselines.configured_baselines(files, run)
         if reads_stdin:
-            path, data = absolute(stdin_filename or "-"), sys.stdin.buffer.read()
+            path, data = files[0], sys.stdin.buffer.read()
             results = [] if run.skips(path) else [run.check_data(path, data, mode)]
             unsaved[path] = next((each.fixed_data for each in results if each.fixed_data is not None), data)
         else:
-            files = run.files(paths or ["."])
             results = run.fix(files, mode) if mode and not show_diff else run.check(files, mode)
         _print_remarks(results, verbose)
         texts, remarks = Texts(unsaved), []
-        if accepted and write_baseline:
-            remarks.append(_write_baseline(accepted, results, texts))
+        if written:
+            remarks.append(baselines.write_baseline(written, results, texts))
         elif accepted:
-            remarks.append(_apply_baseline(accepted, results, texts, run))
+            remarks.append(baselines.apply_baselines(accepted, results, texts, run))
+        for result in results if output_format == "sarif" else ():
+            if not all(each.code.startswith("TL") for each in result.findings):
+                run.configuration.rules(result.path)  # SARIF has a plugin's pages, which the cache doesn't hold
     except UsageError as error:
         raise Failure(error) from error
 
@@ -130,7 +139,9 @@ def check(
             remarks.insert(0, summary.summary(results, "silenced" if add_noqa else "fixed"))
         if not quiet:
             output.remark("\n".join(remarks))
-        has_failed = any(finding.severity in _FAILING[fail_on] for finding in findings)
+        has_failed = any(
+            each.severity in _FAILING[fail_on or run.configuration.fail_on(each.filename)] for each in findings
+        )
     sys.exit(2 if any(result.error for result in results) else int(has_failed and not exit_zero))
 
 
@@ -145,30 +156,6 @@ def _refuse_together(**flags: object) -> None:
     given = [f"--{name.replace('_', '-')}" for name, value in flags.items() if value]
     if len(given) > 1:
         raise Failure(f"{given[0]} can't be used with {given[1]}")
-
-
-def _write_baseline(baseline: Baseline, results: Sequence[FileResult], texts: Texts) -> str:
-    if any(result.error for result in results):
-        raise Failure("the baseline was not written, since not every file could be checked")
-    findings = [finding for result in results for finding in result.findings]
-    count = baseline.write([result.path for result in results], findings, texts)
-    for result in results:
-        result.findings = []
-    return f"Checked {plural(len(results), 'file')}: {shown_path(baseline.file)} lists {plural(count, 'finding')}."
-
-
-def _apply_baseline(baseline: Baseline, results: Sequence[FileResult], texts: Texts, run: Run) -> str:
-    findings = [finding for result in results for finding in result.findings]
-    new, unmatched = baseline.sift(findings, texts)
-    kept = set(new)
-    for result in results:
-        result.findings = [finding for finding in result.findings if finding in kept]
-    # An entry has gone only if this run would have found it.
-    looked_for = {baseline.name_of(e.path): run.configuration.settings(e.path).rules for e in results if not e.error}
-    codes = {rule.name: rule.code for rule in all_rules()}
-    gone = sum(codes.get(entry.rule) in looked_for.get(entry.path, ()) for entry in unmatched)
-    advice = f" It lists {gone} more that {'has' if gone == 1 else 'have'} gone: --write-baseline updates it."
-    return f"The baseline hides {plural(len(findings) - len(new), 'finding')}.{advice * bool(gone)}"
 
 
 def _print_remarks(results: Sequence[FileResult], verbose: bool) -> None:

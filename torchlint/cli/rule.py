@@ -1,21 +1,31 @@
 from __future__ import annotations
 
+from collections.abc import Sequence
+from pathlib import Path
+
 import click
 
 from torchlint.cli.errors import Failure
-from torchlint.rules.registry import UnknownRule, all_rules, find_rule, page
+from torchlint.cli.options import build_configuration, configuration_file_options
+from torchlint.config.options import UsageError
+from torchlint.reports.text import printable
+from torchlint.rules.registry import RuleSet, UnknownRule, page, rules_with
 
 
 @click.command()
 @click.argument("name", required=False)
-def rule(name: str | None) -> None:
-    """Print a rule's page, by its name or code, or list the rules."""
-    if name is None:
-        width = max(len(each.name) for each in all_rules())
-        for each in all_rules():
-            click.echo(f"{each.code}  {each.name:<{width}}  {each.summary}")
-        return
+@configuration_file_options
+def rule(name: str | None, config: Sequence[str], isolated: bool) -> None:
+    """Print a rule's page, by its name or code, or list the rules, with those of the configured plugins."""
     try:
-        click.echo(page(find_rule(name)), nl=False)
-    except UnknownRule as error:
+        # torchlint's own pages need no configuration, so a broken one is no obstacle.
+        is_built_in = any((name or "").lower() in (each.code.lower(), each.name) for each in rules_with())
+        rules = build_configuration(config, isolated or is_built_in).rules(Path.cwd() / "*")
+        click.echo(_listing(rules) if name is None else page(rules.find(name)), nl=False)
+    except (UsageError, UnknownRule) as error:
         raise Failure(error) from error
+
+
+def _listing(rules: RuleSet) -> str:
+    codes, names = max(len(each.code) for each in rules), max(len(each.name) for each in rules)
+    return "".join(printable(f"{each.code:<{codes}}  {each.name:<{names}}  {each.summary}") + "\n" for each in rules)

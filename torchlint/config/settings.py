@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any
 
-import tomli
 from pathspec import GitIgnoreSpec
 
-from torchlint.config.options import Options, UsageError, read_options
-from torchlint.rules.registry import all_rules, matching_rules
-from torchlint.rules.unreadable import UNREADABLE
-from torchlint.source.decoding import decode_text
+from torchlint.config.errors import UsageError, blaming
+from torchlint.config.libraries import SpecFile, described_packages
+from torchlint.config.options import Level, Options, read_options
+from torchlint.config.reading import is_file, read_table
+from torchlint.config.selection import codes_of, selected_codes, severities
+from torchlint.rules.registry import RuleSet, rules_with
+from torchlint.rules.rule import Plugin
+from torchlint.source.workspace import digest
 
 _FILE_NAMES = (".torchlint.toml", "torchlint.toml", "pyproject.toml")
 
@@ -28,39 +30,81 @@ class Settings:
     rules: tuple[str, ...]
     source_roots: tuple[Path, ...] = ()
     versions: tuple[tuple[str, str], ...] = ()
+    severities: tuple[tuple[str, Level], ...] = ()  # by code
+    banned_api: tuple[tuple[str, str], ...] = ()
+    libraries: tuple[SpecFile, ...] = ()
+    plugins: tuple[Plugin, ...] = ()
+
+    @property
+    def known_rules(self) -> RuleSet:
+        return rules_with(self.plugins)
 
 
 class Configuration:
+    """It reads each file once, so it serves one run."""
+
     def __init__(self, overrides: Sequence[Options] = (), file: Path | None = None, isolated: bool = False) -> None:
         self._overrides = overrides
         self._fixed = [_load(file)] if file else [] if isolated else None
         self._nearest: dict[Path, Options | None] = {}
+        self._spec_files: dict[Path, SpecFile] = {}
+        self._installed: dict[tuple[str, tuple[Path, ...]], Plugin] = {}
+        self._plugins_by_folder: dict[Path, tuple[Plugin, ...]] = {}
 
     def settings(self, path: Path) -> Settings:
         layers = self._layers(path.parent)
-        for layer in layers:
-            layer.check_selectors()
-        defaults = {rule.code for rule in all_rules() if rule.is_default}
+        rules = self.rules(path)
+        defaults = {rule.code for rule in rules if rule.is_default}
         return Settings(
-            tuple(sorted(_selected(layers, defaults) - _ignored_in(path, layers))),
+            tuple(sorted(selected_codes(layers, rules, defaults) - _ignored_in(path, layers, rules))),
             _source_roots(layers),
             tuple({name: allowed for layer in layers for name, allowed in layer.versions.items()}.items()),
+            tuple(severities(layers, rules).items()),
+            tuple({name: message for layer in layers for name, message in layer.banned_api.items()}.items()),
+            self._libraries(layers),
+            self._plugins(path.parent),
         )
+
+    def rules(self, path: Path) -> RuleSet:
+        """All that there are for a file, selected or not. It loads the plugins, and checks what the options name."""
+        layers = self._layers(path.parent)
+        rules = self._rules(path.parent)
+        packages = described_packages(files) if (files := self._libraries(layers)) else {}
+        for layer in layers:
+            try:
+                layer.check_names(rules, packages)
+            except UsageError:
+                if not any(layer is each for each in self._overrides):
+                    raise
+                self._check_against_the_run(layer)
+        return rules
 
     def run_rules(self, path: Path) -> set[str]:
         """A run has seen what it reports, so it starts from all rules, also those that `check` can only guess at."""
-        layers = self._layers(path.parent)
-        return _selected(layers, {rule.code for rule in all_rules()}) - _ignored_in(path, layers)
+        layers, rules = self._layers(path.parent), self._rules(path.parent)
+        return selected_codes(layers, rules, {rule.code for rule in rules}) - _ignored_in(path, layers, rules)
+
+    def fail_on(self, path: Path) -> Level:
+        return next((each.fail_on for each in reversed(self._layers(path.parent)) if each.fail_on), "warning")
+
+    def baseline(self, path: Path) -> Path | None:
+        return next((each.root / each.baseline for each in reversed(self._layers(path.parent)) if each.baseline), None)
 
     def fingerprint(self, path: Path) -> str:
         """All that a file's settings are made from. Unlike them, it is had without importing the rules."""
         layers = [layer for layer in self._layers(path.parent) if layer != Options(layer.root)]
-        return ascii((layers, _source_roots(layers)))
+        specs = [_digest(each.text) for each in self._libraries(layers)]
+        return ascii((layers, _source_roots(layers), specs, self._plugins(path.parent)))
 
-    def check_selectors(self) -> None:
-        """Of every layer that has been read so far."""
-        for layer in filter(None, (*(self._fixed or ()), *self._nearest.values(), *self._overrides)):
-            layer.check_selectors()
+    def check_selectors(self, files: Sequence[Path] = ()) -> None:
+        """Of these files' layers, and of every other that has been read so far."""
+        for file in files:
+            self._layers(file.parent)
+        folders = self._folders({file.parent for file in files[:1]})
+        for folder in folders:
+            self.rules(folder / "*")
+        if not folders and not self._plugins_by_folder:  # there is nothing to check, and a typo still shows
+            Configuration([*filter(None, self._fixed or ()), *self._overrides], isolated=True).rules(Path.cwd() / "*")
 
     def excludes(self, path: Path, is_folder: bool = False) -> bool:
         layers = self._layers(path.parent)
@@ -68,13 +112,54 @@ class Configuration:
         patterns = [*replacing[-1:], *((layer.root, layer.extend_exclude) for layer in layers)]
         return any(_matches(root, tuple(each), path, is_folder) for root, each in patterns if each)
 
+    def _check_against_the_run(self, override: Options) -> None:
+        """The command line may name a rule or a library that only some of a repository's configurations have."""
+        folders = self._folders(set(self._plugins_by_folder))
+        rules = RuleSet(rule for folder in folders for rule in self._rules(folder))
+        override.check_names(
+            rules, [each.package for folder in folders for each in self._libraries(self._layers(folder))]
+        )
+
+    def _folders(self, others: set[Path]) -> list[Path]:
+        """One for each configuration file that has been read, and these."""
+        return sorted({each.root for each in self._nearest.values() if each} | others)
+
+    def _rules(self, folder: Path) -> RuleSet:
+        plugins = self._plugins(folder)
+        with blaming(""):
+            return rules_with(plugins)
+
+    def _libraries(self, layers: Sequence[Options]) -> tuple[SpecFile, ...]:
+        named = {Path(os.path.normpath(layer.root / name)): layer for layer in layers for name in layer.libraries}
+        for path in named.keys() - self._spec_files.keys():
+            with blaming(", ".join(filter(None, (named[path].origin, "`libraries`")))):
+                self._spec_files[path] = SpecFile.read(path)
+        return tuple(self._spec_files[path] for path in named)
+
+    def _plugins(self, folder: Path) -> tuple[Plugin, ...]:
+        if folder not in self._plugins_by_folder:
+            named = {name: layer for layer in self._layers(folder) for name in layer.plugins}
+            self._plugins_by_folder[folder] = tuple(self._plugin(name, layer, folder) for name, layer in named.items())
+        return self._plugins_by_folder[folder]
+
+    def _plugin(self, name: str, layer: Options, folder: Path) -> Plugin:
+        from torchlint.config.plugins import find_plugin, project_roots  # and with them, importlib.metadata
+
+        roots = project_roots(folder, [each.root for each in self._file_layers(folder)])
+        if (name, roots) not in self._installed:
+            with blaming(layer.origin):
+                self._installed[name, roots] = find_plugin(name, roots)
+        return self._installed[name, roots]
+
     def _layers(self, folder: Path) -> list[Options]:
-        files = [self._find(folder)] if self._fixed is None else self._fixed
-        return [*(each for each in files if each), *self._overrides]
+        return [*self._file_layers(folder), *self._overrides]
+
+    def _file_layers(self, folder: Path) -> list[Options]:
+        return [each for each in ([self._find(folder)] if self._fixed is None else self._fixed) if each]
 
     def _find(self, folder: Path) -> Options | None:
         if folder not in self._nearest:
-            here = (_load(folder / name) for name in _FILE_NAMES if _is_file(folder / name))
+            here = (_load(folder / name) for name in _FILE_NAMES if is_file(folder / name))
             above = (self._find(parent) for parent in folder.parents[:1])
             self._nearest[folder] = next(filter(None, here), None) or next(above, None)
         return self._nearest[folder]
@@ -85,61 +170,25 @@ def _source_roots(layers: Sequence[Options]) -> tuple[Path, ...]:
     return tuple(Path(os.path.realpath(layer.root / root)) for layer in layers for root in layer.source_roots)
 
 
-def _is_file(path: Path) -> bool:
-    try:
-        return path.is_file()
-    except OSError:
-        return False
+@lru_cache(maxsize=32)
+def _digest(text: str) -> str:
+    return digest(text.encode())
 
 
 def _load(file: Path) -> Options | None:
-    try:
-        data = file.read_bytes()
-        if file.name == "pyproject.toml" and "torchlint" not in decode_text(data):
-            return None  # its faults are another tool's business
-        table: Mapping[str, Any] = tomli.loads(decode_text(data, "strict"))
-    except OSError as error:
-        raise UsageError(f"{file}: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        raise UsageError(f"{file}: not UTF-8, which TOML requires ({error.reason} at byte {error.start})") from error
-    except tomli.TOMLDecodeError as error:
-        raise UsageError(f"{file}: {error}") from error
-    match table:
-        case {"tool": {"torchlint": dict(own)}}:
-            table = own
-        case {"tool": {"torchlint": _}}:
-            raise UsageError(f"{file}: `tool.torchlint` must be a table")
-        case _ if file.name == "pyproject.toml":
-            return None
-    return read_options(table, file.absolute().parent, str(file))
+    table = read_table(file)
+    return None if table is None else read_options(table, file.absolute().parent, str(file))
 
 
-def _ignored_in(path: Path, layers: Sequence[Options]) -> set[str]:
+def _ignored_in(path: Path, layers: Sequence[Options], rules: RuleSet) -> set[str]:
     return {
-        rule.code
+        code
         for layer in layers
         for pattern, selectors in layer.per_file_ignores.items()
         if _matches(layer.root, (pattern.removeprefix("!"),), path) != pattern.startswith("!")
         for selector in selectors
-        for rule in matching_rules(selector)
+        for code in codes_of(selector, rules)
     }
-
-
-def _selected(layers: Sequence[Options], selected: set[str]) -> set[str]:
-    """As in Ruff, a later `select` starts afresh, and within a layer the more specific selector wins."""
-    for layer in layers:
-        if layer.select is not None:
-            selected = set(UNREADABLE)  # an unreadable file never passes silently
-        changes = [(each, False) for each in (*(layer.select or ()), *layer.extend_select)]
-        changes += [(each, True) for each in layer.ignore]
-        for selector, ignores in sorted(changes, key=lambda change: (_specificity(change[0]), change[1])):
-            codes = {rule.code for rule in matching_rules(selector)}
-            selected = selected - codes if ignores else selected | codes
-    return selected
-
-
-def _specificity(selector: str) -> int:
-    return {"ALL": 0, "ADVICE": len("TL9")}.get(selector.upper(), min(len(selector), len("TL101")))
 
 
 @cache

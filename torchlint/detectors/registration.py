@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from functools import cache
 
 from torchlint.detectors.advice import formulas, fresh_moves, hot_loops, inference, loader_speed, seeds
@@ -67,10 +68,20 @@ from torchlint.flow.entry_points.exploring import Watcher, explore
 from torchlint.flow.events import Analysis
 from torchlint.flow.imports.resolution import Resolver
 from torchlint.library.core.registry import Registry
+from torchlint.library.core.specs import depends_on_specs
 from torchlint.library.dispatch.assembly import new_library, register_models
 from torchlint.source.parsing import Source
 
+_configured: list[Callable[[Registry], None]] = []
 
+
+def use_detectors(registrations: Sequence[Callable[[Registry], None]]) -> None:
+    """A configuration's own, which are told after the others, until the next call."""
+    _configured[:] = registrations
+    full_registry.cache_clear()
+
+
+@depends_on_specs
 @cache
 def full_registry() -> Registry:
     registry = Registry()
@@ -90,6 +101,8 @@ def full_registry() -> Registry:
         *(inference, hot_loops, fresh_moves, loader_speed, formulas, seeds),
     ):
         module.register(registry)
+    for register in _configured:
+        register(registry)
     return registry
 
 

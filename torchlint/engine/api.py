@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -15,9 +16,11 @@ from torchlint.source.script import encoding_of
 
 StrPath = str | os.PathLike[str]
 
+_ONE_AT_A_TIME = threading.RLock()  # a configuration's libraries and plugins are in force for the whole process
+
 
 class InternalError(Exception):
-    """torchlint itself failed on a file."""
+    """torchlint itself, or a plugin, failed on a file."""
 
 
 def check(
@@ -29,9 +32,8 @@ def check(
     jobs: int = 1,
 ) -> list[Finding]:
     """The findings of `torchlint check` for these files and folders. Raises UsageError as the command exits 2."""
-    run = Run(_configuration(select, ignore, config), jobs=jobs, stays_in_process=jobs == 1)
-    files = run.files([paths] if isinstance(paths, str | os.PathLike) else paths)
-    return [finding for result in run.check(files) for finding in _checked(result).findings]
+    named = [paths] if isinstance(paths, str | os.PathLike) else paths
+    return check_with(_configuration(select, ignore, config), named, jobs)
 
 
 def check_source(
@@ -56,13 +58,24 @@ def fix_source(
     config: StrPath | None = None,
 ) -> str:
     """The text with its safe fixes applied, and with `unsafe` the others too. No file is written."""
-    result = _check_text(source, filename, _configuration(select, ignore, config), "unsafe" if unsafe else "safe")
+    return fix_with(_configuration(select, ignore, config), source, filename, unsafe)
+
+
+def check_with(configuration: Configuration, paths: Iterable[StrPath], jobs: int = 1) -> list[Finding]:
+    run = Run(configuration, jobs=jobs, stays_in_process=jobs == 1)
+    with _ONE_AT_A_TIME:
+        return [finding for result in run.check(run.files(paths)) for finding in _checked(result).findings]
+
+
+def fix_with(configuration: Configuration, source: str, filename: StrPath, unsafe: bool) -> str:
+    result = _check_text(source, filename, configuration, "unsafe" if unsafe else "safe")
     return source if result.fixed_data is None else result.fixed_data.decode(encoding_of(source))
 
 
 def _check_text(source: str, filename: StrPath, configuration: Configuration, fix: FixMode | None) -> FileResult:
     data = source.encode(encoding_of(source), "backslashreplace")
-    return _checked(Run(configuration, stays_in_process=True).check_data(absolute(filename), data, fix))
+    with _ONE_AT_A_TIME:
+        return _checked(Run(configuration, stays_in_process=True).check_data(absolute(filename), data, fix))
 
 
 def _configuration(select: Sequence[str] | None, ignore: Sequence[str], config: StrPath | None) -> Configuration:

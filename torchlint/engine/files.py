@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 
 from torchlint.config.pins import pins_for
@@ -35,6 +36,8 @@ def check_file(task: Task, workspace: Workspace) -> FileResult:
         result = FileResult(task.path, _problems(task, [_OUT_OF_MEMORY]), is_repeatable=False)
     except Exception as error:
         result = FileResult(task.path, error=internal_error(error))
+    if severities := dict(task.settings.severities):
+        result.findings = [replace(each, severity=severities.get(each.code, each.severity)) for each in result.findings]
     result.depends_on = workspace.looked_at
     if workspace.crashers_met():  # the parser also dies for lack of memory
         result.is_repeatable = False
@@ -60,7 +63,7 @@ def _problems(task: Task, problems: list[Problem]) -> list[Finding]:
 
 def _check(task: Task, data: bytes, workspace: Workspace) -> FileResult:
     source = workspace.parse(task.path, data)
-    suppressions = Suppressions(source)
+    suppressions = Suppressions(source, task.settings.known_rules)
     findings = [each for each in _problems(task, source.problems) if not suppressions.silences_file(each.code)]
     # A suppression that silences a rule which isn't selected is still of use.
     findings += [

@@ -8,6 +8,7 @@ from dataclasses import replace
 from torchlint.engine.places import node_at, own_lines
 from torchlint.engine.suppressions import Suppressions
 from torchlint.findings import Finding, Fix
+from torchlint.rules.registry import rules_with
 from torchlint.source import tree
 from torchlint.source.document import Edit
 from torchlint.source.parsing import Source, per_source
@@ -20,7 +21,7 @@ def can_be_ignored(finding: Finding) -> bool:
 
 def with_ignore_comments(source: Source, findings: Sequence[Finding]) -> Iterator[Finding]:
     """The findings that have room for a comment, each with the comment as its fix."""
-    suppressions = Suppressions(source)
+    suppressions = Suppressions(source, rules_with())
     for finding in filter(can_be_ignored, findings):
         if insertion := _insertion(source, suppressions, finding):
             at = source.document.locate(insertion[0])

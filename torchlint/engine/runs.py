@@ -62,7 +62,7 @@ class Run:
         cached = filter(None, map(cache.load, files)) if cache else ()
         results = {each.path: _slimmed(each) for each in cached if not (fix and _has_work(each, fix))}
         if not results:  # else an earlier run has accepted them
-            self.configuration.check_selectors()
+            self.configuration.check_selectors(files)
         tasks = [Task(file, self.configuration.settings(file), fix=fix) for file in files if file not in results]
         if tasks:
             with closing(self._run(tasks)) as arriving, self.progress(arriving, len(tasks)) as counted:

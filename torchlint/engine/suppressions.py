@@ -8,11 +8,14 @@ from dataclasses import dataclass, field
 
 from torchlint.engine.places import own_lines
 from torchlint.flow.events import Site
-from torchlint.rules.registry import UnknownRule, all_rules, matching_rules
+from torchlint.rules.registry import RuleSet, UnknownRule
+from torchlint.source import tree
+from torchlint.source.document import Document
 from torchlint.source.parsing import Source
 
 _OWN = re.compile(r"#\s*torchlint\s*:\s*ignore(?P<file>-file)?(?![\w-])(?:\s*\[(?P<rules>[^\]]*)\]?)?", re.IGNORECASE)
 _NOQA = re.compile(r"#\s*noqa\b(?:\s*:\s*(?P<rules>[\w\s,-]*))?", re.IGNORECASE)
+_COMMENT_LINES = re.compile(r"(?:#.*\n[ \t\f]*)+(?=[^\s#])")
 _WORD = re.compile(r"[^\s,]+")
 
 
@@ -36,11 +39,13 @@ class Directive:
     is_noqa: bool
     has_list: bool  # else its one entry stands for all rules
     entries: list[Entry] = field(default_factory=list)
+    line_below: int | None = None  # of the code under a comment that has its line to itself
 
 
 class Suppressions:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, rules: RuleSet) -> None:
         self._source = source
+        self.rules = rules
         self.directives: list[Directive] = []
         self.notices: list[str] = []
         for offset, comment in source.module.comments:
@@ -48,18 +53,25 @@ class Suppressions:
         self._by_line: dict[int | None, list[Directive]] = {}
         for directive in self.directives:
             self._by_line.setdefault(directive.line, []).append(directive)
+            if directive.line_below is not None:
+                self._by_line.setdefault(directive.line_below, []).append(directive)
 
     def on_lines(self, lines: Iterable[int | None]) -> list[Directive]:
         return [directive for line in lines for directive in self._by_line.get(line, ())]
 
     def silences_file(self, code: str) -> bool:
-        return self._silences(code, range(0))
+        return self._silences(code, ())
 
     def silences(self, code: str, site: Site) -> bool:
-        """A comment counts on any line of the statement or, if that has a block, of its header."""
-        return self._silences(code, own_lines(self._source, self._source.statement(site.node)))
+        """A comment counts on any line of the statement or, if that has a block, of its header; or just above."""
+        line, statement = self._source.document.line_index, self._source.statement(site.node)
+        lines = own_lines(self._source, statement)
+        decorators = statement.decorators if isinstance(statement, tree.FunctionDef | tree.ClassDef) else []
+        start = min([lines.start, *(line(each.start) for each in decorators)])
+        # An `except` or a `case` is no part of its statement's header.
+        return self._silences(code, [*range(start, lines.stop), line(site.node.start)])
 
-    def _silences(self, code: str, lines: range) -> bool:
+    def _silences(self, code: str, lines: Iterable[int]) -> bool:
         entries = [
             entry for directive in self.on_lines([None, *lines]) for entry in directive.entries if code in entry.codes
         ]
@@ -72,16 +84,18 @@ class Suppressions:
         line = self._source.document.line_index(offset) if is_noqa or not found["file"] else None
         start, end = offset + found.start(), offset + found.start() + len(found[0].rstrip())
         directive = Directive(start, end, line, is_noqa, has_list=found["rules"] is not None)
+        if not is_noqa and line is not None and _OWN.match(found.string):  # and not after code that is commented out
+            directive.line_below = _line_below(self._source.document, offset)
         if not directive.has_list:
-            directive.entries.append(Entry("", start, end, {rule.code for rule in all_rules()}, is_ours=not is_noqa))
+            directive.entries.append(Entry("", start, end, {rule.code for rule in self.rules}, is_ours=not is_noqa))
         for word in _WORD.finditer(found.string, *found.span("rules")) if directive.has_list else ():
-            codes, is_ours = _noqa(word[0]) if is_noqa else self._own(word[0], offset)
+            codes, is_ours = _noqa(word[0], self.rules) if is_noqa else self._own(word[0], offset)
             directive.entries.append(Entry(word[0], offset + word.start(), offset + word.end(), codes, is_ours))
         return directive
 
     def _own(self, selector: str, offset: int) -> tuple[set[str], bool]:
         try:
-            return {rule.code for rule in matching_rules(selector)}, True
+            return {rule.code for rule in self.rules.matching(selector)}, True
         except UnknownRule as error:
             document = self._source.document
             cell = document.cell_at(offset).number
@@ -89,8 +103,29 @@ class Suppressions:
             return set(), False
 
 
-def _noqa(word: str) -> tuple[set[str], bool]:
+def _line_below(document: Document, comment: int) -> int | None:
+    """Other comments may stand between, but no empty line, and not the end of a cell."""
+    if document.text[document.line_start(comment) : comment].strip():
+        return None
+    rest = _COMMENT_LINES.match(document.text, comment, document.cell_at(comment).end)
+    return document.line_index(rest.end()) if rest else None
+
+
+def start_with_its_comment(document: Document, line_start: int) -> int:
+    """Where the `ignore` comments start that stand above a line of code and apply to it, or else the line itself."""
+    start = above = line_start
+    while above > document.cell_at(line_start).start:
+        line = document.text[document.line_start(above - 1) : above]
+        if not line.lstrip().startswith("#"):
+            break
+        above -= len(line)
+        if (found := _OWN.match(line.lstrip())) and not found["file"]:
+            start = above
+    return start
+
+
+def _noqa(word: str, rules: RuleSet) -> tuple[set[str], bool]:
     """Other linters' codes are passed over, unless a rule has taken their place."""
-    named = {rule.code for rule in all_rules() if word.lower() in (rule.code.lower(), rule.name)}
-    aliased = {rule.code for rule in all_rules() if word.lower() in map(str.lower, rule.aliases)}
+    named = {rule.code for rule in rules if word.lower() in (rule.code.lower(), rule.name)}
+    aliased = {rule.code for rule in rules if word.lower() in map(str.lower, rule.aliases)}
     return named | aliased, bool(named)

@@ -9,6 +9,7 @@ from typing import Literal
 
 from torchlint.config.settings import Settings
 from torchlint.findings import Finding, Notice, VersionOrigin
+from torchlint.rules.rule import PluginError
 
 FixMode = Literal["safe", "unsafe", "ignore"]  # "ignore" adds comments that silence the findings
 
@@ -35,7 +36,7 @@ class FileResult:
     fixed: list[Finding] = field(default_factory=list)
     original_data: bytes | None = None
     fixed_data: bytes | None = None
-    error: str | None = None  # a fault of torchlint's own, or a fix that couldn't be written
+    error: str | None = None  # a fault of torchlint's or a plugin's, or a fix that couldn't be written
     is_repeatable: bool = True  # else it may be down to the machine, and isn't cached
 
 
@@ -44,6 +45,8 @@ def can_be_fixed(finding: Finding, mode: FixMode | None) -> bool:
 
 
 def internal_error(error: Exception) -> str:
+    if isinstance(error, PluginError):
+        return str(error)
     where = traceback.extract_tb(error.__traceback__)[-1]
     place = f"{Path(where.filename).name}:{where.lineno}"
     return f"internal error, please report it: {type(error).__name__}: {error!s:.200} ({place})"

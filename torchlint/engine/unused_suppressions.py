@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from torchlint.engine.suppressions import Directive, Entry, Suppressions
 from torchlint.findings import Finding, Fix
-from torchlint.rules.registry import find_rule
+from torchlint.rules.registry import RuleSet
 from torchlint.rules.unused_suppression import UNUSED_SUPPRESSION as RULE
 from torchlint.source.document import Document, Edit
 
@@ -16,13 +16,16 @@ _CODE = re.compile(r"[A-Z]+\d+")
 
 def unused_suppressions(document: Document, suppressions: Suppressions) -> Iterator[Finding]:
     spared = {
-        directive.line
+        line
         for directive in suppressions.directives
         if any(entry.text.lower() in (RULE.code.lower(), RULE.name) for entry in directive.entries)
+        for line in (directive.line, directive.line_below or directive.line)
     }
     for directive in suppressions.directives:
         unused = [
-            entry for entry in directive.entries if entry.is_ours and not (entry.was_used or _is_for_a_run(entry))
+            entry
+            for entry in directive.entries
+            if entry.is_ours and not (entry.was_used or _is_for_a_run(entry, suppressions.rules))
         ]
         if unused and not spared & {None, directive.line}:
             start, end, content = _removal(document, directive, unused)
@@ -43,8 +46,8 @@ def unused_suppressions(document: Document, suppressions: Suppressions) -> Itera
             )
 
 
-def _is_for_a_run(entry: Entry) -> bool:
-    return bool(entry.codes) and all(find_rule(code).needs_a_run for code in entry.codes)
+def _is_for_a_run(entry: Entry, rules: RuleSet) -> bool:
+    return bool(entry.codes) and all(rules.find(code).needs_a_run for code in entry.codes)
 
 
 def _removal(document: Document, directive: Directive, unused: list[Entry]) -> tuple[int, int, str]:

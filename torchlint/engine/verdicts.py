@@ -9,18 +9,20 @@ from pathlib import Path
 
 from torchlint.config.pins import versions_for
 from torchlint.config.settings import Settings
+from torchlint.detectors.api.banned import BannedApiUsed, banned_names
 from torchlint.detectors.questions import Question
 from torchlint.detectors.registration import analyze
 from torchlint.detectors.shapes import shape_events
+from torchlint.engine.extensions import use_extensions
 from torchlint.engine.suppressions import Suppressions
 from torchlint.fixes.patch import Patch
 from torchlint.fixes.safety.program import Program
 from torchlint.flow.events import Analysis, Event, Scene, Site
 from torchlint.flow.imports.resolution import Resolver
-from torchlint.library.core.specs import installed_packages
+from torchlint.library.core.specs import installed_packages, unread_packages
 from torchlint.project.callers import references
 from torchlint.project.index import Project
-from torchlint.rules.registry import rules_for
+from torchlint.rules.registry import RuleSet
 from torchlint.rules.rule import Context, Report, Rule
 from torchlint.source import tree
 from torchlint.source.parsing import Source, per_source
@@ -46,16 +48,23 @@ class Verdict:
 
 
 def resolver_for(source: Source, workspace: Workspace, settings: Settings) -> Resolver:
-    return Resolver(workspace, source, settings.source_roots, installed_packages())
+    """For an analysis of `source`. It also puts the settings' libraries and plugins in force."""
+    use_extensions(source.path, workspace, settings)
+    return _resolver(source, workspace, settings)
+
+
+def _resolver(source: Source, workspace: Workspace, settings: Settings) -> Resolver:
+    return Resolver(workspace, source, settings.source_roots, installed_packages(), unread_packages())
 
 
 def judge(source: Source, workspace: Workspace, settings: Settings) -> list[Verdict]:
     """One verdict for each rule and place, for every rule, selected or not."""
+    use_extensions(source.path, workspace, settings)
     faults: dict[Source, set[_Fault]] = {}
 
     def is_faulty_anyway(verdict: Verdict) -> bool:
         """Whether an imported file has this fault as its own. A comment at the call goes on silencing it."""
-        if _is_silenced(verdict):
+        if _is_silenced(verdict, settings.known_rules):
             return False
         for other in dict.fromkeys(site.source for site in (verdict.scene.site, *verdict.scene.callers)):
             if other is not source:
@@ -80,11 +89,12 @@ def _rank(verdict: Verdict) -> tuple[bool, int]:
 
 def _with_its_callers(source: Source, workspace: Workspace, settings: Settings) -> list[Verdict]:
     """A file's verdicts, and those on its own operations that a caller in another file confirms."""
-    project = Project(workspace, source, settings.source_roots)
-    analysis = analyze(source, resolver_for(source, workspace, settings))
+    project, rules = Project(workspace, source, settings.source_roots), settings.known_rules
+    analysis = analyze(source, _resolver(source, workspace, settings))
     context = _context(analysis, project, workspace, settings)
-    own = list(_verdicts([*analysis.events, *shape_events(project, workspace)], context))
-    decided = {each.scene.site for each in own}
+    banned = banned_names(source, workspace, dict(settings.banned_api)) if settings.banned_api else ()
+    own = list(_verdicts([*analysis.events, *shape_events(project, workspace), *banned], context, rules))
+    decided = {each.scene.site for each in own if not _is_the_teams(each.rule)}
     waiting = [each.scene for each in analysis.events if each.awaits_a_caller and each.scene.site.source is source]
     waiting = [each for each in waiting if each.site not in decided and each.is_possible()]
     sites = {each.site for each in waiting}
@@ -92,12 +102,17 @@ def _with_its_callers(source: Source, workspace: Workspace, settings: Settings) 
         theirs = analyze(caller, project.resolver(caller))
         events = (each for each in theirs.events if each.scene.site in sites)
         their_project = Project(workspace, caller, settings.source_roots)
-        for verdict in _verdicts(events, _context(theirs, their_project, workspace, settings)):
-            if not _is_silenced(verdict):
+        for verdict in _verdicts(events, _context(theirs, their_project, workspace, settings), rules):
+            if not _is_silenced(verdict, rules):
                 report = replace(verdict.report, fix=partial(_unproven, verdict.report))
                 own.append(replace(verdict, report=report, site=verdict.scene.site))
-    answered = _verdicts(_answers(analysis, project, own), context)
-    return [*own, *(each for each in answered if not _is_silenced_on_the_way(each))]
+    answered = _verdicts(_answers(analysis, project, own), context, rules)
+    return [*own, *(each for each in answered if not _is_silenced_on_the_way(each, rules))]
+
+
+def _is_the_teams(rule: Rule) -> bool:
+    """What a configuration adds takes none of torchlint's own findings away."""
+    return rule.plugin is not None or rule.event is BannedApiUsed
 
 
 def _answers(analysis: Analysis, project: Project, found: Sequence[Verdict]) -> Iterator[Event]:
@@ -123,19 +138,19 @@ def _calling_files(project: Project, entry_points: Sequence[tree.Node]) -> list[
     return list(found)
 
 
-def _is_silenced(verdict: Verdict) -> bool:
-    return _suppressions(verdict.site.source).silences(verdict.rule.code, verdict.site)
+def _is_silenced(verdict: Verdict, rules: RuleSet) -> bool:
+    return _suppressions(verdict.site.source, rules).silences(verdict.rule.code, verdict.site)
 
 
-def _is_silenced_on_the_way(verdict: Verdict) -> bool:
+def _is_silenced_on_the_way(verdict: Verdict, rules: RuleSet) -> bool:
     """By a comment at a call in another file that the trace passes through."""
     calls = (site for site, _ in verdict.report.trace if site.source is not verdict.site.source)
-    return any(_suppressions(each.source).silences(verdict.rule.code, each) for each in calls)
+    return any(_suppressions(each.source, rules).silences(verdict.rule.code, each) for each in calls)
 
 
 @per_source
-def _suppressions(source: Source) -> Suppressions:
-    return Suppressions(source)
+def _suppressions(source: Source, rules: RuleSet) -> Suppressions:
+    return Suppressions(source, rules)
 
 
 def _unproven(report: Report) -> Patch | None:
@@ -150,10 +165,10 @@ def _context(analysis: Analysis, project: Project, workspace: Workspace, setting
     return Context(analysis, versions, Program(analysis, project))
 
 
-def _verdicts(events: Iterable[Event], context: Context) -> Iterator[Verdict]:
+def _verdicts(events: Iterable[Event], context: Context, rules: RuleSet) -> Iterator[Verdict]:
     source = context.project.checked
     for event in events:
-        for rule in rules_for(type(event).__name__):
+        for rule in rules.on(type(event)):
             scene = event.scene
             site = next((each for each in (scene.site, *reversed(scene.callers)) if each.source is source), None)
             if site and rule.check and (site is scene.site or not rule.is_local):

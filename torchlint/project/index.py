@@ -13,7 +13,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 from weakref import WeakKeyDictionary
 
 from torchlint.flow.imports.resolution import Resolver
-from torchlint.library.core.specs import installed_packages
+from torchlint.library.core.specs import installed_packages, unread_packages
 from torchlint.project.neighbours import Neighbours
 from torchlint.source.parsing import Source
 from torchlint.source.workspace import Workspace
@@ -258,7 +258,7 @@ class _SeesTheCheckedText(Resolver):
     """The checked file may differ from what is on disk, in an editor or between two passes of fixes."""
 
     def __init__(self, workspace: Workspace, target: Source, roots: Sequence[Path], checked: Source) -> None:
-        super().__init__(workspace, target, roots, installed_packages())
+        super().__init__(workspace, target, roots, installed_packages(), unread_packages())
         self._checked = checked
 
     def source(self, location: Path) -> Source | None:

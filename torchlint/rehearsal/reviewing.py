@@ -20,7 +20,7 @@ from torchlint.rehearsal.branches import parting_branches
 from torchlint.rehearsal.coverage import Coverage
 from torchlint.rehearsal.crashes import crash_finding
 from torchlint.rehearsal.places import Places, as_step, file_and_cell, on_other_lines
-from torchlint.rules.registry import find_rule
+from torchlint.rules.registry import find_rule, rules_with
 from torchlint.runtime.guest.protocol import Report, Sighting
 from torchlint.source import tree
 from torchlint.source.workspace import Workspace
@@ -79,7 +79,7 @@ def _seen(report: Report, places: Places, files: Sequence[Path], configuration: 
     """What ended the run is told whatever the configuration says."""
     crashes = {(e.kind, *map(tuple, e.own_lines[-1:])): e for e in reversed(report.crashes)}  # ranks fail alike
     silent = [_finding(each, places) for each in report.sightings]
-    silent = [each for each in silent if not _is_silenced(each, places, configuration)]
+    silent = [_graded(each, configuration) for each in silent if not _is_silenced(each, places, configuration)]
     for crash in reversed(crashes.values()):
         if not crash.is_beyond_the_simulation and (finding := crash_finding(crash, places, files, configuration)):
             cause = next((each for each in silent if each.code == finding.code), None)  # seen before it led to this
@@ -100,7 +100,14 @@ def _is_silenced(finding: Finding, places: Places, configuration: Configuration)
     """A comment counts on a line of the trace too, where `check` may have reported the same fault."""
     if configuration.excludes(finding.filename) or finding.code not in configuration.run_rules(finding.filename):
         return True
-    return any(Suppressions(site.source).silences(finding.code, site) for site in _statements(finding, places))
+    return any(
+        Suppressions(site.source, rules_with()).silences(finding.code, site) for site in _statements(finding, places)
+    )
+
+
+def _graded(finding: Finding, configuration: Configuration) -> Finding:
+    severities = dict(configuration.settings(finding.filename).severities)
+    return replace(finding, severity=severities.get(finding.code, finding.severity))
 
 
 def _statements(finding: Finding, places: Places) -> list[Site]:

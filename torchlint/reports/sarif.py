@@ -11,7 +11,7 @@ from urllib.parse import quote
 from torchlint.findings import Finding, Fix, Step
 from torchlint.reports.identity import fingerprints
 from torchlint.reports.text import Texts, checkout, headline, json_text, relative, unlinked
-from torchlint.rules.registry import all_rules, page
+from torchlint.rules.registry import loaded_rules, page
 from torchlint.source.document import Edit
 from torchlint.version import __version__
 
@@ -41,7 +41,7 @@ def render(findings: Sequence[Finding], texts: Texts) -> str:
 
 def _rule(code: str, name: str) -> Json:
     described: Json = {"id": code, "name": name}
-    if rule := next((each for each in all_rules() if each.code == code), None):  # `diagnose` has a code of its own
+    if rule := next((each for each in loaded_rules() if each.code == code), None):  # `diagnose` has a code of its own
         manual = _literal(page(rule))
         described |= {"shortDescription": _message(rule.summary), "help": {"text": manual, "markdown": manual}}
     return described

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 if TYPE_CHECKING:  # a run that the cache answers imports none of the analysis
     from torchlint.findings import Severity
@@ -54,6 +55,21 @@ class Rule:
     is_default: bool = True  # else it runs only when it is selected
     aliases: tuple[str, ...] = ()  # other linters' codes, whose `noqa` comments silence it too
     needs_a_run: bool = False  # `check` never reports it
+    plugin: str | None = None
+    page: str = field(default="", repr=False)  # a plugin's
+
+
+class Plugin(NamedTuple):
+    """An installed package with rules, before it is imported."""
+
+    name: str  # of its entry point
+    module: str
+    digest: str  # of its files
+    roots: tuple[Path, ...]  # of the checked project, from which it must import nothing
+
+
+class PluginError(Exception):
+    """Its message names the plugin."""
 
 
 def rule(

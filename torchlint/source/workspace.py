@@ -63,6 +63,11 @@ class Workspace:
         self._unsaved = {str(path): data for path, data in unsaved.items()}
         self._answers, self.looked_at = {}, {}
 
+    def forget_answers(self) -> None:
+        """Keeps the trees, and drops all that was worked out from them under another configuration's specs."""
+        for source in filter(None, (each.source for each in self._parsed.values())):
+            source.answers.clear()
+
     def answer(self, question: str) -> str:
         """`question` is a word and a path: its `kind`, if it is `small`, its `bytes`, the `code` in it, or patterns."""
         self.looked_at[question] = self._peek(question)

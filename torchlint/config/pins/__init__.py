@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from torchlint.config.pins.combining import combine
-from torchlint.config.pins.entries import Pin
+from torchlint.config.pins.entries import Pin, pinnable_libraries
 from torchlint.config.pins.files import PinFile, pin_files
 from torchlint.config.pins.inline import metadata_block, read_install_cells, read_metadata_block
 from torchlint.findings import Notice, VersionOrigin
-from torchlint.library.core.versions import LIBRARIES, OR, Versions
+from torchlint.library.core.versions import OR, Versions
 from torchlint.source.document import Document
 from torchlint.source.workspace import Workspace
 
@@ -34,7 +34,7 @@ class Pins:
 
     def settle(self, alternatives: Sequence[PinFile]) -> None:
         """Takes from these files each library that no earlier file has pinned."""
-        unsettled = [library for library in LIBRARIES if library not in self.origins]
+        unsettled = [library for library in pinnable_libraries() if library not in self.origins]
         self.notices += [
             notice for file in alternatives for notice, libraries in file.faults if not libraries.isdisjoint(unsettled)
         ]

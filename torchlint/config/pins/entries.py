@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from packaging.utils import canonicalize_name
 
+from torchlint.library.core.specs import configured_packages, depends_on_specs
 from torchlint.library.core.versions import LIBRARIES
 
 # conda calls torch `pytorch`, and has had a package of its own for each kind of build.
@@ -53,7 +55,20 @@ class MalformedFile(Exception):
 
 
 def library_of(package: str) -> str | None:
-    return _PACKAGES.get(canonicalize_name(package))
+    return _libraries_by_package().get(canonicalize_name(package))
+
+
+def pinnable_libraries() -> list[str]:
+    return list(dict.fromkeys((*LIBRARIES, *configured_packages())))
+
+
+@depends_on_specs
+@cache
+def _libraries_by_package() -> dict[str, str]:
+    own: dict[str, str] = {
+        canonicalize_name(each.distribution or name): name for name, each in configured_packages().items()
+    }
+    return {**own, **_PACKAGES}
 
 
 def in_group(entries: Iterable[Entry], group: str, is_extra: bool = False) -> Iterator[Entry]:

@@ -11,13 +11,14 @@ from functools import lru_cache
 from pathlib import Path
 
 from torchlint.config.pins.conda import read_environment, read_pixi, read_pixi_table
-from torchlint.config.pins.entries import Entry, MalformedFile, Pin, table_at
+from torchlint.config.pins.entries import Entry, MalformedFile, Pin, pinnable_libraries, table_at
 from torchlint.config.pins.formats import load_toml
 from torchlint.config.pins.locks import read_pipfile_lock, read_toml_lock, read_yaml_lock
 from torchlint.config.pins.projects import read_pipfile, read_project_table
 from torchlint.config.pins.requirements import read_requirements_file
 from torchlint.config.pins.setuptools import read_setup_cfg, read_setup_py
 from torchlint.findings import Notice
+from torchlint.library.core.specs import depends_on_specs
 from torchlint.library.core.versions import LIBRARIES
 from torchlint.source.decoding import decode_text
 from torchlint.source.document import NEWLINE
@@ -92,7 +93,7 @@ class PinFile:
                     self._add(workspace, other, _parse(data, read_requirements_file), entry)
                 elif entry.is_certain:
                     notice = Notice(path, entry.row, f"`{entry.name}` can't be read, so any pins in it are ignored")
-                    self.faults.append((notice, frozenset(LIBRARIES)))
+                    self.faults.append((notice, frozenset(pinnable_libraries())))
 
 
 def pin_files(workspace: Workspace, folder: Path) -> Iterator[list[PinFile]]:
@@ -128,6 +129,7 @@ class _Parsed:
     libraries: frozenset[str] = frozenset()
 
 
+@depends_on_specs
 @lru_cache(maxsize=256)
 def _parse(data: bytes, reader: Reader) -> _Parsed:
     return _parse_text(decode_text(data), reader)

@@ -19,11 +19,19 @@ from torchlint.source.workspace import Workspace
 class Resolver:
     """Serves one analysis of `target`. A location is a module's file, or a package's folder."""
 
-    def __init__(self, workspace: Workspace, target: Source, roots: Sequence[Path], installed: Iterable[str]) -> None:
+    def __init__(
+        self,
+        workspace: Workspace,
+        target: Source,
+        roots: Sequence[Path],
+        installed: Iterable[str],
+        unread: frozenset[str] = frozenset(),
+    ) -> None:
         self._workspace = workspace
         self._target = target
         self._roots = roots
-        self._installed = sys.stdlib_module_names | frozenset(installed)
+        self._installed = sys.stdlib_module_names | frozenset(installed) | unread
+        self._unread = unread  # packages that are never looked for in the project
         self.answers: dict[object, Any] = {}  # to questions about syntax that depend on other files
         self._folders: dict[Source, list[Path]] = {}
 
@@ -47,7 +55,8 @@ class Resolver:
         if parts[0] in self._installed:
             # Only a script's own folder comes before the standard library and the installed packages.
             folder = importer.path.parent
-            found = None if self._is_package(folder) else self.child(folder, parts[0], allow_namespace=False)
+            is_hidden = parts[0] in self._unread or self._is_package(folder)
+            found = None if is_hidden else self.child(folder, parts[0], allow_namespace=False)
             return self._descend(found, parts[1:]) if found and found != importer.path else None
         for allow_namespace in (False, True):
             for folder in self._search_folders(importer):

@@ -1,7 +1,8 @@
-"""What a row of a spec file may say. docs/architecture.md describes the files."""
+"""What a row of a spec file may say. docs/extending.md describes the files."""
 
 from __future__ import annotations
 
+import difflib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -99,9 +100,10 @@ def checked(row: Mapping[str, Any], schema: type) -> dict[str, Any]:
     types = _field_types(schema)
     for key, value in row.items():
         if key not in types:
-            raise SpecError(f"unknown key `{key}`")
+            nearest = difflib.get_close_matches(key, [*types, "in", "names", "pattern"], n=1)
+            raise SpecError(f"unknown key `{key}`" + "".join(f"; did you mean `{each}`?" for each in nearest))
         if not _fits(value, types[key]):
-            raise SpecError(f"`{key}` can't be {value!r}: it takes {types[key]}")
+            raise SpecError(f"`{key}` can't be {value!r}: it takes {_described(types[key])}")
     return {key: tuple(value.split()) if types[key] == Words else value for key, value in row.items()}
 
 
@@ -115,4 +117,13 @@ def _fits(value: object, kind: Any) -> bool:
         return isinstance(value, str)
     if get_origin(kind) is Literal:
         return value in get_args(kind)
+    if kind is int:
+        return type(value) is int and value >= 0
     return any(_fits(value, each) for each in get_args(kind)) if get_args(kind) else type(value) is kind
+
+
+def _described(kind: Any) -> str:
+    plain = {Words: "one string, with spaces between the words", str: "a string", bool: "true or false", int: "a count"}
+    if get_origin(kind) is Literal:
+        return "one of " + ", ".join(map(repr, get_args(kind)))
+    return plain.get(kind) or _described(get_args(kind)[0])  # the other is None

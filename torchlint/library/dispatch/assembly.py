@@ -10,6 +10,7 @@ from torchlint.flow.library import Library
 from torchlint.flow.values.external import External
 from torchlint.library.checkpoints import files, paths, state_dicts
 from torchlint.library.core.registry import Registry
+from torchlint.library.core.specs import depends_on_specs
 from torchlint.library.core.world import World
 from torchlint.library.dispatch import calls, entry_points, names, project_code, results, unknowns
 from torchlint.library.distributed import collectives, parallel, ranks
@@ -62,6 +63,15 @@ def register_models(registry: Registry) -> None:
         module.register(registry)
 
 
+@cache
+def modelled_names() -> frozenset[str]:
+    """The functions and methods that have a model in Python."""
+    registry = Registry()
+    register_models(registry)
+    return frozenset(registry.modelled_names())
+
+
+@depends_on_specs
 @cache
 def models_with(register_detector: Callable[[Registry], None]) -> Registry:
     """For an analysis of another file that needs only one detector."""

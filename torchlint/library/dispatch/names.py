@@ -7,7 +7,7 @@ from torchlint.flow.execution import builtins
 from torchlint.flow.machine import Machine
 from torchlint.flow.values.base import Value
 from torchlint.flow.values.external import External
-from torchlint.library.core.specs import installed_packages, is_named_with_a_model, usual_spelling
+from torchlint.library.core.specs import installed_packages, is_named_with_a_model, unread_packages, usual_spelling
 from torchlint.library.core.world import publish, world
 from torchlint.library.events import Read
 from torchlint.library.facts.dtypes import DTYPES
@@ -16,7 +16,7 @@ from torchlint.library.tensor.dtypes import DType
 
 
 def packages() -> frozenset[str]:
-    return installed_packages()
+    return installed_packages() | unread_packages() if unread_packages() else installed_packages()
 
 
 def resolve(m: Machine, name: str) -> Value:

@@ -18,7 +18,7 @@ from torchlint.flow.values.facts import Fact
 from torchlint.flow.values.functions import Function
 from torchlint.flow.values.symbols import Symbol
 from torchlint.library.core.schema import Spec
-from torchlint.library.core.specs import spec_of
+from torchlint.library.core.specs import depends_on_specs, spec_of
 from torchlint.library.core.timeline import record_escape
 from torchlint.library.core.world import State, publish, world
 from torchlint.library.events import OWN_METHOD, Assigned, Called, Input, Read
@@ -363,6 +363,7 @@ class Module(Instance):
         return (Note(self.site, "this module holds the mapped model"),)
 
 
+@depends_on_specs
 @cache
 def module_method(name: str) -> Spec:
     specs = [spec_of(f"{base}.{name}") for base in _USUAL_BASES]

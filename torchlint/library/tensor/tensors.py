@@ -16,7 +16,7 @@ from torchlint.flow.values.external import External
 from torchlint.flow.values.facts import TYPE, Fact
 from torchlint.flow.values.symbols import Symbol
 from torchlint.library.core.schema import Spec
-from torchlint.library.core.specs import spec_of
+from torchlint.library.core.specs import depends_on_specs, spec_of
 from torchlint.library.core.world import State, publish, world
 from torchlint.library.events import IN_PLACE, Applied, Assigned, Called, Input, Written
 from torchlint.library.facts.devices import Placement, is_on_the_cpu, note_device_use, placement_of
@@ -457,6 +457,7 @@ def activated(m: Machine, tensor: Tensor, operation: Operation, options: Call) -
     return result
 
 
+@depends_on_specs
 @cache
 def tensor_method(name: str) -> Spec:
     return spec_of(f"torch.Tensor.{name}")
