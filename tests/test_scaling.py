@@ -6,7 +6,7 @@ import pstats
 import pytest
 
 import torchlint
-from torchlint.engine import workers
+from torchlint.engine import scheduling
 from torchlint.flow.machine import Machine
 
 HEAD = "import torch\ndevice = 'cuda' if torch.cuda.is_available() else 'cpu'\n"
@@ -48,8 +48,8 @@ def calls(monkeypatch, tmp_path):
     def count(code):
         profile = cProfile.Profile()
         with monkeypatch.context() as patched:
-            check_file = workers.check_file
-            patched.setattr(workers, "check_file", lambda *arguments: profile.runcall(check_file, *arguments))
+            check_file = scheduling.check_file
+            patched.setattr(scheduling, "check_file", lambda *arguments: profile.runcall(check_file, *arguments))
             findings = torchlint.check_source(HEAD + code, tmp_path / "main.py")
         assert not [finding for finding in findings if finding.code.startswith("TL0")]
         return pstats.Stats(profile).total_calls

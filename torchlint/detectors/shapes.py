@@ -66,6 +66,7 @@ _EVENTS: dict[Kind, type[ShapeFault]] = {
     "index": IndexPastSize,
     "checkpoint": CheckpointMisfit,
 }
+SHAPE_EVENTS = (*_EVENTS.values(), ColumnMetVector)
 
 
 def shape_events(project: Project, workspace: Workspace) -> Iterator[Event]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from pathlib import Path
 
 from torchlint.config.pins import pins_for
 from torchlint.engine.ignoring import can_be_ignored, with_ignore_comments
@@ -26,7 +25,7 @@ _OUT_OF_MEMORY = Problem("too-complex", "the file is too large to analyze in the
 def check_file(task: Task, workspace: Workspace) -> FileResult:
     workspace.looked_at = {}
     try:
-        data = _read(task.path, workspace) if task.data is None else task.data
+        data = contents_of(task, workspace)
         result = _fix(task, data, workspace) if task.fix else _check(task, data, workspace)
     except SourceError as error:
         result = FileResult(task.path, _problems(task, [error.problem]))
@@ -44,8 +43,10 @@ def check_file(task: Task, workspace: Workspace) -> FileResult:
     return result
 
 
-def _read(path: Path, workspace: Workspace) -> bytes:
-    data = workspace.read(path)
+def contents_of(task: Task, workspace: Workspace) -> bytes:
+    """Raises SourceError."""
+    path = task.path
+    data = workspace.read(path) if task.data is None else task.data
     if data is not None:
         return data
     try:
@@ -67,8 +68,8 @@ def _check(task: Task, data: bytes, workspace: Workspace) -> FileResult:
     findings = [each for each in _problems(task, source.problems) if not suppressions.silences_file(each.code)]
     # A suppression that silences a rule which isn't selected is still of use.
     findings += [
-        verdict_finding(verdict)
-        for verdict in judge(source, workspace, task.settings)
+        verdict_finding(verdict, with_fix=not task.skips_fixes)
+        for verdict in judge(source, workspace, task.settings, task.skips_shapes)
         if not suppressions.silences(verdict.rule.code, verdict.site) and verdict.rule.code in task.settings.rules
     ]
     if UNUSED_SUPPRESSION.code in task.settings.rules and not source.problems:

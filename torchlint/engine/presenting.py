@@ -20,7 +20,7 @@ def problem_finding(path: Path, problem: Problem) -> Finding:
     return Finding(rule.code, rule.name, "error", problem.message, path, problem.cell, at, at)
 
 
-def verdict_finding(verdict: Verdict) -> Finding:
+def verdict_finding(verdict: Verdict, with_fix: bool = True) -> Finding:
     rule, report, scene = verdict.rule, verdict.report, verdict.scene
     notes, label = list(report.trace), report.label
     if verdict.site is not scene.site:
@@ -32,7 +32,7 @@ def verdict_finding(verdict: Verdict) -> Finding:
         notes += [Note(call, "reached through this call") for call in (*outside, scene.callers[-1])]
     here = step_at(verdict.site, label)
     trace = tuple(step_at(*note) for note in dict.fromkeys(notes))
-    fix = fix_of(report.fix(), verdict.site) if report.fix and verdict.site is scene.site else None
+    fix = fix_of(report.fix(), verdict.site) if with_fix and report.fix and verdict.site is scene.site else None
     position = here.filename, here.cell, here.location, here.end_location
     return Finding(rule.code, rule.name, report.severity, report.message, *position, label, report.help, trace, fix)
 

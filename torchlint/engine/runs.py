@@ -61,11 +61,14 @@ class Run:
         cache = Cache(self.cache_folder, self.configuration) if self.cache_folder else None
         cached = filter(None, map(cache.load, files)) if cache else ()
         results = {each.path: _slimmed(each) for each in cached if not (fix and _has_work(each, fix))}
-        if not results:  # else an earlier run has accepted them
-            self.configuration.check_selectors(files)
-        tasks = [Task(file, self.configuration.settings(file), fix=fix) for file in files if file not in results]
-        if tasks:
-            with closing(self._run(tasks)) as arriving, self.progress(arriving, len(tasks)) as counted:
+        stale = [file for file in files if file not in results]
+        with self._parser_ready(stale):
+            if not results:  # else an earlier run has accepted them
+                self.configuration.check_selectors(files)
+            tasks = [Task(file, self.configuration.settings(file), fix=fix) for file in stale]
+            to_come = self._run(tasks) if tasks else None
+        if to_come:
+            with closing(to_come) as arriving, self.progress(arriving, len(tasks)) as counted:
                 for result in counted:
                     if cache:  # at once, so that an interrupted run isn't wasted
                         cache.store(result)
@@ -94,8 +97,15 @@ class Run:
             results[again.path] = replace(results[again.path], findings=again.findings)
         return list(results.values())
 
+    def _parser_ready(self, files: Sequence[Path]) -> AbstractContextManager[None]:
+        if not files or self.stays_in_process:
+            return nullcontext()
+        from torchlint.engine.parsing_ahead import parser_ready  # and with it, multiprocessing
+
+        return parser_ready(files, self.cache_folder)
+
     def _run(self, tasks: Sequence[Task]) -> Generator[FileResult, None, None]:
-        from torchlint.engine.workers import run_tasks, run_tasks_here  # and with them, all of the analysis
+        from torchlint.engine.scheduling import run_tasks, run_tasks_here  # and with them, all of the analysis
 
         return run_tasks_here(tasks) if self.stays_in_process else run_tasks(tasks, self.jobs, self.cache_folder)
 

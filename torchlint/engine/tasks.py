@@ -20,6 +20,8 @@ class Task:
     settings: Settings
     data: bytes | None = None  # in place of what is on disk
     fix: FixMode | None = None
+    skips_shapes: bool = False  # another worker makes that run
+    skips_fixes: bool = False  # the proof that one is safe takes a second analysis
 
 
 @dataclass

@@ -12,7 +12,7 @@ from torchlint.config.settings import Settings
 from torchlint.detectors.api.banned import BannedApiUsed, banned_names
 from torchlint.detectors.questions import Question
 from torchlint.detectors.registration import analyze
-from torchlint.detectors.shapes import shape_events
+from torchlint.detectors.shapes import SHAPE_EVENTS, shape_events
 from torchlint.engine.extensions import use_extensions
 from torchlint.engine.suppressions import Suppressions
 from torchlint.fixes.patch import Patch
@@ -57,25 +57,45 @@ def _resolver(source: Source, workspace: Workspace, settings: Settings) -> Resol
     return Resolver(workspace, source, settings.source_roots, installed_packages(), unread_packages())
 
 
-def judge(source: Source, workspace: Workspace, settings: Settings) -> list[Verdict]:
-    """One verdict for each rule and place, for every rule, selected or not."""
+def has_shape_faults(source: Source, workspace: Workspace, settings: Settings) -> bool:
+    """If not, `judge` gives the same with `skips_shapes`."""
     use_extensions(source.path, workspace, settings)
-    faults: dict[Source, set[_Fault]] = {}
+    project = Project(workspace, source, settings.source_roots)
+    return _needs_shapes(source, settings) and any(shape_events(project, workspace))
+
+
+def shape_rules(settings: Settings) -> set[str]:
+    """The codes of those that the run for shapes may report."""
+    return {rule.code for event in SHAPE_EVENTS for rule in settings.known_rules.on(event)}
+
+
+def _needs_shapes(source: Source, settings: Settings) -> bool:
+    """It may take a rule that isn't selected to show that a suppression is of use."""
+    return not shape_rules(settings).isdisjoint(settings.rules) or bool(
+        _suppressions(source, settings.known_rules).directives
+    )
+
+
+def judge(source: Source, workspace: Workspace, settings: Settings, skips_shapes: bool = False) -> list[Verdict]:
+    """One verdict for each rule and place, whether the rule is selected or not."""
+    use_extensions(source.path, workspace, settings)
+    faults: dict[tuple[Source, bool], set[_Fault]] = {}
 
     def is_faulty_anyway(verdict: Verdict) -> bool:
         """Whether an imported file has this fault as its own. A comment at the call goes on silencing it."""
         if _is_silenced(verdict, settings.known_rules):
             return False
+        is_a_shape = verdict.rule.code in shape_rules(settings)
         for other in dict.fromkeys(site.source for site in (verdict.scene.site, *verdict.scene.callers)):
             if other is not source:
-                if other not in faults:
-                    faults[other] = {each.fault for each in _with_its_callers(other, workspace, settings)}
-                if verdict.fault in faults[other]:
+                if (key := (other, is_a_shape)) not in faults:
+                    faults[key] = {each.fault for each in _with_its_callers(other, workspace, settings, is_a_shape)}
+                if verdict.fault in faults[key]:
                     return True
         return False
 
     best: dict[tuple[str, Site], Verdict] = {}
-    for verdict in _with_its_callers(source, workspace, settings):
+    for verdict in _with_its_callers(source, workspace, settings, not skips_shapes and _needs_shapes(source, settings)):
         key = verdict.rule.code, verdict.site
         is_better = key not in best or _rank(verdict) > _rank(best[key])
         if is_better and (verdict.site is verdict.scene.site or not is_faulty_anyway(verdict)):
@@ -87,14 +107,15 @@ def _rank(verdict: Verdict) -> tuple[bool, int]:
     return verdict.report.severity == "error", -len(verdict.scene.callers)
 
 
-def _with_its_callers(source: Source, workspace: Workspace, settings: Settings) -> list[Verdict]:
+def _with_its_callers(source: Source, workspace: Workspace, settings: Settings, with_shapes: bool) -> list[Verdict]:
     """A file's verdicts, and those on its own operations that a caller in another file confirms."""
     project, rules = Project(workspace, source, settings.source_roots), settings.known_rules
     analysis = analyze(source, _resolver(source, workspace, settings))
     context = _context(analysis, project, workspace, settings)
     banned = banned_names(source, workspace, dict(settings.banned_api)) if settings.banned_api else ()
-    own = list(_verdicts([*analysis.events, *shape_events(project, workspace), *banned], context, rules))
+    own = list(_verdicts(analysis.events, context, rules))
     decided = {each.scene.site for each in own if not _is_the_teams(each.rule)}
+    own += _verdicts([*(shape_events(project, workspace) if with_shapes else ()), *banned], context, rules)
     waiting = [each.scene for each in analysis.events if each.awaits_a_caller and each.scene.site.source is source]
     waiting = [each for each in waiting if each.site not in decided and each.is_possible()]
     sites = {each.site for each in waiting}

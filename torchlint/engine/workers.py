@@ -12,17 +12,14 @@ import os
 import signal
 import sys
 import threading
-from collections import deque
-from collections.abc import Callable, Generator, Sequence
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
-from importlib import import_module
-from multiprocessing.connection import Connection, wait
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from torchlint.engine.files import check_file
-from torchlint.engine.tasks import FileResult, Task, internal_error
+from torchlint.engine.tasks import internal_error
 from torchlint.engine.trees import TreeCache
 from torchlint.source.workspace import Workspace
 
@@ -34,8 +31,7 @@ Job = Callable[[Workspace], T]  # it and its result must pickle
 
 _STACK_BYTES = (255 if sys.platform == "win32" else 512) * 2**20  # reserved, not used; Windows allows no more
 _RECURSION_LIMIT = 20_000
-_MIN_BYTES_FOR_EACH_WORKER = 20_000
-_MAX_CHUNK = 8
+_FRAME_SLOTS = 2**16
 _GC_THRESHOLD = 500_000  # parsing makes millions of objects and no garbage
 _IDLE_SECONDS = 0.05
 _SENT_FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP")
@@ -61,9 +57,13 @@ class Worker:
 
     def run(self, job: Job[T]) -> T:
         self.submit(job)
+        return cast(T, self.wait())
+
+    def wait(self) -> Any:
+        """The result of the job that was submitted. Raises WorkerError."""
         while not self.receive():
             pass
-        return cast(T, self.result)
+        return self.result
 
     def submit(self, job: Job[Any]) -> None:
         if self._process is None or not self._process.is_alive():
@@ -94,8 +94,6 @@ class Worker:
             process.join()
 
     def _start(self) -> None:
-        if self._forks:
-            _import_the_parser()  # once, for all children
         context: Any = multiprocessing.get_context("fork" if self._forks else "spawn")
         self.connection, theirs = context.Pipe()
         process = context.Process(target=_child, args=(theirs, self.connection, self._cache), daemon=True)
@@ -117,66 +115,16 @@ class Worker:
         self.submit(self._job)
 
 
-def run_tasks(tasks: Sequence[Task], jobs: int | None, cache: Path | None) -> Generator[FileResult, None, None]:
-    """The results, in the order in which they are ready. Closing the generator ends the workers."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    count = min(jobs or max(min(cores, sum(map(_size, tasks)) // _MIN_BYTES_FOR_EACH_WORKER), 1), len(tasks))
-    # Neighbours import the same files, so a worker takes several at a time: fewer towards the end, to finish together.
-    waiting = deque(tasks)
-
-    def next_chunk() -> deque[Task]:
-        size = min(len(waiting) // (4 * count) + 1, _MAX_CHUNK, len(waiting))
-        return deque(waiting.popleft() for _ in range(size))
-
-    crashers: set[str] = set()
-    with ExitStack() as stack:
-        busy = {stack.enter_context(closing(Worker(crashers, cache=cache))): next_chunk() for _ in range(count)}
-        for worker, chunk in busy.items():
-            worker.submit(partial(check_file, chunk[0]))
-        while busy:
-            ready = wait([worker.connection for worker in busy])
-            for worker in [each for each in busy if each.connection in ready]:
-                if result := _outcome(worker, busy[worker][0]):
-                    busy[worker].popleft()
-                    if chunk := busy.pop(worker) or next_chunk():
-                        busy[worker] = chunk
-                        worker.submit(partial(check_file, chunk[0]))
-                    yield result
-
-
-def run_tasks_here(tasks: Sequence[Task]) -> Generator[FileResult, None, None]:
-    """With no child, and so with no protection from the parser."""
-    results: list[FileResult] = []
-    workspace = Workspace()
-    _with_room(lambda: results.extend(check_file(task, workspace) for task in tasks))
-    yield from results
-
-
-def _size(task: Task) -> int:
-    try:
-        return task.path.stat().st_size
-    except (OSError, ValueError):
-        return 0
-
-
-def _outcome(worker: Worker, task: Task) -> FileResult | None:
-    try:
-        return worker.result if worker.receive() else None
-    except WorkerError as error:
-        return FileResult(task.path, error=str(error))
-
-
-def _import_the_parser() -> None:
-    import_module("torchlint.source.lower_statements")
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _child(connection: Connection[Any, Any], parents_end: Connection[Any, Any], cache: Path | None) -> None:
     parents_end.close()  # or this process would never notice that its parent has gone
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    _import_the_parser()
     gc.freeze()  # or each full collection would go through all that was imported
-    _with_room(partial(_serve, connection, cache))
+    with_room(partial(_serve, connection, cache))
 
 
 def _serve(connection: Connection[Any, Any], cache: Path | None) -> None:
@@ -192,9 +140,16 @@ def _serve(connection: Connection[Any, Any], cache: Path | None) -> None:
             gc.collect(0 if connection.poll(_IDLE_SECONDS) else 1)
 
 
-def _with_room(action: Callable[[], object]) -> None:
+def with_room(action: Callable[[], object]) -> None:
     """In a thread, because only there can the stack be made large enough for deeply nested code."""
-    thread = threading.Thread(target=action, daemon=True)
+
+    def in_a_large_frame() -> None:
+        action()
+
+    # CPython maps a block for frames whenever calls cross the end of the last, and unmaps it as they return.
+    # This frame gets a block twice its size, and the rest of that holds all the others.
+    in_a_large_frame.__code__ = in_a_large_frame.__code__.replace(co_stacksize=_FRAME_SLOTS)
+    thread = threading.Thread(target=in_a_large_frame, daemon=True)
     stack, limit, thresholds = threading.stack_size(_STACK_BYTES), sys.getrecursionlimit(), gc.get_threshold()
     sys.setrecursionlimit(_RECURSION_LIMIT)
     gc.set_threshold(_GC_THRESHOLD)

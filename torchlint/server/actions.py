@@ -28,7 +28,9 @@ _structure = get_converter().structure
 
 
 def diagnostic(snapshot: Snapshot, finding: Finding) -> types.Diagnostic:
-    return _structure(snapshot.diagnostic(finding), types.Diagnostic)
+    fields = snapshot.diagnostic(finding)
+    del fields["data"]["fix"]  # it is worked out when a code action is asked for
+    return _structure(fields, types.Diagnostic)
 
 
 def code_actions(
@@ -43,10 +45,13 @@ def code_actions(
     if (place := snapshot.find(uri)) is None:
         return
     file, cell = place
-    findings = [each for each in checker.check(snapshot, file).result.findings if each.cell == cell]
     rows = range(params.range.start.line + 1, params.range.end.line + 2)
-    near = [each for each in findings if each.location.row < rows.stop and rows.start <= each.end_location.row]
-    if near and _is_wanted(QUICK_FIX, only):
+
+    def is_near(finding: Finding) -> bool:
+        return finding.cell == cell and finding.location.row < rows.stop and rows.start <= finding.end_location.row
+
+    if _is_wanted(QUICK_FIX, only) and any(map(is_near, checker.check(snapshot, file).result.findings)):
+        near = list(filter(is_near, checker.findings_with_fixes(snapshot, file)))
         fixable, ignorable = checker.ask(snapshot, partial(remedies, file.path, near))
         for finding in (*fixable, *ignorable):
             assert finding.fix is not None
@@ -59,14 +64,16 @@ def code_actions(
                 is_preferred=is_safe and finding in fixable,
                 edit=_workspace_edit({file.parts[cell]: edits}, is_versioned),
             )
-    if _is_wanted(FIX_ALL, only):
+    # An editor asks of its own accord after each keystroke, and the next diagnostics would wait for the fixes.
+    is_unasked = not only and params.context.trigger_kind == types.CodeActionTriggerKind.Automatic
+    if _is_wanted(FIX_ALL, only) and not is_unasked:
         yield from fix_all(FIX_ALL, file, [cell])
 
 
 def _fix_all(
     checker: Checker, snapshot: Snapshot, is_versioned: bool, kind: str, file: OpenFile, cells: Sequence[int | None]
 ) -> Iterator[types.CodeAction]:
-    findings = checker.check(snapshot, file).result.findings
+    findings = checker.findings_with_fixes(snapshot, file)
     has_a_fix = any(is_fixable(each, "safe") and each.cell in cells for each in findings)
     if has_a_fix and (fixed := checker.fixed(snapshot, file)):
         documents = [open_document(file.path, data) for data in (file.data, fixed)]

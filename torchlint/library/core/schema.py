@@ -15,7 +15,7 @@ class SpecError(Exception):
     pass
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Spec:
     """All that the rows say of one function, class or method."""
 

@@ -1,0 +1,42 @@
+"""Parses the few files of a short run in a child, while this process imports the analysis. Each takes about as long."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+
+from torchlint.engine.workers import Worker, WorkerError
+from torchlint.source.workspace import Workspace
+
+_PARSER = "torchlint.source.lower_statements"
+_MAX_BYTES = 100_000  # of several files, which the workers would otherwise parse side by side
+
+
+@contextmanager
+def parser_ready(files: Sequence[Path], cache: Path | None) -> Iterator[None]:
+    """After the block, workers find the files' trees in the cache, or else inherit the parser."""
+    if cache is None or _PARSER in sys.modules or (len(files) > 1 and sum(map(size_of, files)) > _MAX_BYTES):
+        yield
+        import_module(_PARSER)
+        return
+    with closing(Worker(cache=cache)) as worker:
+        worker.submit(partial(_parse, files))
+        yield
+        with suppress(WorkerError):  # the check meets the same trouble, and reports it
+            worker.wait()
+
+
+def size_of(file: Path) -> int:
+    try:
+        return file.stat().st_size
+    except (OSError, ValueError):
+        return 0
+
+
+def _parse(files: Sequence[Path], workspace: Workspace) -> None:
+    for file in files:
+        workspace.source(file)
