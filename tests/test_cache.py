@@ -96,7 +96,9 @@ def test_planted_tree_runs_no_code(codes, tmp_path):
             return os.mkdir, (str(tmp_path / "ran"),)
 
     config = tmp_path / "config.py"
-    CacheStore(entries("*.tree")[0].parent, ".tree").put(config, workspace.digest(config.read_bytes()), pickle.dumps(Payload()))
+    CacheStore(entries("*.tree")[0].parent, ".tree").put(
+        config, workspace.digest(config.read_bytes()), pickle.dumps(Payload())
+    )
     entries("*.json")[0].unlink()
     assert codes() == ["TL101", "TL202"]
     assert not (tmp_path / "ran").exists()

@@ -11,12 +11,13 @@ import sys
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
-from importlib import metadata
+from glob import glob
 from pathlib import Path
 
 from torchlint.source.workspace import digest
 
-_SHAPE_RESULTS = ("libcst", "packaging", "pathspec", "poetry-core", "pyyaml", "tomli")
+_LIBRARIES_THAT_MATTER = ("libcst-", "packaging-", "pathspec-", "poetry_core-", "pyyaml-", "tomli-")
+_FOLDERS_THAT_DO_NOT = {"__pycache__", "pages", "cli", "server", "reports", "rehearsal", "diagnosis", "runtime"}
 
 
 def default_folder() -> Path:
@@ -52,11 +53,14 @@ def _checksum(path: Path, key: str, body: bytes) -> bytes:
 
 @cache
 def _installation() -> str:
-    """Every file of the package, and not the version number, which stays the same from one commit to the next."""
+    """The engine and all that it uses, and not the version number, which stays the same from one commit to the next."""
     contents = []
     for folder, subfolders, names in os.walk(Path(__file__).parents[1]):
-        subfolders[:] = sorted(set(subfolders) - {"__pycache__", "pages"})
-        for name in sorted(names):
-            with suppress(OSError):  # an editor's lock or swap file
-                contents += [os.fsencode(name), Path(folder, name).read_bytes()]
-    return " ".join([digest(b"\0".join(contents)), sys.version, *map(metadata.version, _SHAPE_RESULTS)])
+        subfolders[:] = sorted(set(subfolders) - _FOLDERS_THAT_DO_NOT)
+        for name in sorted(names):  # an editor's lock or swap file may vanish, and pathlib takes twice as long
+            with suppress(OSError), open(f"{folder}/{name}", "rb", buffering=0) as file:  # noqa: PTH123
+                contents += [os.fsencode(name), file.read()]
+    # These names have the versions. Importing `importlib.metadata` would add a tenth to a run that the cache answers.
+    installed = (name.lower() for folder in sys.path for name in sorted(glob("*-info", root_dir=folder or ".")))  # noqa: PTH207
+    libraries = [name for name in installed if name.startswith(_LIBRARIES_THAT_MATTER)]
+    return " ".join([digest(b"\0".join(contents)), sys.version, *libraries])
