@@ -22,7 +22,8 @@ from pathlib import Path
 import tomli
 
 from torchlint.source.document import SourceError
-from torchlint.source.parsing import compiles, open_document
+from torchlint.source.opening import open_document
+from torchlint.source.parsing import compiles
 
 DATA = Path(__file__).parent / "corpus"
 COLUMNS = ("source", "path", "cell", "row", "code", "severity")

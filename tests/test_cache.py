@@ -13,6 +13,7 @@ import torchlint
 from torchlint.engine import files
 from torchlint.engine.cache_store import CacheStore
 from torchlint.source import workspace
+from torchlint.source.disk import digest
 
 QUANTIZED = "from transformers import AutoModel\nAutoModel.from_pretrained('m', load_in_8bit=True).to('cuda')"
 QUANTIZED += "  # noqa: TL801\n"
@@ -96,9 +97,7 @@ def test_planted_tree_runs_no_code(codes, tmp_path):
             return os.mkdir, (str(tmp_path / "ran"),)
 
     config = tmp_path / "config.py"
-    CacheStore(entries("*.tree")[0].parent, ".tree").put(
-        config, workspace.digest(config.read_bytes()), pickle.dumps(Payload())
-    )
+    CacheStore(entries("*.tree")[0].parent, ".tree").put(config, digest(config.read_bytes()), pickle.dumps(Payload()))
     entries("*.json")[0].unlink()
     assert codes() == ["TL101", "TL202"]
     assert not (tmp_path / "ran").exists()
@@ -119,7 +118,13 @@ def imported_by_check(**options):
 
 def test_answer_from_the_cache_imports_neither_parser_nor_analysis(codes, project):
     project("torchlint.toml", "ignore = ['TL202']\n")
-    heavy = {"libcst", "multiprocessing", "torchlint.flow.machine", "torchlint.library.dispatch.assembly"}
+    heavy = {
+        "libcst",
+        "multiprocessing",
+        "torchlint.source.tree",
+        "torchlint.flow.machine",
+        "torchlint.library.dispatch.assembly",
+    }
     assert heavy <= imported_by_check()
     assert not heavy & imported_by_check()
 

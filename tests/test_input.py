@@ -13,7 +13,8 @@ from torchlint.engine.runs import Run
 from torchlint.runtime.candidates import find_candidates
 from torchlint.runtime.job import Job
 from torchlint.source import tree
-from torchlint.source.parsing import open_document, parse
+from torchlint.source.opening import open_document
+from torchlint.source.parsing import parse
 
 PROGRAM = """\
 import torch

@@ -11,7 +11,8 @@ from samples import notebook
 from traitlets.config import Config
 
 from torchlint.source.magics import mask_magics
-from torchlint.source.parsing import open_document, parse
+from torchlint.source.opening import open_document
+from torchlint.source.parsing import parse
 
 STATEMENTS = [
     *("seen()", "x = seen(1\n% 2\n!= 3)", "x = 1 != seen()  # why?", "x = '!ls?'", "x %= seen()", "await seen()"),

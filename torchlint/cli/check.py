@@ -163,7 +163,7 @@ def _print_remarks(results: Sequence[FileResult], verbose: bool) -> None:
         click.echo(f"warning: {pins.notice_text(notice)}", err=True)
     for line in pins.origin_lines(results) if verbose else ():
         click.echo(line, err=True)
-    for result in results:
+    for result in (each for each in results if each.notices or each.error or verbose):
         path = shown_path(result.path)
         remarks = [f"warning: {path}:{notice}" for notice in result.notices]
         if result.error:

@@ -12,7 +12,7 @@ from torchlint.config.errors import UsageError
 from torchlint.rules.plugins.imports import ImportGuard
 from torchlint.rules.registry import suggestion
 from torchlint.rules.rule import Plugin
-from torchlint.source.workspace import digest
+from torchlint.source.disk import digest
 
 GROUP = "torchlint.plugins"
 

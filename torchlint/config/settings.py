@@ -18,7 +18,7 @@ from torchlint.config.reading import is_file, read_table
 from torchlint.config.selection import codes_of, selected_codes, severities
 from torchlint.rules.registry import RuleSet, rules_with
 from torchlint.rules.rule import Plugin
-from torchlint.source.workspace import digest
+from torchlint.source.disk import digest
 
 _FILE_NAMES = (".torchlint.toml", "torchlint.toml", "pyproject.toml")
 

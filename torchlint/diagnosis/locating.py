@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from torchlint.diagnosis.pasted import Frame, squeezed
-from torchlint.engine.places import definitions_around
 from torchlint.source.document import SourceError
-from torchlint.source.parsing import is_notebook, open_document
+from torchlint.source.opening import is_notebook, open_document
+from torchlint.source.outline import definitions_around
 from torchlint.source.workspace import Workspace
 
 _CELL = re.compile(r"(?:Cell|Input) In|<ipython-input-|.*/ipykernel_\d+/|.*/ipython-input-|(?P<file>.*\.ipynb)")

@@ -11,22 +11,22 @@ from torchlint.config.settings import Configuration
 from torchlint.engine.cache_store import CacheStore
 from torchlint.engine.tasks import FileResult
 from torchlint.findings import Finding, Fix, Notice, Step, VersionOrigin
+from torchlint.source.disk import Disk
 from torchlint.source.document import Edit, Location
-from torchlint.source.workspace import Workspace
 
 
 class Cache:
     def __init__(self, folder: Path, configuration: Configuration) -> None:
         self._store = CacheStore(folder, ".json")
         self._configuration = configuration
-        self._workspace = Workspace()
+        self._disk = Disk()
 
     def load(self, path: Path) -> FileResult | None:
         body = self._store.get(path, self._configuration.fingerprint(path))
         if body is None:
             return None
         stored = json.loads(body)
-        if not self._workspace.agrees_with(stored["depends_on"]):
+        if not self._disk.agrees_with(stored["depends_on"]):
             return None
         findings = [_finding(each) for each in stored["findings"]]
         result = FileResult(path, findings, stored["notices"], stored["unresolved"], stored["depends_on"])

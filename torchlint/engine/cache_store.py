@@ -14,7 +14,7 @@ from functools import cache
 from glob import glob
 from pathlib import Path
 
-from torchlint.source.workspace import digest
+from torchlint.source.disk import digest
 
 _LIBRARIES_THAT_MATTER = ("libcst-", "packaging-", "pathspec-", "poetry_core-", "pyyaml-", "tomli-")
 _FOLDERS_THAT_DO_NOT = {"__pycache__", "pages", "cli", "server", "reports", "rehearsal", "diagnosis", "runtime"}

@@ -15,7 +15,8 @@ from torchlint.findings import Finding
 from torchlint.fixes.applying import apply_fixes
 from torchlint.rules.unused_suppression import UNUSED_SUPPRESSION
 from torchlint.source.document import Problem, SourceError
-from torchlint.source.parsing import TOO_DEEP, open_document
+from torchlint.source.opening import open_document
+from torchlint.source.parsing import TOO_DEEP
 from torchlint.source.workspace import Workspace
 
 _MAX_FIX_PASSES = 10

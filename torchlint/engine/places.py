@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from bisect import bisect_right
-from collections.abc import Sequence
 
 from torchlint.source import tree
 from torchlint.source.parsing import Source, per_source
-
-_DEFINITION = re.compile(r"\s*(?:async\s+def|def|class)\s+(\w+)")
 
 
 def node_at(source: Source, offset: int) -> tree.Node | None:
@@ -35,20 +31,3 @@ def own_lines(source: Source, statement: tree.Stmt) -> range:
         return range(line(statement.start), line(statement.end) + 1)
     header = [child.end for child in statement.children() if child.start < min(blocks)]
     return range(line(statement.start), max(line(min(blocks)) - 1, line(max(header, default=statement.start))) + 1)
-
-
-def definitions_around(lines: Sequence[str]) -> list[tuple[str, ...]]:
-    """For each line, the classes and functions around it, outermost first. It goes by indentation, with no parser."""
-    found = []
-    around: list[tuple[int, tuple[str, ...]]] = [(-1, ())]
-    for line in lines:
-        code = line.lstrip()
-        # A closing bracket may end a signature, at the indentation of its `def`.
-        if code and code[0] not in "#)]}":
-            indent = len(line) - len(code)
-            while around[-1][0] >= indent:
-                around.pop()
-            defined = _DEFINITION.match(line)
-            around.append((indent, (*around[-1][1], defined[1]) if defined else around[-1][1]))
-        found.append(around[-1][1])
-    return found

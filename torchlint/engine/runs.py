@@ -13,7 +13,7 @@ from torchlint.config.options import UsageError
 from torchlint.config.settings import Configuration
 from torchlint.engine.cache import Cache
 from torchlint.engine.tasks import FileResult, FixMode, Task, can_be_fixed
-from torchlint.fixes.applying import write_atomically
+from torchlint.fixes.writing import write_atomically
 from torchlint.source.discovery import find_files
 
 # Wraps the results as they arrive, given how many there will be.
@@ -60,7 +60,7 @@ class Run:
         """Works out fixes without writing them."""
         cache = Cache(self.cache_folder, self.configuration) if self.cache_folder else None
         cached = filter(None, map(cache.load, files)) if cache else ()
-        results = {each.path: _slimmed(each) for each in cached if not (fix and _has_work(each, fix))}
+        results = {each.path: _slimmed(each, fix) for each in cached if not (fix and _has_work(each, fix))}
         stale = [file for file in files if file not in results]
         with self._parser_ready(stale):
             if not results:  # else an earlier run has accepted them
@@ -72,7 +72,7 @@ class Run:
                 for result in counted:
                     if cache:  # at once, so that an interrupted run isn't wasted
                         cache.store(result)
-                    results[result.path] = _slimmed(result)
+                    results[result.path] = _slimmed(result, fix)
         return [results[file] for file in files]
 
     def fix(self, files: Sequence[Path], mode: FixMode) -> list[FileResult]:
@@ -118,7 +118,8 @@ def _looks_at(path: Path) -> set[str]:
     return {f"bytes {path}", f"scanned {path}"}
 
 
-def _slimmed(result: FileResult) -> FileResult:
-    """Thousands of results each name hundreds of places. From here on only the files that were read matter."""
-    read = {sys.intern(key): "" for key in result.depends_on if key.startswith(("bytes ", "scanned "))}
-    return replace(result, depends_on=read)
+def _slimmed(result: FileResult, mode: FixMode | None) -> FileResult:
+    """Thousands of results each name hundreds of places. From here on only fixes need them, and only the files."""
+    read = (key for key in result.depends_on if key.startswith(("bytes ", "scanned "))) if mode else ()
+    result.depends_on = dict.fromkeys(map(sys.intern, read), "")
+    return result

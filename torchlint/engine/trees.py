@@ -11,8 +11,9 @@ from weakref import WeakSet
 
 from torchlint.engine.cache_store import CacheStore
 from torchlint.source import tree
-from torchlint.source.parsing import Source, open_document
-from torchlint.source.workspace import digest
+from torchlint.source.disk import digest
+from torchlint.source.opening import open_document
+from torchlint.source.parsing import Source
 
 _PARTS: dict[str, Any] = {**tree.NODE_TYPES, "Store": tree.Store, "Ellipsis": ..., "complex": complex}
 

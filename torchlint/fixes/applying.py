@@ -1,17 +1,14 @@
-"""Applies fixes to a document, and writes the result without ever losing the original."""
+"""Applies fixes to a document."""
 
 from __future__ import annotations
 
-import os
-import shutil
-import tempfile
 from bisect import bisect_left, insort
 from collections.abc import Sequence
-from pathlib import Path
 
 from torchlint.findings import Finding
 from torchlint.source.document import Document, Edit, Location, SourceError
-from torchlint.source.parsing import compiles, open_document, parse
+from torchlint.source.opening import open_document
+from torchlint.source.parsing import compiles, parse
 
 _Placed = tuple[int | None, Edit]
 
@@ -63,22 +60,3 @@ def _valid_result(document: Document, findings: Sequence[Finding]) -> bytes | No
     except (SourceError, UnicodeError):
         return None
     return edited.data if all(compiles(edited, cell) or not compiles(document, cell) for cell in cells) else None
-
-
-def write_atomically(path: Path, original: bytes, data: bytes) -> None:
-    """Keeps the file's mode and any symlink to it. Raises OSError, and then the file is as it was."""
-    target = path.resolve()
-    if target.exists() and not os.access(target, os.W_OK):
-        raise PermissionError("it is read-only")
-    descriptor, name = tempfile.mkstemp(dir=target.parent, prefix=".torchlint-", suffix=".tmp")
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        shutil.copymode(target, name)
-        if target.read_bytes() != original:  # as late as can be, since the flush may take long
-            raise OSError("it changed while it was being checked")
-        Path(name).replace(target)
-    finally:
-        Path(name).unlink(missing_ok=True)

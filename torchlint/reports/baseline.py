@@ -12,7 +12,7 @@ from typing import Any
 
 from torchlint.config.options import UsageError
 from torchlint.findings import Finding
-from torchlint.fixes.applying import write_atomically
+from torchlint.fixes.writing import write_atomically
 from torchlint.reports.identity import Identity, identify
 from torchlint.reports.text import Texts, newline_of
 

@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 
 from torchlint.reports.text import shown_path
-from torchlint.source.parsing import open_document
+from torchlint.source.opening import open_document
 
 
 def render(path: Path, before: bytes, after: bytes) -> bytes:

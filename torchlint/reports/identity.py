@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from torchlint.findings import Finding
 from torchlint.reports.text import Texts
-from torchlint.source.workspace import digest
+from torchlint.source.disk import digest
 
 _MAX_CODE = 400
 _LAYOUT = re.compile(r"""[\s\\'"]+|,(?=\s*[)\]}])""")

@@ -8,10 +8,10 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from torchlint.engine.places import definitions_around
 from torchlint.findings import Finding
 from torchlint.source.document import NEWLINE, Document, Location, SourceError
-from torchlint.source.parsing import open_document, read_source
+from torchlint.source.opening import open_document, read_source
+from torchlint.source.outline import definitions_around
 
 _UNSAFE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 # CI runners obey `##[command]` and `##vso[command]` anywhere in a line of the log, and `::command::` at its start.

@@ -19,7 +19,7 @@ from torchlint.fixes.applying import apply_fixes, distinct_edits
 from torchlint.runtime.job import Job
 from torchlint.runtime.sources import Marks, Pieces, open_program, pieces
 from torchlint.source.document import Document, Edit, Location
-from torchlint.source.parsing import is_notebook, open_document
+from torchlint.source.opening import is_notebook, open_document
 from torchlint.source.workspace import Workspace
 
 T = TypeVar("T")

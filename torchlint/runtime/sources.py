@@ -10,7 +10,7 @@ from torchlint.config.options import UsageError
 from torchlint.engine.runs import absolute
 from torchlint.source.document import Document, SourceError
 from torchlint.source.magics import mask_magics
-from torchlint.source.parsing import is_notebook, open_document
+from torchlint.source.opening import is_notebook, open_document
 
 Pieces = list[dict[str, Any]]
 Marks = Mapping[str, tuple[int | None, list[int]]]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from torchlint.fixes.applying import write_atomically
+from torchlint.fixes.writing import write_atomically
 from torchlint.runtime.attribution import (
     BAD,
     GOOD,

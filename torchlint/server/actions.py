@@ -17,7 +17,7 @@ from torchlint.server.checking import Checker
 from torchlint.server.jobs import remedies
 from torchlint.server.snapshot import BOM, OpenFile, Part, Snapshot
 from torchlint.source.document import NEWLINE, Document, split_lines
-from torchlint.source.parsing import open_document
+from torchlint.source.opening import open_document
 
 QUICK_FIX = "quickfix"
 FIX_ALL = "source.fixAll.torchlint"

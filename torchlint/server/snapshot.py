@@ -16,11 +16,10 @@ from torchlint.engine.runs import absolute
 from torchlint.reports.lsp import Translator
 from torchlint.reports.text import Texts, newline_of
 from torchlint.server.buffers import encoding_name, index_in
+from torchlint.source.disk import Disk, digest
 from torchlint.source.document import NEWLINE, Location
-from torchlint.source.parsing import is_notebook
+from torchlint.source.opening import is_notebook
 from torchlint.source.script import encoding_of
-from torchlint.source.workspace import Workspace as Disk
-from torchlint.source.workspace import digest
 
 BOM = "\ufeff"
 

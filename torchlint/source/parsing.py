@@ -16,9 +16,8 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 from torchlint.source import tree
 from torchlint.source.document import Cell, Document, Location, Problem, SourceError
 from torchlint.source.magics import MaskedCell, mask_cell, mask_magics
-from torchlint.source.notebook import Notebook
+from torchlint.source.opening import MAX_SOURCE_CHARACTERS, TOO_LONG
 from torchlint.source.respelling import respelled
-from torchlint.source.script import Script
 
 if TYPE_CHECKING:
     import libcst as cst
@@ -28,12 +27,9 @@ if TYPE_CHECKING:
 P = ParamSpec("P")
 T = TypeVar("T")
 
-MAX_SOURCE_CHARACTERS = 2_000_000
 TOO_DEEP = Problem("too-complex", "the code is nested too deeply to analyze")
 
-_MAX_SCRIPT_BYTES = 4 * MAX_SOURCE_CHARACTERS + 3  # in UTF-8, after a BOM
 _UNANSWERED = object()
-_TOO_LONG = Problem("too-complex", f"the file has over {MAX_SOURCE_CHARACTERS:,} characters of source")
 _PYTHON_2 = re.compile(r"\s*(?:.*:\s*)?(print|exec)\s+[^\s(=]|.*(`[^`]+`|<>|\bur['\"]|\b\d+L\b)|\s*raise \w+\s*,")
 
 
@@ -103,29 +99,11 @@ def per_source(function: Callable[Concatenate[Source, P], T]) -> Callable[Concat
     return remembering
 
 
-def is_notebook(path: Path) -> bool:
-    return path.suffix.lower() == ".ipynb"
-
-
-def read_source(path: Path) -> bytes:
-    """Of a script that is far too long, only as much as shows that it is. Raises OSError."""
-    with path.open("rb") as file:
-        is_huge = path.suffix == ".py" and path.stat().st_size > _MAX_SCRIPT_BYTES
-        return file.read(_MAX_SCRIPT_BYTES + 1 if is_huge else -1)
-
-
-def open_document(path: Path, data: bytes) -> Document:
-    """Raises SourceError for bytes that hold no source."""
-    if not is_notebook(path) and len(data) > _MAX_SCRIPT_BYTES:
-        raise SourceError(_TOO_LONG)
-    return Notebook(path, data) if is_notebook(path) else Script(path, data)
-
-
 def parse(document: Document) -> Source:
     from torchlint.source.lower_statements import Lowering
 
     if len(document.text) > MAX_SOURCE_CHARACTERS:
-        raise SourceError(_TOO_LONG)
+        raise SourceError(TOO_LONG)
     texts = (document.text[cell.start : cell.end] for cell in document.cells)
     masked = [mask_cell(text) if document.is_notebook else MaskedCell(text, []) for text in texts]
     lowering = Lowering("".join(each.code + "\n" * document.is_notebook for each in masked))

@@ -1,32 +1,19 @@
-"""Every look at the disk during an analysis goes through here, so that the cache knows what a result depended on."""
+"""The disk with its files parsed."""
 
 from __future__ import annotations
 
-import hashlib
-import os
-import re
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Mapping, Sequence
-from fnmatch import translate
-from functools import cache, lru_cache
-from itertools import islice
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from torchlint.source import scans
-from torchlint.source.discovery import NEVER_SEARCHED, SUFFIXES
+from torchlint.source.disk import Disk, digest
 from torchlint.source.document import Problem, SourceError
-from torchlint.source.parsing import Source, open_document, parse, read_source
+from torchlint.source.opening import open_document
+from torchlint.source.parsing import Source, parse
 
 _MAX_PARSED_BYTES = 10_000_000  # a tree, with its indexes, takes about thirty times as much
-_MAX_KEPT_BYTES = 80_000_000  # of the files that are scanned, each of them many times
-_MAX_SETTINGS_BYTES = 20_000
-_MAX_ENTRIES = 3_000  # a folder with more holds data
 _CRASHES = Problem("too-complex", "the code crashes the parser, most likely because it is nested too deeply")
-
-
-def digest(data: bytes) -> str:
-    return hashlib.blake2b(data, digest_size=16).hexdigest()
 
 
 class Trees(Protocol):
@@ -46,91 +33,22 @@ class _Parsed(NamedTuple):
         return len(self.source.document.data) if self.source else 0
 
 
-class Workspace:
-    """A view of the disk that doesn't change until it is renewed."""
+class Workspace(Disk):
+    """Files that haven't changed stay parsed when it is renewed."""
 
     def __init__(self, on_parse: Callable[[str | None], None] = lambda _: None, trees: Trees | None = None) -> None:
         """`on_parse` is told the digest of a file before the parser sees it, and None afterwards."""
-        self.looked_at: dict[str, str] = {}
+        super().__init__()
         self.crashers: Collection[str] = ()  # digests of files that the parser must not see
         self._on_parse = on_parse
         self._trees = trees
-        self._unsaved: dict[str, bytes] = {}
-        self._answers: dict[str, str] = {}
-        self._kept: dict[str, bytes | None] = {}
-        self._kept_bytes = 0
-        self._found: dict[
-            tuple[str, str], tuple[str, str]
-        ] = {}  # by scan and path, with the digest of what was scanned
         self._parsed: OrderedDict[Path, _Parsed] = OrderedDict()
         self._parsed_bytes = 0
-
-    def renew(self, unsaved: Mapping[Path, bytes]) -> None:
-        """Looks at the disk afresh, with an editor's text in place of these files. Unchanged files stay parsed."""
-        self._unsaved = {str(path): data for path, data in unsaved.items()}
-        self._answers, self.looked_at, self._kept, self._kept_bytes = {}, {}, {}, 0
 
     def forget_answers(self) -> None:
         """Keeps the trees, and drops all that was worked out from them under another configuration's specs."""
         for source in filter(None, (each.source for each in self._parsed.values())):
             source.answers.clear()
-
-    def answer(self, question: str) -> str:
-        """`question` is a word and a path: its `kind`, if it is `small`, its `bytes`, the `code` in it, or patterns."""
-        self.looked_at[question] = self._peek(question)
-        return self.looked_at[question]
-
-    def agrees_with(self, answers: Mapping[str, str]) -> bool:
-        """Whether what an earlier analysis looked at is still the same. A file that it only scanned may differ."""
-        for question, answer in answers.items():
-            if self._answers.get(question) == answer or question.startswith(("scan ", "found ")):
-                continue
-            if self._peek(question) != answer and not self._scans_the_same(question, answers):
-                return False
-        return True
-
-    def scan(self, scan: str, path: Path) -> str:
-        """What one of `scans` finds in a file."""
-        found = self._scan(scan, name := str(path))
-        self.looked_at[f"scan {scan}"] = ""
-        self.answer(f"scanned {name}")
-        if found:
-            self.looked_at[f"found {scan} {name}"] = _abridged(found)
-        return found
-
-    def is_file(self, path: Path) -> bool:
-        return self.answer(f"kind {path}") == "file"
-
-    def is_folder(self, path: Path) -> bool:
-        return self.answer(f"kind {path}") == "folder"
-
-    def is_small(self, path: Path) -> bool:
-        """Whether a file may hold settings, and not data."""
-        return bool(self.answer(f"small {path}"))
-
-    def matching(self, folder: Path, patterns: Sequence[str]) -> list[str]:
-        """Names match in any case, as they do for the authors who work on Windows or macOS."""
-        return [name for name in self.answer(f"{'|'.join(patterns)} {folder}").split("/") if name]
-
-    def listing(self, folder: Path) -> tuple[list[str], list[str]]:
-        """The scripts and notebooks in a folder, and its subfolders. Neither for a virtual environment, or for data."""
-        files, _, folders = self.answer(f"code {folder}").partition("//")
-        return [name for name in files.split("/") if name], [name for name in folders.split("/") if name]
-
-    def read(self, path: Path) -> bytes | None:
-        data = self._read(str(path))
-        question = f"bytes {path}"
-        self.looked_at[question] = self._answers[question] = "" if data is None else digest(data)
-        return data
-
-    def project_folders(self, file: Path) -> list[Path]:
-        """The file's ancestors, up to the repository's root where there is one."""
-        folders = []
-        for folder in file.parents:
-            folders.append(folder)
-            if self.answer(f"kind {folder / '.git'}"):
-                break
-        return folders
 
     def crashers_met(self) -> list[Path]:
         """The files that were looked at, and kept from the parser."""
@@ -178,83 +96,3 @@ class Workspace:
         self._parsed_bytes += self._parsed[path].size
         while self._parsed_bytes > _MAX_PARSED_BYTES and len(self._parsed) > 1:
             self._parsed_bytes -= self._parsed.popitem(last=False)[1].size
-
-    def _scan(self, scan: str, path: str) -> str:
-        contents = self._peek(f"scanned {path}")
-        known = self._found.get((scan, path))
-        if known is None or known[0] != contents:
-            known = self._found[scan, path] = contents, scans.found_by(scan, self._read_to_scan(path) or b"")
-        return known[1]
-
-    def _scans_the_same(self, question: str, answers: Mapping[str, str]) -> bool:
-        word, _, path = question.partition(" ")
-        earlier = (each.removeprefix("scan ") for each in answers if each.startswith("scan "))
-        return word == "scanned" and all(
-            _abridged(self._scan(scan, path)) == answers.get(f"found {scan} {path}", "") for scan in earlier
-        )
-
-    def _read_to_scan(self, path: str) -> bytes | None:
-        if path in self._kept:
-            return self._kept[path]
-        data = self._read(path)
-        if self._kept_bytes < _MAX_KEPT_BYTES:
-            self._kept[path] = data
-            self._kept_bytes += len(data or b"")
-        return data
-
-    def _peek(self, question: str) -> str:
-        if question not in self._answers:
-            word, _, path = question.partition(" ")
-            self._answers[question] = self._ask(word, path)
-        return self._answers[question]
-
-    def _read(self, path: str) -> bytes | None:
-        if path in self._unsaved:
-            return self._unsaved[path]
-        try:
-            return read_source(Path(path)) if Path(path).is_file() else None
-        except (OSError, ValueError):
-            return None
-
-    def _ask(self, word: str, path: str) -> str:
-        if word == "bytes":
-            data = self._read(path)
-            return "" if data is None else digest(data)
-        if word == "scanned":
-            return self._peek(f"bytes {path}")
-        if word == "small":
-            is_small = os.path.isfile(path) and Path(path).stat().st_size <= _MAX_SETTINGS_BYTES  # noqa: PTH113
-            return "yes" if is_small else ""
-        if word == "code":
-            return _listing(path)
-        if word == "kind":
-            is_file = path in self._unsaved or os.path.isfile(path)  # noqa: PTH113
-            return "file" if is_file else "folder" if os.path.isdir(path) else ""  # noqa: PTH112
-        try:
-            names = sorted(child.name for child in Path(path).iterdir())
-        except OSError:
-            return ""
-        return "/".join(filter(_compiled(word).match, names))
-
-
-@lru_cache(maxsize=10_000)
-def _abridged(found: str) -> str:
-    return found and digest(found.encode())
-
-
-def _listing(folder: str) -> str:
-    try:
-        with os.scandir(folder) as scan:
-            entries = sorted(islice(scan, _MAX_ENTRIES + 1), key=lambda entry: entry.name)
-    except OSError:
-        return ""
-    if len(entries) > _MAX_ENTRIES or any(entry.name in ("pyvenv.cfg", "conda-meta") for entry in entries):
-        return ""
-    folders = [entry.name for entry in entries if entry.is_dir(follow_symlinks=False)]
-    searched = (name for name in folders if name not in NEVER_SEARCHED and not name.startswith("."))
-    return "/".join(entry.name for entry in entries if entry.name.endswith(SUFFIXES)) + "//" + "/".join(searched)
-
-
-@cache
-def _compiled(patterns: str) -> re.Pattern[str]:
-    return re.compile("|".join(map(translate, patterns.split("|"))), re.IGNORECASE)
