@@ -56,6 +56,11 @@ def download(name, pin, into, clones):
             (into / path).write_bytes(blobs.read(int(size) + 1)[:-1])
 
 
+def add_download_options(parser):
+    parser.add_argument("--work", type=Path, default=Path(tempfile.gettempdir(), "torchlint-corpus"))
+    parser.add_argument("--clones", help="git directories to read in place of GitHub, as 'DIR/{owner}/{name}'")
+
+
 def folder_of(name, pin, options):
     folder = options.work / f"{name.replace('/', '+')}@{pin[:12]}"
     if not folder.exists():
@@ -138,8 +143,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("set", choices=pins)
     parser.add_argument("only", nargs="*", help="packages or repositories, in place of the whole set")
-    parser.add_argument("--work", type=Path, default=Path(tempfile.gettempdir(), "torchlint-corpus"))
-    parser.add_argument("--clones", help="git directories to read in place of GitHub, as 'DIR/{owner}/{name}'")
+    add_download_options(parser)
     for flag in ("--record", "--fixes", "--count"):
         parser.add_argument(flag, action="store_true")
     options = parser.parse_args()

@@ -1,73 +1,23 @@
-"""Times the language server on a 500-line file in a warm project, from an edit to its diagnostics.
+"""Times the language server on real files of about 500 lines, from an edit to its diagnostics.
 
 Each edit is followed by a save, which skips the debounce, so the time is that of the analysis and the protocol.
-Usage: python benchmarks/server_latency.py [FILE...]. With no FILE it makes up a hard case: twenty training loops,
-each with a model from another file and a finding.
 """
 
+import argparse
 import asyncio
 import statistics
 import sys
-import tempfile
 import time
 from pathlib import Path
 
+import corpus
+import tomli
 from lsprotocol import types
 from pygls.lsp.client import LanguageClient
 
 from torchlint.server.session import DEBOUNCE_SECONDS
 
-EDITS = 20
-MODELS = 20
-MODEL = """\
-import torch
-from torch import nn
-
-class Net(nn.Module):
-    def __init__(self, width):
-        super().__init__()
-        self.layers = nn.ModuleList([nn.Linear(width, width) for _ in range(4)])
-        self.head = nn.Linear(width, 2)
-
-    def forward(self, x):
-        for layer in self.layers:
-            x = x + torch.relu(layer(x))
-        return self.head(x)
-"""
-TRAINING = """
-def train_{i}(args, loader):
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    model = net_{i}.Net(args.width).to(device)
-    optimizer = torch.optim.AdamW(model.parameters(), lr=args.lr)
-    if args.resume:
-        saved = torch.load(args.resume)
-        model.load_state_dict(saved["model"])
-        optimizer.load_state_dict(saved["optimizer"])
-    model.zero_grad()
-    losses = []
-    for epoch in range(args.epochs):
-        model.train()
-        for inputs, labels in loader:
-            inputs, labels = inputs.to(device), labels.to(device)
-            loss = torch.nn.functional.cross_entropy(model(inputs), labels)
-            optimizer.zero_grad()
-            loss.backward()
-            optimizer.step()
-            losses.append(loss.item())
-        if epoch % args.every == 0:
-            torch.save(dict(model=model.state_dict()), f"{{epoch}}.pt")
-    return sum(losses) / len(losses)
-
-"""
-
-
-def made_up(folder: Path) -> Path:
-    (folder / ".git").mkdir()
-    for i in range(MODELS):
-        (folder / f"net_{i}.py").write_text(MODEL)
-    imports = "import torch\n\n" + "".join(f"import net_{i}\n" for i in range(MODELS))
-    (folder / "train.py").write_text(imports + "".join(TRAINING.format(i=i) for i in range(MODELS)))
-    return folder / "train.py"
+EDITS = 9
 
 
 async def measure(file: Path) -> float:
@@ -103,10 +53,23 @@ async def measure(file: Path) -> float:
     return statistics.median(times)
 
 
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        files = [Path(each).absolute() for each in sys.argv[1:]] or [made_up(Path(scratch))]
-        medians = [asyncio.run(measure(file)) for file in files]
+def recorded_files(options):
+    pins = tomli.loads((corpus.DATA / "pins.toml").read_text())["tuning"]
+    rows = [line.split("\t") for line in (corpus.DATA / "edited.tsv").read_text().splitlines() if line[0] != "#"]
+    return [corpus.folder_of(name, pins[name], options) / path for name, path in rows]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("files", nargs="*", type=Path, help="in place of those in benchmarks/corpus/edited.tsv")
+    corpus.add_download_options(parser)
+    options = parser.parse_args()
+    medians = [asyncio.run(measure(file.absolute())) for file in options.files or recorded_files(options)]
     print(
-        f"median of {len(medians)}: {statistics.median(medians):.0f} ms; {sum(e < 200 for e in medians)} under 200 ms"
+        f"The median of {len(medians)} is {statistics.median(medians):.0f} ms. {sum(each < 200 for each in medians)} are"
+        f" under 200 ms (goal: 18 of 20), and the slowest takes {max(medians):.0f} ms (goal: 500)."
     )
+
+
+if __name__ == "__main__":
+    main()

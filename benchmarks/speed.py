@@ -1,4 +1,4 @@
-"""Times torchlint, TorchFix, torch-preflight and libcst's bare parse on timm, side by side.
+"""Times torchlint, TorchFix, torch-preflight, pyrefly and libcst's bare parse on timm, side by side.
 
     python benchmarks/speed.py                   # all but transformers; the peers take minutes
     python benchmarks/speed.py cold warm edit    # only these measures
@@ -21,9 +21,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 TIMM, TRANSFORMERS = "timm==1.0.32", "transformers==5.27.1"
-PEERS = {"torchfix": ("torchfix==0.7.0", []), "torch-preflight": ("torch-preflight==0.5.0", ["check"])}
+PEERS = {
+    "torchfix": ("torchfix==0.7.0", []),
+    "torch-preflight": ("torch-preflight==0.5.0", ["check"]),
+    "pyrefly": ("pyrefly==1.5.3", ["check", "--python-interpreter-path", sys.executable]),  # so that it reads torch
+}
 MEASURES = ("cold", "warm", "edit", "script", "inside", "inside-warm", "parse", *PEERS, "transformers")
-GOALS = {"warm": "under 0.5 s", "edit": "under 2 s", "script": "under 0.8 s"}
+GOALS = {"warm": "under 0.3 s", "edit": "under 1 s", "script": "under 0.8 s"}
 GOALS |= {"inside": "under 3 s, for the slowest", "inside-warm": "under 0.8 s, for the slowest"}
 EDITED = "models/convnext.py"
 SCRIPT_LINES = 200
@@ -167,8 +171,9 @@ def main():
             cost = costs[name] = measure(name, subject, options)
             per_line[name] = cost.cpu / subject.lines
             print(f"{name:16}{cost.wall:8.2f}{cost.cpu:8.2f}{cost.megabytes:6.0f}  {GOALS.get(name, '')}", flush=True)
-    if "cold" in costs and (peers := [costs[name].wall for name in PEERS if name in costs]):
-        print(f"Cold, torchlint is {min(peers) / costs['cold'].wall:.1f} times as fast as the faster peer (goal: 12).")
+    for peer in (name for name in PEERS if {"cold", name} <= costs.keys()):
+        goal = " (goal: 12)" * (peer == "torchfix")
+        print(f"Cold, torchlint is {costs[peer].wall / costs['cold'].wall:.2f} times as fast as {peer}{goal}.")
     if {"cold", "transformers"} <= costs.keys():
         ratio = per_line["transformers"] / per_line["cold"]
         print(f"A line of transformers costs {ratio:.2f} times the CPU time (goal: 1.5, and no process over 1,024 MB).")
