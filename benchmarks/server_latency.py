@@ -65,8 +65,9 @@ def main():
     corpus.add_download_options(parser)
     options = parser.parse_args()
     medians = [asyncio.run(measure(file.absolute())) for file in options.files or recorded_files(options)]
+    quick = sum(each < 200 for each in medians)
     print(
-        f"The median of {len(medians)} is {statistics.median(medians):.0f} ms. {sum(each < 200 for each in medians)} are"
+        f"The median of {len(medians)} is {statistics.median(medians):.0f} ms. {quick} are"
         f" under 200 ms (goal: 18 of 20), and the slowest takes {max(medians):.0f} ms (goal: 500)."
     )
 
