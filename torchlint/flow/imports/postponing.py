@@ -4,20 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from typing import TYPE_CHECKING
-from weakref import WeakKeyDictionary
 
 from torchlint.flow.scopes import Deferred, Scope
 from torchlint.flow.values.base import UNKNOWN, Value, is_placeholder
 from torchlint.flow.values.symbols import Symbol
 from torchlint.source import tree
-from torchlint.source.parsing import Source
+from torchlint.source.parsing import Source, per_source
 from torchlint.source.uses import bindings_by_name
 
 if TYPE_CHECKING:
     from torchlint.flow.machine import Machine
 
 _COSTLY = (tree.Call, tree.Display, tree.DictDisplay, tree.Comprehension)
-_postponable: WeakKeyDictionary[Source, dict[tree.Stmt, tuple[str, tree.Expr]]] = WeakKeyDictionary()
 
 
 class _Postponed(Deferred):
@@ -45,13 +43,12 @@ def postpone(m: Machine, assignment: tree.Assign) -> bool:
     scope = m.frame.scope
     if scope.source is m.source:
         return False
-    if scope.source not in _postponable:
-        _postponable[scope.source] = _independent_assignments(scope.source, m.library.names.packages())
-    if found := _postponable[scope.source].get(assignment):
+    if found := _independent_assignments(scope.source, m.library.names.packages()).get(assignment):
         m.bind(found[0], _Postponed(scope, *found))
     return bool(found)
 
 
+@per_source
 def _independent_assignments(source: Source, packages: Collection[str]) -> dict[tree.Stmt, tuple[str, tree.Expr]]:
     """Those that bind a name once, and read neither the file's own names nor a library that has state of its own."""
     bound = bindings_by_name(source, source.module)
