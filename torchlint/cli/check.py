@@ -26,7 +26,7 @@ _FAILING = {"error": ("error",), "warning": ("error", "warning")}
 _FILES_IN_A_LONG_RUN = 20
 
 
-@click.command()
+@click.command(short_help="Find bugs in Python files and notebooks, without running them.")
 @click.argument("paths", nargs=-1)
 @click.option("--fix", is_flag=True, help="Apply the safe fixes.")
 @click.option("--unsafe-fixes", is_flag=True, help="With --fix or --diff, take the unsafe fixes too.")

@@ -25,7 +25,7 @@ from torchlint.source.discovery import repository_root
 
 @click.command()
 @click.argument("file", type=click.File("rb"), default="-")
-@click.option("--checkpoint", metavar="DIR", help="Hold this sharded checkpoint's index against its shards.")
+@click.option("--checkpoint", metavar="DIR", help="Look for missing tensors and shards in this sharded checkpoint.")
 @output_options
 @configuration_file_options
 def diagnose(

@@ -35,10 +35,12 @@ from torchlint.runtime.sizing.variants import Runner, Variant
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
 
-@click.command(context_settings=SETTINGS)
+@click.command(short_help="Tell whether a script fits on a GPU, and what would.", context_settings=SETTINGS)
 @click.option("--search", "flag", metavar="FLAG", help="Find the largest value of this option of the script that fits.")
 @click.option("--remedies/--no-remedies", default=True, help="If it doesn't fit, try what would (the default).")
-@click.option("--steps", type=click.IntRange(min=2), default=3, show_default=True, help="Optimizer steps to run.")
+@click.option(
+    "--steps", type=click.IntRange(min=2), default=3, show_default=True, metavar="N", help="Optimizer steps to run."
+)
 @click.option("--plot", type=_FILE, metavar="FILE.svg", help="Draw memory over the step that has the peak.")
 @click.option("--output-format", type=click.Choice(["full", "json"]), default="full", show_default=True)
 @click.option("-o", "--output-file", type=_FILE, help="Write the report to this file.")
@@ -54,7 +56,10 @@ def memory(
     isolated: bool,
     **options: Any,
 ) -> None:
-    """Tell whether a script fits on a GPU, by running it at full size with no GPU and no weights."""
+    """Tell whether a script fits on a GPU, by running it at full size with no GPU and no weights.
+
+    Options come before SCRIPT, and what follows it goes to the script.
+    """
     output = Output(output_format, output_file)
     if plot and plot.suffix.lower() != ".svg":
         raise Failure(f"{plot}: --plot writes SVG, so the name must end in .svg")

@@ -20,15 +20,16 @@ F = TypeVar("F", bound=Callable[..., Any])
 # Everything after the script is the script's.
 SETTINGS = {"allow_interspersed_args": False}
 
-_CARDS_HELP = f"The card, for its memory and its kernels: {', '.join(CARDS)}."
+_CARDS_HELP = f"Simulate this card's memory and kernels: {', '.join(CARDS)}."
+_COUNT = click.IntRange(min=1)
 _OPTIONS = (
     click.option("--gpu", type=click.Choice(list(CARDS), case_sensitive=False), metavar="NAME", help=_CARDS_HELP),
-    click.option("--gpus", type=click.IntRange(min=1), help="How many GPUs the program sees, on each node."),
+    click.option("--gpus", type=_COUNT, metavar="N", help="How many GPUs the program sees, on each node."),
     click.option("--gpu-memory", metavar="SIZE", help="The memory of each GPU, such as 11GB."),
-    click.option("--python", metavar="EXE", help="The interpreter (default: the active environment's)."),
-    click.option("--launcher", type=click.Choice(["torchrun"]), help="Start it as the ranks of a distributed job."),
-    click.option("--ranks", type=click.IntRange(min=1), help="How many, on all nodes together (default: one on each)."),
-    click.option("--nodes", type=click.IntRange(min=1), help="Spread the ranks over this many pretended machines."),
+    click.option("--python", metavar="EXE", help="An interpreter or an environment (default: the active one)."),
+    click.option("--launcher", type=click.Choice(["torchrun"]), help="Start the program as a distributed job."),
+    click.option("--ranks", type=_COUNT, metavar="N", help="Start N ranks, on all nodes together (default: one each)."),
+    click.option("--nodes", type=_COUNT, metavar="N", help="Spread the ranks over N simulated machines."),
     click.option("-m", "is_module", is_flag=True, help="SCRIPT is the name of a module, as in `python -m`."),
     click.argument("script"),
     click.argument("arguments", nargs=-1, type=click.UNPROCESSED),

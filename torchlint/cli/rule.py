@@ -12,11 +12,11 @@ from torchlint.reports.text import printable
 from torchlint.rules.registry import RuleSet, UnknownRule, page, rules_with
 
 
-@click.command()
+@click.command(short_help="Explain a rule, or list the rules.")
 @click.argument("name", required=False)
 @configuration_file_options
 def rule(name: str | None, config: Sequence[str], isolated: bool) -> None:
-    """Print a rule's page, by its name or code, or list the rules, with those of the configured plugins."""
+    """Print the page of the rule with this name or code. With no NAME, list the rules, those of plugins too."""
     try:
         # torchlint's own pages need no configuration, so a broken one is no obstacle.
         is_built_in = any((name or "").lower() in (each.code.lower(), each.name) for each in rules_with())

@@ -24,15 +24,25 @@ from torchlint.runtime.launching import default_device, plan_for, real_devices, 
 from torchlint.runtime.sources import notebook_sources
 
 
-@click.command(context_settings=SETTINGS)
-@click.option("--device", type=click.Choice(DEVICES), help=f"Default: cuda if there is one, else {SIMULATED}.")
-@click.option("--steps", type=click.IntRange(min=1), help="Cut the loops short after this many steps, or model calls.")
+@click.command(short_help="Run a program on a real or simulated GPU, and report its faults.", context_settings=SETTINGS)
+@click.option(
+    "--device",
+    type=click.Choice(DEVICES),
+    help=f"Default: cuda if there is one and --gpu isn't given, else {SIMULATED}.",
+)
+@click.option(
+    "--steps", type=click.IntRange(min=1), metavar="N", help="Leave long loops after N optimizer steps or model calls."
+)
 @click.option("--write", "--uncontained", is_flag=True, help="Let a simulated or short run change files and upload.")
 @output_options
 @configuration_options
 @program_options
 def run(device: str | None, write: bool, output_format: str, output_file: Path | None, **options: Any) -> None:
-    """Run a script, a notebook or a module on a real or simulated device, and report its faults with their causes."""
+    """Run a script, a notebook or a module on a real or simulated device, and report its faults with their causes.
+
+    Options come before SCRIPT, and what follows it goes to the script. On a simulated device or with --steps, the run
+    changes none of your files and uploads nothing.
+    """
     # Standard output is the program's, unless a format is asked for.
     is_asked = click.get_current_context().get_parameter_source("output_format") != ParameterSource.DEFAULT
     output = Output(output_format, output_file, has_stdout=is_asked)

@@ -22,19 +22,42 @@ from torchlint.runtime.launching import real_devices
 from torchlint.runtime.trials import Trials
 
 
-@click.command(context_settings=SETTINGS)
-@click.option("--device", "devices", multiple=True, type=click.Choice(DEVICES), help="Default: cpu, and a GPU.")
-@click.option("--steps", type=click.IntRange(min=1), default=3, show_default=True, help="Steps of each long loop.")
-@click.option("--fix", is_flag=True, help="Write the fixes that the runs have shown right.")
-@click.option("--timeout", type=click.FloatRange(min=0, min_open=True), default=300, help="Seconds for each run.")
+@click.command(short_help="Test each fix, by running a program before and after it.", context_settings=SETTINGS)
+@click.option(
+    "--device",
+    "devices",
+    multiple=True,
+    type=click.Choice(DEVICES),
+    help="May be repeated. Default: cpu, and a real or simulated GPU.",
+)
+@click.option(
+    "--steps",
+    type=click.IntRange(min=1),
+    default=3,
+    show_default=True,
+    metavar="N",
+    help="Leave long loops after N optimizer steps.",
+)
+@click.option("--fix", is_flag=True, help="Write the fixes that repair the program or preserve its results.")
+@click.option(
+    "--timeout",
+    type=click.FloatRange(min=0, min_open=True),
+    default=300,
+    show_default=True,
+    metavar="SECONDS",
+    help="The time for each run.",
+)
 @click.option("--uncontained", is_flag=True, help="Let the runs change files and upload, as the program does alone.")
-@click.option("--output-format", type=click.Choice(["full", "json"]), default="full")
+@click.option("--output-format", type=click.Choice(["full", "json"]), default="full", show_default=True)
 @configuration_options
 @program_options
 def verify(
     devices: Sequence[str], fix: bool, timeout: float, uncontained: bool, output_format: str, **options: Any
 ) -> None:
-    """Run a program before and after its fixes, on each device. The runs change no file and upload nothing."""
+    """Run a program before and after its fixes, on each device. The runs change no file and upload nothing.
+
+    Options come before SCRIPT, and what follows it goes to the script.
+    """
     try:
         with ending_trials_on_sigterm():
             configuration = pop_configuration(options)
