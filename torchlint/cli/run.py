@@ -41,7 +41,7 @@ def run(device: str | None, write: bool, output_format: str, output_file: Path |
     """Run a script, a notebook or a module on a real or simulated device, and report its faults with their causes.
 
     Options come before SCRIPT, and what follows it goes to the script. On a simulated device or with --steps, the run
-    changes none of your files and uploads nothing.
+    changes none of your files and uploads nothing, unless you give --write.
     """
     # Standard output is the program's, unless a format is asked for.
     is_asked = click.get_current_context().get_parameter_source("output_format") != ParameterSource.DEFAULT
