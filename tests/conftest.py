@@ -1,10 +1,14 @@
 import os
+from contextlib import closing
 
 import pytest
 from click.testing import CliRunner
-from fork_server import forking
+from fork_server import ForkServer
 
 from torchlint.cli.main import main
+
+# Each core has a worker of its own already, and idle OpenMP threads spin.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
 @pytest.fixture(autouse=True)
@@ -33,12 +37,34 @@ def cli():
     return lambda *arguments, **options: CliRunner().invoke(main, arguments, catch_exceptions=False, **options)
 
 
-@pytest.fixture(scope="module")
-def run_forked():
-    if not hasattr(os, "fork"):
-        from running import run  # which imports torch
+@pytest.fixture(scope="session")
+def fork_server():
+    with closing(ForkServer()) as server:
+        yield server
 
-        yield run
-        return
-    with forking() as forked:
-        yield forked
+
+@pytest.fixture(scope="session")
+def run_forked(request):
+    if hasattr(os, "fork"):
+        return request.getfixturevalue("fork_server").run
+    from running import run  # which imports torch
+
+    return run
+
+
+@pytest.fixture
+def run_on(gpu, run_forked):
+    """Runs a program for the test's `gpu`. CUDA doesn't survive a fork."""
+    from running import run
+
+    return run if gpu == "cuda" else run_forked
+
+
+@pytest.fixture
+def forked_trials(request):
+    """The test's trials are forks, unless it is on a real GPU."""
+    if hasattr(os, "fork") and not request.node.get_closest_marker("cuda"):
+        with request.getfixturevalue("fork_server").starting_the_guests():
+            yield
+    else:
+        yield

@@ -16,8 +16,10 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
 PRELOADED = (
@@ -29,35 +31,45 @@ PRELOADED = (
 TIMEOUT = 600
 
 
-@contextmanager
-def forking():
-    """Gives a function like `running.run`, for the devices that need no real GPU."""
-    environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, __file__], env=environment, text=True, **pipes) as server:
-        yield lambda *arguments, cwd, subcommand="run": _run(server, subcommand, list(map(str, arguments)), cwd)
+class ForkServer:
+    """For the devices that need no real GPU, and one run at a time."""
 
+    def __init__(self):
+        environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        self._process = subprocess.Popen([sys.executable, __file__], env=environment, text=True, **pipes)
 
-def _run(server, subcommand, arguments, cwd):
-    from click.testing import CliRunner
+    def close(self):
+        self._process.communicate()
 
-    from torchlint.cli.main import main
-    from torchlint.runtime.containment.enclosure import enclosure
+    @contextmanager
+    def starting_the_guests(self, cwd=None, outputs=(os.devnull, os.devnull)):
+        """`outputs` are the files for what a guest prints, unless torchlint captures it."""
+        from torchlint.runtime.containment.enclosure import enclosure
 
-    with tempfile.TemporaryDirectory() as folder:
-
-        def start(command, env, **streams):
-            request = {"argv": command[1:], "env": env, "cwd": str(cwd), "folder": folder}
-            print(json.dumps(request), file=server.stdin, flush=True)
-            return _Forked(server)
+        def start(command, env, stdout=None, **options):
+            files = [getattr(stdout, "name", outputs[0]), outputs[1]]
+            request = {"argv": command[1:], "env": env, "cwd": cwd or Path.cwd(), "outputs": files}
+            print(json.dumps(request, default=str), file=self._process.stdin, flush=True)
+            return _Forked(self._process)
 
         uncontained = mock.patch("torchlint.runtime.launching.enclosure", lambda contains: enclosure(contains=False))
         with mock.patch("subprocess.Popen", start), uncontained:
-            done = CliRunner().invoke(
-                main, [subcommand, "--python", sys.executable, *arguments], catch_exceptions=False
-            )
-        output, errors = (file.read_text() if file.exists() else "" for file in _outputs(folder))
-    return subprocess.CompletedProcess(arguments, done.exit_code, output + done.stdout, errors + done.stderr)
+            yield
+
+    def run(self, *arguments, cwd=None, subcommand="run"):
+        """Like `running.run`."""
+        from click.testing import CliRunner
+
+        from torchlint.cli.main import main
+
+        words = [subcommand, "--python", sys.executable, *map(str, arguments)]
+        with tempfile.TemporaryDirectory() as folder:
+            outputs = Path(folder, "stdout"), Path(folder, "stderr")
+            with self.starting_the_guests(cwd, outputs):
+                done = CliRunner().invoke(main, words, catch_exceptions=False)
+            output, errors = (file.read_text() if file.exists() else "" for file in outputs)
+        return subprocess.CompletedProcess(words, done.exit_code, output + done.stdout, errors + done.stderr)
 
 
 class _Forked:
@@ -84,8 +96,34 @@ class _Forked:
                 os.kill(self.pid, signal.SIGKILL)
 
 
-def _outputs(folder):
-    return Path(folder, "stdout"), Path(folder, "stderr")
+class _ForkedRank:
+    """What the launcher of ranks uses of a `Popen`."""
+
+    def __init__(self, command, env):
+        self.returncode = None
+        self.pid = os.fork()
+        if self.pid == 0:
+            sys.stdout.reconfigure(write_through=True)
+            os._exit(_be_the_guest(command[command.index("-u") + 1 :], env))
+
+    def poll(self):
+        if self.returncode is None and (ended := os.waitpid(self.pid, os.WNOHANG))[0]:
+            self.returncode = os.waitstatus_to_exitcode(ended[1])
+        return self.returncode
+
+    def wait(self, timeout):
+        deadline = time.monotonic() + timeout
+        while self.poll() is None:
+            if time.monotonic() > deadline:
+                raise subprocess.TimeoutExpired("a rank", timeout)
+            time.sleep(0.02)
+
+    def terminate(self, signal_number=signal.SIGTERM):
+        if self.poll() is None:
+            os.kill(self.pid, signal_number)
+
+    def kill(self):
+        self.terminate(signal.SIGKILL)
 
 
 def _serve():
@@ -98,19 +136,25 @@ def _serve():
     for line in sys.stdin:
         if (child := os.fork()) == 0:
             replies.close()
-            os._exit(_be_the_guest(**json.loads(line)))
+            os._exit(_take_a_request(**json.loads(line)))
         print(child, file=replies, flush=True)
         print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), file=replies, flush=True)
     os._exit(0)  # unloading torch takes a second
 
 
-def _be_the_guest(argv, env, cwd, folder):
-    signal.alarm(TIMEOUT)
+def _take_a_request(argv, env, cwd, outputs):
     os.chdir(cwd)
+    for descriptor, file in enumerate((os.devnull, *outputs)):
+        os.dup2(os.open(file, os.O_RDWR | os.O_CREAT | os.O_APPEND), descriptor)
+    launcher = runpy.run_path(argv[0])["load"]("ranks.launcher")
+    launcher.subprocess = SimpleNamespace(Popen=_ForkedRank, TimeoutExpired=subprocess.TimeoutExpired)
+    return _be_the_guest(argv, env)
+
+
+def _be_the_guest(argv, env):
+    signal.alarm(TIMEOUT)
     os.environ.clear()
     os.environ.update(env)
-    for descriptor, file in enumerate((os.devnull, *_outputs(folder))):
-        os.dup2(os.open(file, os.O_RDWR | os.O_CREAT), descriptor)
     sys.argv, status = argv, 0
     try:
         runpy.run_path(argv[0], run_name="__main__")

@@ -21,10 +21,9 @@ def run(*arguments, subcommand="run", **options):
     return subprocess.run(command(subcommand, *arguments), capture_output=True, text=True, timeout=600, **options)
 
 
-def verify(*arguments, **options):
+def verify(*arguments, runner=run, **options):
     """The exit status, and the JSON result."""
-    words = command("verify", "--output-format", "json", *arguments)
-    done = subprocess.run(words, capture_output=True, text=True, timeout=900, **options)
+    done = runner("--output-format", "json", *arguments, subcommand="verify", **options)
     assert done.stdout, done.stderr
     return done.returncode, json.loads(done.stdout)
 

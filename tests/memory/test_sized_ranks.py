@@ -46,9 +46,9 @@ WEIGHTS = 4 * GIB
 
 
 @pytest.fixture
-def job(tmp_path):
+def job(tmp_path, run_forked):
     (tmp_path / "a.py").write_text(PROGRAM)
-    return lambda *words: memory("--gpu", "h100", *words, cwd=tmp_path)
+    return lambda *words: memory("--gpu", "h100", *words, cwd=tmp_path, runner=run_forked)
 
 
 def test_a_few_ranks_all_run_and_one_that_strays_counts_where_it_does(job):

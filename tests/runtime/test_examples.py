@@ -1,7 +1,7 @@
 from pathlib import Path
 
 import pytest
-from running import each_gpu, run, verdicts, verify
+from running import each_gpu, verdicts, verify
 
 pytestmark = pytest.mark.runs
 
@@ -22,13 +22,13 @@ def test_every_example_is_listed():
 
 @each_gpu
 @pytest.mark.parametrize("name", FAILURES)
-def test_run_shows_the_error_and_verify_its_repair(name, gpu):
+def test_run_shows_the_error_and_verify_its_repair(name, gpu, run_on):
     options, needs_the_gpu, error = FAILURES[name]
     device = gpu if needs_the_gpu else "cpu"
-    done = run("--device", device, *options, EXAMPLES / name)
+    done = run_on("--device", device, *options, EXAMPLES / name)
     assert (done.returncode, error in done.stderr) == (1, True), done.stderr
 
     before = (EXAMPLES / name).read_bytes()
-    status, result = verify("--device", device, *options, EXAMPLES / name)
+    status, result = verify("--device", device, *options, EXAMPLES / name, runner=run_on)
     assert (status, verdicts(result)[0]) == (0, {device: "repairs"})
     assert (EXAMPLES / name).read_bytes() == before

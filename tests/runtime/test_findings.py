@@ -18,8 +18,8 @@ MISMATCH = "import torch\nx = torch.ones(3)\nprint('out')\nx + torch.ones(3).cud
 
 @each_gpu
 @pytest.mark.parametrize("case", read_cases(Path(__file__).with_name("crashes.md"), True), ids=lambda case: case.title)
-def test_crash_has_its_cause(case, gpu, run_forked, tmp_path):
-    done, _ = assert_findings_are_as_marked(case, run if gpu == "cuda" else run_forked, tmp_path, "--device", gpu)
+def test_crash_has_its_cause(case, gpu, run_on, tmp_path):
+    done, _ = assert_findings_are_as_marked(case, run_on, tmp_path, "--device", gpu)
     assert "runtime/guest" not in done.stderr
 
 
@@ -67,7 +67,7 @@ def test_notebook_finding_names_its_cells(project, run_forked):
     assert (found["name"], found["cell"], [step["cell"] for step in found["trace"]]) == ("impossible-view", 4, [3])
 
 
-def test_failed_tests_have_their_origins(project):
+def test_failed_tests_have_their_origins(project, forked_trials):
     tests = """\
 import pytest, torch
 @pytest.fixture

@@ -10,7 +10,7 @@ import pytest
 import torch
 import transformers
 from markdown_cases import MARKER, read_cases
-from running import each_gpu, run
+from running import each_gpu
 
 from torchlint.rules.registry import find_rule
 
@@ -48,13 +48,12 @@ def folder(tmp_path_factory):
 
 @each_gpu
 @pytest.mark.parametrize(("wrong", "case"), PROGRAMS)
-def test_program_ends_as_its_page_says(wrong, case, gpu, folder, run_forked, tmp_path):
+def test_program_ends_as_its_page_says(wrong, case, gpu, folder, run_on, tmp_path):
     ending = ENDING.search(wrong.text)
     script = tmp_path / "main.py"
     script.write_text(MARKER.sub("", case.files["main.py"]))
-    start = run if gpu == "cuda" else run_forked  # CUDA doesn't survive a fork
     options = [*shlex.split(ending["options"] or ""), "--output-format", "json", "-o", tmp_path / "found.json"]
-    done = start("--device", gpu, *options, script, cwd=folder)
+    done = run_on("--device", gpu, *options, script, cwd=folder)
     if case is wrong and ending["error"]:
         assert done.returncode == 1
         assert re.search(LINE_START + re.escape(ending["error"]), done.stderr, re.MULTILINE), done.stderr

@@ -113,9 +113,9 @@ trainer.fit(Model(), torch.utils.data.DataLoader(torch.randn(32, 2), batch_size=
     assert (done.returncode, sorted(done.stdout.splitlines())) == (0, ["0 cuda:0", "1 cuda:1"]), done.stderr
 
 
-def test_nodes_make_the_global_rank_differ_from_the_local_one(project):
+def test_nodes_make_the_global_rank_differ_from_the_local_one(project, run_forked):
     project("a.py", "import os, torch\ntorch.cuda.set_device(int(os.environ['RANK']))\n")
-    done = run(*SIMULATED, "--nodes", "2", "--write", "--output-format", "json", "a.py")
+    done = run_forked(*SIMULATED, "--nodes", "2", "--write", "--output-format", "json", "a.py")
     assert (done.returncode, [each["name"] for each in json.loads(done.stdout)]) == (1, ["global-rank-as-device"])
 
 
@@ -140,10 +140,10 @@ if dist.get_rank() == 0:
     assert processes_with(str(Path.cwd()) + "!") in ([], [psutil.Process()])
 
 
-def test_a_rank_that_nobody_starts(project, free_port):
+def test_a_rank_that_nobody_starts(project, free_port, run_forked):
     start = f"init_process_group('nccl', 'tcp://127.0.0.1:{free_port}', rank=0, world_size=2)"
     project("a.py", f"import torch\ntorch.distributed.{start}\n")
-    done = run(*SIMULATED, "--output-format", "concise", "a.py")
+    done = run_forked(*SIMULATED, "--output-format", "concise", "a.py")
     assert (done.returncode, "for rank 1 of 2, which no process takes" in done.stdout) == (1, True)
 
 
@@ -177,10 +177,10 @@ dist.barrier()
     assert run_forked(*SIMULATED, project("a.py", program), cwd=Path.cwd()).returncode == 0
 
 
-def test_verify_follows_every_rank(project):
+def test_verify_follows_every_rank(project, run_forked):
     program = TRAINING.replace("    print(", "    torch.ones(1).cuda().numpy()\n    print(")
     project("a.py", program + "train(int(os.environ['RANK']))\n")
-    status, result = verify(*SIMULATED, "--ranks", "2", "--select", "gpu-tensor-to-host", "a.py")
+    status, result = verify(*SIMULATED, "--ranks", "2", "--select", "gpu-tensor-to-host", "a.py", runner=run_forked)
     assert (status, verdicts(result)) == (0, [{"simulated-cuda": "repairs"}])
 
 

@@ -30,30 +30,30 @@ def test_traceback_is_the_programs_own(project):
     assert [line for line in done.stderr.splitlines() if not line.startswith("torchlint:")] == alone.stderr.splitlines()
 
 
-def test_the_machine_is_as_asked(project):
+def test_the_machine_is_as_asked(project, run_forked):
     project(
         "a.py", "import torch\nprint(torch.cuda.device_count(), torch.cuda.mem_get_info(2)[1])\ntorch.ones(1).cuda(3)\n"
     )
-    done = run(*SIMULATED, "--gpus", "3", "--gpu-memory", "11GB", "a.py")
+    done = run_forked(*SIMULATED, "--gpus", "3", "--gpu-memory", "11GB", "a.py")
     assert (done.stdout, "invalid device ordinal" in done.stderr) == ("3 11000000000\n", True)
 
 
-def test_steps_stops_a_program_that_catches_everything(project):
+def test_steps_stops_a_program_that_catches_everything(project, run_forked):
     code = "import torch\nw = torch.nn.Parameter(torch.ones(1))\nsgd = torch.optim.SGD([w], lr=1)\n"
     project(
         "a.py", code + "while True:\n    try:\n        print('step')\n        sgd.step()\n    except Exception: pass\n"
     )
-    done = run("--device", "cpu", "--steps", "2", "a.py")
+    done = run_forked("--device", "cpu", "--steps", "2", "a.py")
     assert (done.returncode, done.stdout, "stopped after 2 steps" in done.stderr) == (0, "step\nstep\n", True)
 
 
-def test_module(project):
+def test_module(project, run_forked):
     project("test_a.py", "import torch\ndef test_a():\n    assert torch.ones(1, device='cuda').is_cuda\n")
-    done = run(*SIMULATED, "-m", "pytest", "-q", "-p", "no:cacheprovider")
+    done = run_forked(*SIMULATED, "-m", "pytest", "-q", "-p", "no:cacheprovider")
     assert (done.returncode, "1 passed" in done.stdout) == (0, True)
 
 
-def test_notebook(project):
+def test_notebook(project, run_forked):
     cells = [
         "%matplotlib inline\nimport asyncio, torch",
         "md:text",
@@ -61,12 +61,12 @@ def test_notebook(project):
         "x.cuda() + x",
     ]
     project("a.ipynb", notebook(*cells))
-    done = run(*SIMULATED, "a.ipynb")
+    done = run_forked(*SIMULATED, "a.ipynb")
     assert 'a.ipynb:cell 4", line 1, in <module>\n    x.cuda() + x' in done.stderr
 
 
 @each_gpu
-def test_single_rank_of_a_distributed_job(project, gpu):
+def test_single_rank_of_a_distributed_job(project, gpu, run_on):
     project(
         "a.py",
         """\
@@ -87,14 +87,14 @@ print(dist.get_world_size(), loss.device)
 dist.all_reduce(loss.detach().cpu())
 """,
     )
-    done = run("--device", gpu, "--launcher", "torchrun", "a.py")
+    done = run_on("--device", gpu, "--launcher", "torchrun", "a.py")
     assert done.stdout.splitlines()[-1:] == ["1 cuda:0"], done.stderr
     assert "RuntimeError: No backend type associated with device type cpu" in done.stderr
 
 
-def test_what_cannot_be_simulated_is_not_called_a_bug(project):
+def test_what_cannot_be_simulated_is_not_called_a_bug(project, run_forked):
     project("a.py", "import torch\ntorch.cuda.CUDAGraph()\n")
-    done = run(*SIMULATED, "--output-format", "json", "a.py")
+    done = run_forked(*SIMULATED, "--output-format", "json", "a.py")
     assert (done.stdout, "can't simulate this" in done.stderr) == ("[]\n", True)
 
 

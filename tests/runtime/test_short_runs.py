@@ -4,7 +4,6 @@ import sys
 import textwrap
 
 import pytest
-from running import run
 
 from torchlint.runtime.candidates import Candidates
 from torchlint.runtime.job import Job
@@ -89,7 +88,7 @@ def trial(script, trials=None):
     return trials(frozenset()), trials
 
 
-def test_shapes_of_loops(project):
+def test_shapes_of_loops(project, forked_trials):
     functions = [
         f"def shape(seen):\n{textwrap.indent(body, '    ')}\n    return seen\n"
         f"before, seen = steps, shape([])\nprint({name!r}, {count and 'steps - before'}, seen)\n"
@@ -100,7 +99,7 @@ def test_shapes_of_loops(project):
     assert (report.ending, report.untaken_branches, report.halted_at) == ("stopped", [], "")
 
 
-def test_slow_evaluation_is_cut_at_the_same_pass_in_every_run(project, monkeypatch):
+def test_slow_evaluation_is_cut_at_the_same_pass_in_every_run(project, monkeypatch, forked_trials):
     program = "import os\nfor i in range(999):\n    model(torch.ones(2))\n    time.sleep(float(os.environ['DELAY']))\n"
     script = project("a.py", SET_UP + program + "print(i)")
     monkeypatch.setenv("DELAY", "0.5")
@@ -118,20 +117,21 @@ def test_generators_with_no_seed_repeat(project):
     assert (first, len(set(first))) == (second, 8)
 
 
-def test_loop_of_an_unknown_library_halts_the_program(project):
+def test_loop_of_an_unknown_library_halts_the_program(project, forked_trials, run_forked):
     script = project("a.py", SET_UP + "exec('while True: step()')\nprint('after')\n")
     report, _ = trial(script)
     assert (report.ending, report.halted_at, report.output) == ("stopped", "a.py:9", "")
-    assert "stopped after 2 steps, at a.py:9; the code after it never ran" in run("--steps", "2", script).stderr
+    done = run_forked("--device", "simulated-cuda", "--steps", "2", script)
+    assert "stopped after 2 steps, at a.py:9; the code after it never ran" in done.stderr
 
 
-def test_run_takes_just_its_steps_and_forces_nothing(project):
+def test_run_takes_just_its_steps_and_forces_nothing(project, run_forked):
     loops = "for epoch in range(9):\n    for i in range(99):\n        step()\n        if i == 50: print('late')\n"
-    done = run("--device", "cpu", "--steps", "4", project("a.py", SET_UP + loops + "print(steps)"))
+    done = run_forked("--device", "cpu", "--steps", "4", project("a.py", SET_UP + loops + "print(steps)"))
     assert (done.stdout, "never took the branch at a.py:14" in done.stderr) == ("4\n", True)
 
 
-def test_compilers_still_read_instrumented_code(project):
+def test_compilers_still_read_instrumented_code(project, forked_trials):
     program = """\
 def scaled(x):
     for i in range(3):

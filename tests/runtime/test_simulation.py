@@ -103,7 +103,7 @@ def test_a_fork_may_use_cuda_only_if_its_parent_has_not(before, works, run_forke
     assert (done.stdout == "cuda:0\n", "Cannot re-initialize CUDA" in done.stderr) == (works, not works), done.stderr
 
 
-def test_training_computes_the_same_as_on_the_cpu(project):
+def test_training_computes_the_same_as_on_the_cpu(project, run_forked):
     project(
         "a.py",
         """\
@@ -120,5 +120,5 @@ for (x,) in torch.utils.data.DataLoader(torch.utils.data.TensorDataset(torch.ran
     print(loss.item())
 """,
     )
-    on_cpu, simulated = (run("--device", device, "a.py").stdout for device in ("cpu", "simulated-cuda"))
+    on_cpu, simulated = (run_forked("--device", device, "a.py").stdout for device in ("cpu", "simulated-cuda"))
     assert (on_cpu.count("\n"), simulated) == (3, on_cpu)

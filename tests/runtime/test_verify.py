@@ -50,11 +50,11 @@ def test_writes_only_what_the_runs_showed_right(project):
 
 
 @each_gpu
-def test_one_bug_hides_the_next_in_a_notebook_that_needs_a_gpu(project, gpu):
+def test_one_bug_hides_the_next_in_a_notebook_that_needs_a_gpu(project, gpu, run_on):
     project("helpers.py", "import torch\ndef pick(name=None):\n    return torch.device(name)\n")
     cells = ["import torch, helpers\nmodel = torch.nn.Linear(2, 1).cuda()\nhelpers.pick()", "model(torch.ones(2))"]
     project("a.ipynb", notebook(*cells))
-    status, result = verify("--device", "cpu", "--device", gpu, "--fix", "a.ipynb")
+    status, result = verify("--device", "cpu", "--device", gpu, "--fix", "a.ipynb", runner=run_on)
     assert (status, verdicts(result)) == (0, [{"cpu": "still fails", gpu: "repairs"}] * 2)
     assert torchlint.check(".") == []
 
@@ -62,7 +62,7 @@ def test_one_bug_hides_the_next_in_a_notebook_that_needs_a_gpu(project, gpu):
 @pytest.mark.parametrize(
     ("wrong_move", "verdict"), [("model.to('meta')", "breaks"), ("model.weight.data += 1", "changes")]
 )
-def test_wrong_fix_is_caught(project, wrong_move, verdict):
+def test_wrong_fix_is_caught(project, wrong_move, verdict, forked_trials):
     script = project("a.py", TRAINING)
     (finding,) = torchlint.check(script)
     edit = torchlint.Edit(finding.location, finding.end_location, wrong_move)
@@ -108,12 +108,12 @@ def try_edit(script, old, new, device="cpu", timeout=300):
 
 
 @each_gpu
-def test_fix_that_would_crash_at_a_late_step(project, gpu):
+def test_fix_that_would_crash_at_a_late_step(project, gpu, forked_trials):
     outcome, is_accepted = try_edit(project("a.py", EMA), "load(path)", "load(path, map_location='cpu')", gpu)
     assert (outcome.verdict, outcome.detail.endswith("(at a.py:15)"), is_accepted) == ("breaks", True, False)
 
 
-def test_fix_that_changes_only_the_evaluation(project):
+def test_fix_that_changes_only_the_evaluation(project, forked_trials):
     program = """\
 import torch
 class Net(torch.nn.Linear):
@@ -130,15 +130,15 @@ model.eval()(torch.ones(8, 4))
     assert (outcome.verdict, outcome.detail.startswith("the outputs differ")) == ("changes", True)
 
 
-def test_failure_that_the_cut_caused_is_not_the_programs(project):
+def test_failure_that_the_cut_caused_is_not_the_programs(project, forked_trials):
     program = TRAINING.replace("while True", "for step in range(30)") + "assert step == 29\n"
     outcome, is_accepted = try_edit(project("a.py", program), "model.to(device)", "model = model.to(device)")
     assert (outcome.verdict, is_accepted) == ("preserves", True)
 
 
-def test_failure_after_training_is_found(project):
+def test_failure_after_training_is_found(project, run_forked):
     project("a.py", TRAINING + "model.weight.data.numpy()\n")
-    status, result = verify("--device", "simulated-cuda", "--select", "TL301", "a.py")
+    status, result = verify("--device", "simulated-cuda", "--select", "TL301", "a.py", runner=run_forked)
     before = result["devices"][0]["before"]
     assert (status, before["ending"], before["place"], before["cut_loops"]) == (1, "failed", "a.py:10", ["a.py:6"])
 

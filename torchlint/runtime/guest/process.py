@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import atexit
+import gc
 import importlib.util
 import os
 import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 from . import frames, publishing, tracebacks
@@ -53,10 +55,14 @@ class Process:
                 when_imported("safetensors", lambda _: self._probes_with_torch())
 
     def run_the_plan(self) -> None:
-        try:
-            import torch  # noqa: F401
-        except ImportError as error:
-            raise Unusable(f"{sys.executable} can't import torch ({error}); choose another with --python") from error
+        # How much memory a program holds depends on when its cycles are collected, so that stays as it is on a card.
+        has_a_card = self._plan.is_sizing or self._plan.gpu or self._plan.gpu_memory
+        with nullcontext() if has_a_card else _hidden_from_the_collector():
+            try:
+                import torch  # noqa: F401
+            except ImportError as error:
+                advice = "choose another with --python"
+                raise Unusable(f"{sys.executable} can't import torch ({error}); {advice}") from error
         self._set_up_torch()
         if self._plan.script or self._plan.module:
             self.program.run()
@@ -185,6 +191,17 @@ class Process:
             report.ending = "stopped"
         is_helper = self._is_forked and report.rank is None
         self._journal.write("report", **{**vars(report), **({"observed": {}, "logged": []} if is_helper else {})})
+
+
+@contextmanager
+def _hidden_from_the_collector() -> Iterator[None]:
+    """Going through torch's objects, during its import, later and at exit, takes a quarter of a short run."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _has_other_threads() -> bool:
