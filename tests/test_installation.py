@@ -11,7 +11,19 @@ import pytest
 from samples import LOAD, LOAD_FIXED, notebook
 
 ROOT = Path(__file__).parents[1]
-SHIPPED = ("torchlint", "rules", "pyproject.toml", "README.md", ".pre-commit-hooks.yaml", ".gitignore")
+SHIPPED = (
+    "torchlint",
+    "pytest_torchlint",
+    "rules",
+    "pyproject.toml",
+    "README.md",
+    ".pre-commit-hooks.yaml",
+    ".gitignore",
+)
+FIND_THE_PLUGIN = (
+    "import importlib.metadata as m, importlib.util as u;"
+    "print(bool(u.find_spec(m.entry_points(group='pytest11')['torchlint'].module)))"
+)
 
 pytestmark = pytest.mark.installs
 
@@ -48,6 +60,7 @@ def test_installs_without_torch_and_works(repository, tmp_path, kind):
     (tmp_path / "a.py").write_text(LOAD)
 
     assert run(scripts / "python", "-c", "import torch", cwd=tmp_path).returncode == 1
+    assert run(scripts / "python", "-c", FIND_THE_PLUGIN, cwd=tmp_path).stdout == "True\n"
     assert "TL301" in run(scripts / "torchlint", "check", "a.py", cwd=tmp_path).stdout
     assert run(scripts / "torchlint", "rule", "TL201", cwd=tmp_path).stdout.startswith("# move-after-device-map")
 

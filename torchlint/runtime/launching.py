@@ -18,7 +18,7 @@ from typing import Any
 from torchlint.config.options import UsageError
 from torchlint.runtime.containment.enclosure import Enclosure, enclosure
 from torchlint.runtime.containment.protocol import Effects
-from torchlint.runtime.guest.protocol import PLAN_VARIABLE, SIMULATED, Plan, Report
+from torchlint.runtime.guest.protocol import LOOPBACK_INTERFACES, PLAN_VARIABLE, SIMULATED, Plan, Report
 from torchlint.runtime.job import Job
 from torchlint.runtime.journal import Journal
 from torchlint.runtime.merging import merge
@@ -29,7 +29,6 @@ _BOOT = Path(__file__).parent / "guest" / "boot.py"
 _STDERR = 2
 _KEPT_OUTPUT = 5_000_000
 _SECONDS_BETWEEN_LOOKS = 0.2
-_LOOPBACK = {"linux": "lo", "darwin": "lo0"}
 _GPU_DEVICE_FILES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg", "/dev/nvmap")  # NVIDIA, AMD, WSL and Jetson
 
 
@@ -161,8 +160,8 @@ class _Launch:
 
 def _environment(job: Job, plan: Plan, plan_file: Path) -> dict[str, str]:
     environment = os.environ | _visible_gpus(plan.device, job.gpus) | {PLAN_VARIABLE: str(plan_file)}
-    if (plan.is_contained or plan.ranks or plan.device == SIMULATED) and sys.platform in _LOOPBACK:
-        environment["GLOO_SOCKET_IFNAME"] = _LOOPBACK[sys.platform]
+    if (plan.is_contained or plan.ranks or plan.device == SIMULATED) and sys.platform in LOOPBACK_INTERFACES:
+        environment["GLOO_SOCKET_IFNAME"] = LOOPBACK_INTERFACES[sys.platform]
     if plan.is_contained:
         environment["PYTHONDONTWRITEBYTECODE"] = "1"
     if plan.is_compared:

@@ -12,7 +12,7 @@ HERE = Path(__file__).parent
 def load(name: str) -> ModuleType:
     spec = importlib.util.spec_from_file_location("_torchlint", HERE / "__init__.py")
     assert spec is not None
-    sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    sys.modules.setdefault(spec.name, importlib.util.module_from_spec(spec))
     return importlib.import_module(f"_torchlint.{name}")
 
 

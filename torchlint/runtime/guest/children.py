@@ -34,7 +34,7 @@ class Children:
         """`run_target` gets the work of each process of `multiprocessing`, in that process."""
         self._plan_file, self._journal = plan_file, journal
         self._ranks: list[subprocess.Popen[Any]] = []
-        os.environ.update(self._joined(os.environ))
+        os.environ.update(environment_for(None, PLAN_VARIABLE, plan_file))
         wrap(subprocess.Popen, "__init__", self._start)
         when_imported(
             "multiprocessing.process",
@@ -54,17 +54,10 @@ class Children:
         finally:
             self._journal.write("supervises", does=False)
 
-    def _joined(self, environment: Mapping[str, str]) -> dict[str, str]:
-        folders = [each for each in environment.get("PYTHONPATH", "").split(os.pathsep) if each != _STARTUP]
-        path = os.pathsep.join([_STARTUP, *(folders if any(folders) else ())])
-        return {PLAN_VARIABLE: self._plan_file, **environment, "PYTHONPATH": path}
-
     def _start(self, start: Callable[..., None], child: subprocess.Popen[Any], *args: Any, **kwargs: Any) -> None:
-        """A program may give its child a PYTHONPATH of its own."""
-        given = os.environ if kwargs.get("env") is None else kwargs["env"]
-        environment = {os.fsdecode(name): os.fsdecode(value) for name, value in given.items()}
+        environment = environment_for(kwargs.get("env"), PLAN_VARIABLE, self._plan_file)
         self._journal.write("spawns")
-        start(child, *args, **{**kwargs, "env": self._joined(environment)})
+        start(child, *args, **{**kwargs, "env": environment})
         if environment.get("LOCAL_RANK") not in (None, os.environ.get("LOCAL_RANK")):
             self._ranks.append(child)
 
@@ -72,6 +65,14 @@ class Children:
         """Lightning's first rank starts the others, and may be done before them."""
         for child in self._ranks:
             child.wait()
+
+
+def environment_for(given: Mapping[Any, Any] | None, variable: str, value: str) -> dict[str, str]:
+    """For a child that is to load startup/sitecustomize.py. A program may give it a PYTHONPATH of its own."""
+    own = {os.fsdecode(name): os.fsdecode(text) for name, text in (os.environ if given is None else given).items()}
+    folders = [each for each in own.get("PYTHONPATH", "").split(os.pathsep) if each != _STARTUP]
+    path = os.pathsep.join([_STARTUP, *(folders if any(folders) else ())])
+    return {variable: value, **own, "PYTHONPATH": path}
 
 
 def _bootstrap(run_target: Runner, bootstrap: Callable[..., Any], process: Any, *args: Any, **kwargs: Any) -> Any:

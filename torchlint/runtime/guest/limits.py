@@ -36,13 +36,18 @@ def is_about_devices(error: BaseException) -> bool:
 
 
 def is_beyond_the_simulation(error: BaseException) -> bool:
+    return limit_behind(error) is not None
+
+
+def limit_behind(error: BaseException) -> BaseException | None:
+    """The error, or the one that led to it, if it comes from the lack of a real GPU."""
     for each in frames.causes(error):
         if _needs_a_real_gpu(each):
-            return True
+            return each
         place = _innermost(each)
         if each.__cause__ is None and place is not None and _is_users(place) and not _is_raise(place):
             break  # the program handled the earlier errors, and then failed by itself
-    return False
+    return None
 
 
 def is_raised_by_the_program(error: BaseException) -> bool:

@@ -110,7 +110,7 @@ class Tracker(TorchFunctionMode):
 
     def _forget_the_dead(self) -> None:
         live = {_key(each) for each in gc.get_objects() if issubclass(type(each), Tensor)}
-        self._origins = {key: origin for key, origin in self._origins.items() if key in live}
+        self._origins = {key: origin for key, origin in self._origins.copy().items() if key in live}
         self._room = len(self._origins) + _MOST_REMEMBERED
 
     def explain(self, error: BaseException, crash: Crash) -> None:

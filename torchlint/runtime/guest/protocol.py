@@ -8,6 +8,8 @@ from typing import Any, Tuple
 SIMULATED = "simulated-cuda"
 DEVICES = ("cpu", "cuda", "mps", SIMULATED)
 PLAN_VARIABLE = "TORCHLINT_PLAN"  # every process of a run has it, and it names the plan's file
+SIMULATION_VARIABLE = "TORCHLINT_SIMULATED_CUDA"  # with no run, as under pytest: the GPUs to simulate, as JSON
+LOOPBACK_INTERFACES = {"linux": "lo", "darwin": "lo0"}
 ALONE = "alone"  # a change: however few the ranks, only the first runs
 _MOST_RANKS_TO_SIZE = 4
 

@@ -112,7 +112,8 @@ def exact(device: Any) -> torch.device:
         torch.cuda._lazy_init()
         if gpu_index(device) >= machine.gpus:
             raise RuntimeError(
-                f"CUDA error: invalid device ordinal\nThere is no {device} among {machine.gpus} GPUs; see --gpus"
+                f"CUDA error: invalid device ordinal\nThere is no {device} among {machine.gpus} GPUs; "
+                "see --gpus, or pytest's --simulated-gpus"
             )
         return torch.device("cuda", gpu_index(device))
 

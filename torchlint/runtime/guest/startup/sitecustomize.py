@@ -19,3 +19,5 @@ sys.modules.setdefault(__name__, this)
 plan = os.environ.get("TORCHLINT_PLAN", "")
 if sys.version_info >= OLDEST and os.path.exists(plan) and sys.argv[0] != BOOT:
     runpy.run_path(BOOT)["load"]("main").join(plan)
+elif sys.version_info >= OLDEST and not plan and "TORCHLINT_SIMULATED_CUDA" in os.environ:
+    runpy.run_path(BOOT)["load"]("standalone").simulation.join()
