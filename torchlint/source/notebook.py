@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import json
 import re
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +27,7 @@ from torchlint.source.script import undecodable
 _LATEST_MINOR_VERSION = 5
 _SEPARATORS = re.compile(r"[\s,:]*")
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_JSON_CHARACTER = re.compile(r"\\ud[89ab]..\\ud[c-f]..|\\u....|\\.|.", re.IGNORECASE)
 
 
 class Notebook(Document):
@@ -55,6 +58,30 @@ class Notebook(Document):
                 start, end = _member(raw, cell, "source")
                 replacements.append((start, end, _respelled(raw[start:end], source, ascii_only=raw.isascii())))
         return spliced(raw, replacements).encode()
+
+    def in_json(self, number: int, start: Location, end: Location) -> tuple[Location, Location]:
+        """Where a stretch of a code cell is spelled in the file."""
+        raw, source = self._json, _member(self._json, self._cell_starts[number - 1], "source")
+        strings = _elements(raw, source[0]) if raw[source[0]] == "[" else [source]
+        spans = [each.span() for first, last in strings for each in _JSON_CHARACTER.finditer(raw, first + 1, last - 1)]
+        # The document's text has one character for each line end.
+        second_halves = {found.end() - 1 for found in re.finditer("\r\n", self._sources[number])}
+        spans = [span for i, span in enumerate(spans) if i not in second_halves]
+        first, last = (self.offset(number, each) - self.offset(number, Location(1, 1)) for each in (start, end))
+        begin = spans[first][0] if first < len(spans) else spans[-1][1] if spans else source[0]
+        return self._locate_in_json(begin), self._locate_in_json(spans[last - 1][1] if last > first else begin)
+
+    @cached_property
+    def _cell_starts(self) -> list[int]:
+        return [start for start, _ in _elements(self._json, _member(self._json, self._json.index("{"), "cells")[0])]
+
+    @cached_property
+    def _json_line_starts(self) -> list[int]:
+        return [int(self._json.startswith("\ufeff")), *(found.end() for found in NEWLINE.finditer(self._json))]
+
+    def _locate_in_json(self, offset: int) -> Location:
+        row = bisect_right(self._json_line_starts, offset)
+        return Location(row, offset - self._json_line_starts[row - 1] + 1)
 
 
 def _invalid(reason: str, location: Location | None = None) -> SourceError:
