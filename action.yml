@@ -17,6 +17,9 @@ inputs:
   sarif-file:
     description: Also write the findings to this file, for code scanning
     default: ""
+  summary:
+    description: Whether to list all findings in the job's summary
+    default: "true"
   python:
     description: The interpreter that runs torchlint, 3.10 or later
     default: python3
@@ -42,6 +45,7 @@ runs:
         ARGS: ${{ inputs.args }}
         BASELINE: ${{ inputs.baseline }}
         SARIF_FILE: ${{ inputs.sarif-file }}
+        SUMMARY: ${{ inputs.summary }}
       run: |
         scripts=$([ "$RUNNER_OS" = Windows ] && echo Scripts || echo bin)
         command=("$RUNNER_TEMP/torchlint/$scripts/torchlint" check)
@@ -52,8 +56,8 @@ runs:
         while IFS= read -r path; do
           if [ -n "$path" ]; then paths+=("$path"); fi
         done <<< "$PATHS"
-        if [ -n "$SARIF_FILE" ]; then
-          # An internal error is left to the second run, which still annotates the other files.
-          "${command[@]}" --quiet --output-format sarif --output-file "$SARIF_FILE" "${paths[@]}" || true
-        fi
+        # The last run tells of any error, and gives the status. The cache answers all but the first.
+        write() { "${command[@]}" --quiet --output-format "$1" --output-file "$2" "${paths[@]}" || true; }
+        if [ -n "$SARIF_FILE" ]; then write sarif "$SARIF_FILE"; fi
+        if [ "$SUMMARY" != false ]; then write github-summary "$GITHUB_STEP_SUMMARY"; fi
         "${command[@]}" --output-format github "${paths[@]}"

@@ -17,7 +17,7 @@ from torchlint.reports.text import Texts
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-FORMATS = ("full", "concise", "json", "lsp", "sarif", "github", "gitlab")
+FORMATS = ("full", "concise", "json", "lsp", "sarif", "github", "github-summary", "gitlab")
 
 
 def output_options(command: F) -> F:
@@ -42,7 +42,8 @@ class Output:
         return self.format in ("full", "concise")
 
     def findings(self, findings: Sequence[Finding], texts: Texts) -> None:
-        self.write(import_module(f"torchlint.reports.{self.format}").render(findings, texts))
+        report = import_module(f"torchlint.reports.{self.format.replace('-', '_')}")
+        self.write(report.render(findings, texts))
 
     def write(self, text: str) -> None:
         if self.file is None:

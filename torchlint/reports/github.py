@@ -13,17 +13,16 @@ _IN_PROPERTY = _IN_DATA | str.maketrans({":": "%3A", ",": "%2C"})
 
 
 def render(findings: Sequence[Finding], texts: Texts) -> str:
-    return "".join(_annotation(finding) + "\n" for finding in findings)
+    return "".join(_annotation(finding, texts) + "\n" for finding in findings)
 
 
-def _annotation(finding: Finding) -> str:
-    start, end = finding.location, finding.end_location
+def _annotation(finding: Finding, texts: Texts) -> str:
+    start, end = texts.in_file(finding)
     path = printable(relative(finding.filename, checkout("GITHUB_WORKSPACE")).as_posix())
     properties: dict[str, object] = {"title": f"torchlint ({finding.code} {finding.name})", "file": path}
-    if finding.cell is None:
-        properties |= {"line": start.row, "endLine": end.row}
-        if start.row == end.row:  # GitHub takes columns only within one line
-            properties |= {"col": start.column, "endColumn": end.column}
+    properties |= {"line": start.row, "endLine": end.row}
+    if start.row == end.row:  # GitHub takes columns only within one line
+        properties |= {"col": start.column, "endColumn": end.column}
     # The log shows the message without the properties, so it repeats the place.
     place = path if finding.cell else f"{path}:{start.row}:{start.column}"
     lines = [f"{place}: {finding.code} {headline(finding)}"]

@@ -20,12 +20,13 @@ def render(findings: Sequence[Finding], texts: Texts) -> str:
                 "check_name": finding.name,
                 "fingerprint": fingerprint,
                 "severity": _SEVERITIES[finding.severity],
-                "location": {"path": path.as_posix(), "lines": _lines(finding)},
+                "location": {"path": path.as_posix(), "lines": _lines(finding, texts)},
             }
             for finding, path, fingerprint in zip(findings, paths, fingerprints(findings, texts, paths), strict=True)
         ]
     )
 
 
-def _lines(finding: Finding) -> dict[str, int]:
-    return {"begin": 1} if finding.cell else {"begin": finding.location.row, "end": finding.end_location.row}
+def _lines(finding: Finding, texts: Texts) -> dict[str, int]:
+    start, end = texts.in_file(finding)
+    return {"begin": start.row, "end": end.row}

@@ -13,11 +13,8 @@ from torchlint.reports.text import plural
 
 def summary(results: Sequence[FileResult], action: str = "fixed") -> str:
     findings = [finding for result in results for finding in result.findings]
-    severities = Counter(finding.severity for finding in findings)
-    counts = [plural(severities[severity], severity) for severity in ("error", "warning") if severities[severity]]
-    counts += [f"{plural(severities['advice'], 'piece')} of advice"] * bool(severities["advice"])
     fixed = sum(len(result.fixed) for result in results)
-    outcome = ", ".join(counts) or "no findings"
+    outcome = counts(findings)
     lines = [f"Checked {plural(len(results), 'file')}: {f'{action} {fixed}, {outcome} left' if fixed else outcome}."]
     fixes = Counter(finding.fix.applicability for finding in findings if finding.fix)
     offers = [f"{fixes['safe']} with --fix"] * bool(fixes["safe"])
@@ -27,12 +24,19 @@ def summary(results: Sequence[FileResult], action: str = "fixed") -> str:
     return "\n".join(lines)
 
 
+def counts(findings: Sequence[Finding]) -> str:
+    severities = Counter(finding.severity for finding in findings)
+    parts = [plural(severities[severity], severity) for severity in ("error", "warning") if severities[severity]]
+    parts += [f"{plural(severities['advice'], 'piece')} of advice"] * bool(severities["advice"])
+    return ", ".join(parts) or "no findings"
+
+
 def statistics(findings: Sequence[Finding], as_json: bool) -> str:
     fixable = Counter(finding.code for finding in findings if finding.fix)
-    counts = Counter((finding.code, finding.name) for finding in findings)
+    by_rule = Counter((finding.code, finding.name) for finding in findings)
     rows = [
         {"code": code, "name": name, "count": count, "fixable": fixable[code]}
-        for (code, name), count in sorted(counts.items(), key=lambda item: (-item[1], item[0]))
+        for (code, name), count in sorted(by_rule.items(), key=lambda item: (-item[1], item[0]))
     ]
     if as_json:
         return json.dumps(rows, indent=2) + "\n"

@@ -9,8 +9,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from torchlint.engine.places import definitions_around
-from torchlint.findings import Finding
+from torchlint.findings import Finding, Step
 from torchlint.source.document import NEWLINE, Document, Location, SourceError
+from torchlint.source.notebook import Notebook
 from torchlint.source.parsing import open_document, read_source
 
 _UNSAFE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -52,12 +53,27 @@ class Texts:
             self._newlines[path] = newline_of(script)
         return self._newlines[path]
 
+    def in_file(self, where: Finding | Step) -> tuple[Location, Location]:
+        """The start and the end in the file's own lines, which for a notebook are those of its JSON."""
+        if where.cell is None:
+            return where.location, where.end_location
+        document = self._document(where.filename)
+        if isinstance(document, Notebook) and any(cell.number == where.cell for cell in document.cells):
+            return document.in_json(where.cell, where.location, where.end_location)
+        return Location(1, 1), Location(1, 1)  # it has changed since, or only a traceback names it
+
+    def data(self, path: Path) -> bytes | None:
+        try:
+            return self._unsaved[path] if path in self._unsaved else read_source(path) if path.is_file() else None
+        except (OSError, SourceError):
+            return None
+
     def _document(self, path: Path) -> Document | None:
         if path not in self._documents:
             try:
-                data = self._unsaved[path] if path in self._unsaved else read_source(path) if path.is_file() else None
+                data = self.data(path)
                 self._documents[path] = None if data is None else open_document(path, data)
-            except (OSError, SourceError, RecursionError):
+            except (SourceError, RecursionError):
                 self._documents[path] = None
         return self._documents[path]
 
@@ -95,7 +111,7 @@ def shown_path(path: Path) -> str:
 
 
 def headline(finding: Finding) -> str:
-    """For formats that point at lines of a file, and so can't point into a notebook's cell."""
+    """For formats that point at lines of a file, which say little to the reader of a notebook."""
     return printable(f"cell {finding.cell}, line {finding.location.row}: " * bool(finding.cell) + finding.message)
 
 
