@@ -106,6 +106,8 @@ def test_bad_input_is_a_finding_and_the_rest_is_checked(project, cli, name, data
         "def f[T: int = int, *Ts, **P](x: T) -> T: ...",
         'x = f"{"#" + f"{y!r:>{width}}"}"',
         'x = t"{y} #"',
+        'x = t"{y!r:>{z}}" Rt"\\d" t"{y=}"',
+        "try: pass\nexcept* A, (B, C): pass",
         "try: pass\nexcept* (A, B): pass",
         "try: pass\nexcept A, B: pass",
         "lazy import json",

@@ -25,6 +25,15 @@ _OPERATORS: dict[type, str] = {
 }  # fmt: skip
 
 
+def _validate_concatenation(node: cst.ConcatenatedString, validate: Any = cst.ConcatenatedString._validate) -> None:
+    """libcst parses `t"a" t"b"`, and then its own check of the node raises CSTLogicError."""
+    if not isinstance(node.right, cst.TemplatedString):
+        validate(node)
+
+
+cst.ConcatenatedString._validate = _validate_concatenation  # type: ignore[method-assign, assignment]
+
+
 class InvalidSyntax(Exception):
     """Code that libcst accepts and Python doesn't."""
 
@@ -88,6 +97,8 @@ class ExpressionLowering:
                 parts += side.parts
             else:
                 parts.append(side.value if isinstance(side, tree.Constant) and isinstance(side.value, str) else side)
+        if isinstance(node.left, cst.TemplatedString):  # a template, and no text
+            return self.close(tree.Opaque([part for part in parts if isinstance(part, tree.Expr)]), start)
         text = [part for part in parts if isinstance(part, str)]
         return self.close(tree.Constant("".join(text)) if len(text) == len(parts) else tree.FString(parts), start)
 
