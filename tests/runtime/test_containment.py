@@ -53,7 +53,9 @@ def test_no_writer_changes_a_byte(project, tmp_path, monkeypatch, system):
     project("project/a.py", WRITERS.read_bytes())
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("HF_HOME", str(tmp_path))  # a cache is no exception
-    words = [*launcher(tmp_path, *SYSTEMS[system]), *command("run", "--device", "cpu", "--steps", "999")]
+    # Both are trials. In a short one each spawned process imports torch, for its loops, so one system will do.
+    trial = ("--device", "cpu", "--steps", "999") if system == "as it is" else ("--device", "simulated-cuda")
+    words = [*launcher(tmp_path, *SYSTEMS[system]), *command("run", *trial)]
     before = snapshot(tmp_path)
     done = subprocess.run([*words, "a.py", "./out", outside], cwd=inside, capture_output=True, text=True)
     assert snapshot(tmp_path) == before
