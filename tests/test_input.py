@@ -53,6 +53,11 @@ def test_files_as_people_save_them(project, cli, form):
     assert file.read_bytes() == FORMS[form](FIXED)
 
 
+def test_a_comment_in_the_declared_encoding_may_come_first(project):
+    file = project("a.py", f"# 日本語\n# coding: euc-jp\n{LOAD}".encode("euc-jp"))
+    assert [each.code for each in torchlint.check(file)] == ["TL301"]
+
+
 def test_bytes_that_an_encoding_spells_twice_survive(project, cli):
     head = b"# coding: cp932\n# \x87\x90\n"
     file = project("a.py", head + LOAD.encode())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import io
+import re
 import tokenize
 from collections.abc import Sequence
 from pathlib import Path
@@ -35,8 +36,9 @@ class Script(Document):
 
 
 def _declared_encoding(data: bytes) -> str:
-    # `detect_encoding` rejects a bad byte in the first two lines without saying where it is; `decode` says.
-    head = b"\n".join(data[:2000].splitlines()[:2]).decode(errors="replace").encode()
+    # `detect_encoding` rejects a bad byte or a NUL in the first two lines without saying where it is, so it gets none.
+    mark = codecs.BOM_UTF8 * data.startswith(codecs.BOM_UTF8)
+    head = mark + re.sub(rb"[^\x01-\x7f]", b"?", b"\n".join(data[len(mark) : 2000].splitlines()[:2]))
     return tokenize.detect_encoding(io.BytesIO(head).readline)[0].removesuffix("-sig")
 
 
