@@ -1,12 +1,13 @@
 """Makes `torchlint run` cheap to test: one process imports torch, and forks in place of each new interpreter.
 
-The command, its plan and the guest are the real ones. Only the start of the guest's process is replaced, so it has no
-supervisor, and its writes are real.
+The command, its plan and the guest are the real ones. Only the start of the guest's process and of its ranks is
+replaced, so it has no supervisor, and its writes are real. Tests of containment and of start-up use `running.run`.
 """
 
 import atexit
 import gc
 import importlib
+import io
 import json
 import os
 import runpy
@@ -48,13 +49,13 @@ class ForkServer:
         from torchlint.runtime.containment.enclosure import enclosure
 
         def start(command, env, stdout=None, **options):
-            files = [getattr(stdout, "name", outputs[0]), outputs[1]]
+            files = [stdout.name if isinstance(stdout, io.IOBase) else outputs[0], outputs[1]]
             request = {"argv": command[1:], "env": env, "cwd": cwd or Path.cwd(), "outputs": files}
             print(json.dumps(request, default=str), file=self._process.stdin, flush=True)
             return _Forked(self._process)
 
         uncontained = mock.patch("torchlint.runtime.launching.enclosure", lambda contains: enclosure(contains=False))
-        with mock.patch("subprocess.Popen", start), uncontained:
+        with mock.patch("torchlint.runtime.launching.subprocess", _starting_with(start)), uncontained:
             yield
 
     def run(self, *arguments, cwd=None, subcommand="run"):
@@ -70,6 +71,10 @@ class ForkServer:
                 done = CliRunner().invoke(main, words, catch_exceptions=False)
             output, errors = (file.read_text() if file.exists() else "" for file in outputs)
         return subprocess.CompletedProcess(words, done.exit_code, output + done.stdout, errors + done.stderr)
+
+
+def _starting_with(start):
+    return SimpleNamespace(**vars(subprocess) | {"Popen": start})
 
 
 class _Forked:
@@ -147,7 +152,7 @@ def _take_a_request(argv, env, cwd, outputs):
     for descriptor, file in enumerate((os.devnull, *outputs)):
         os.dup2(os.open(file, os.O_RDWR | os.O_CREAT | os.O_APPEND), descriptor)
     launcher = runpy.run_path(argv[0])["load"]("ranks.launcher")
-    launcher.subprocess = SimpleNamespace(Popen=_ForkedRank, TimeoutExpired=subprocess.TimeoutExpired)
+    launcher.subprocess = _starting_with(_ForkedRank)
     return _be_the_guest(argv, env)
 
 

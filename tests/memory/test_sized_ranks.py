@@ -1,5 +1,5 @@
 import pytest
-from running import memory
+from running import memory, run
 
 from torchlint.runtime.guest.cards import CARDS, GIB, MIB
 
@@ -9,11 +9,11 @@ PROGRAM = """\
 import os, resource, sys, torch
 import torch.distributed as dist
 from torch import nn
-from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard, wrap
 
 def train(rank, ranks=None):
     options = {"rank": rank, "world_size": ranks, "init_method": "file://" + os.path.abspath("meet")} if ranks else {}
     dist.init_process_group("nccl", **options)
+    from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard, wrap  # slow, so only in ranks that run
     torch.cuda.set_device(rank)
     model = nn.Sequential(*[nn.Linear(8192, 8192, bias=False) for _ in range(16)])
     if sys.argv[1] == "fsdp2":
@@ -46,9 +46,9 @@ WEIGHTS = 4 * GIB
 
 
 @pytest.fixture
-def job(tmp_path, run_forked):
-    (tmp_path / "a.py").write_text(PROGRAM)
-    return lambda *words: memory("--gpu", "h100", *words, cwd=tmp_path, runner=run_forked)
+def job(project, tmp_path, run_forked):
+    project("a.py", PROGRAM)
+    return lambda *words, runner=run_forked: memory("--gpu", "h100", *words, cwd=tmp_path, runner=runner)
 
 
 def test_a_few_ranks_all_run_and_one_that_strays_counts_where_it_does(job):
@@ -60,8 +60,8 @@ def test_a_few_ranks_all_run_and_one_that_strays_counts_where_it_does(job):
 
 
 @pytest.mark.parametrize("wrapper", ["fsdp1", "fsdp2"])
-def test_the_first_of_many_ranks_stands_for_all(wrapper, job):
-    done = job("--ranks", 64, "--gpus", 8, "a.py", wrapper)
+def test_the_first_of_many_ranks_stands_for_all(wrapper, job, run_forked):
+    done = job("--ranks", 64, "--gpus", 8, "a.py", wrapper, runner=run if wrapper == "fsdp2" else run_forked)
     (gpu,) = done.report["gpus"]
     assert (done.stdout, gpu["ranks"], done.report["run"]["error"]) == ("64 64\n", 64, ""), done.stderr
     assert gpu["breakdown"]["optimizer_state"] == pytest.approx(2 * WEIGHTS / 64, abs=MIB)

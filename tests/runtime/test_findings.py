@@ -67,7 +67,7 @@ def test_notebook_finding_names_its_cells(project, run_forked):
     assert (found["name"], found["cell"], [step["cell"] for step in found["trace"]]) == ("impossible-view", 4, [3])
 
 
-def test_failed_tests_have_their_origins(project, forked_trials):
+def test_failed_tests_have_their_origins(project, run_forked):
     tests = """\
 import pytest, torch
 @pytest.fixture
@@ -85,7 +85,7 @@ def test_known(weights):
     weights.view(2)
 """
     project("test_a.py", tests)
-    done = run(*SIMULATED, "--write", "--output-format", "json", "-o", "found.json", "-m", "pytest", "-q")
+    done = run_forked(*SIMULATED, "--write", "--output-format", "json", "-o", "found.json", "-m", "pytest", "-q")
     (found,) = json.loads(Path("found.json").read_text())
     assert (done.returncode, found["name"], found["location"]["row"]) == (1, "device-mismatch", 6)
     assert 4 in [step["location"]["row"] for step in found["trace"]]

@@ -56,8 +56,8 @@ def test_two_ranks(case, run_forked, tmp_path):
 
 
 @each_pair
-def test_collectives_and_ddp_work_as_with_nccl(gpu):
-    done = run("--device", gpu, "--ranks", "2", HERE / "programs" / "collectives.py")
+def test_collectives_and_ddp_work_as_with_nccl(gpu, run_on):
+    done = run_on("--device", gpu, "--ranks", "2", HERE / "programs" / "collectives.py")
     assert (done.returncode, done.stdout.count("done"), done.stdout.replace("done", "").strip()) == (0, 2, "")
 
 

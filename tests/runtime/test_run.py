@@ -122,8 +122,8 @@ def test_the_program_is_the_first_to_ask_for_cuda(project, device):
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
-def test_a_missing_device_is_refused_before_the_program_runs(project):
-    done = run("--device", "cuda", project("a.py", "print('ran')\n"))
+def test_a_missing_device_is_refused_before_the_program_runs(project, run_forked):
+    done = run_forked("--device", "cuda", project("a.py", "print('ran')\n"))
     assert (done.returncode, done.stdout, "no cuda device; try simulated-cuda" in done.stderr) == (2, "", True)
 
 

@@ -21,17 +21,17 @@ def test_small_programs_end_as_on_cuda(gpu):
 
 
 @each_gpu
-def test_small_programs_end_as_on_two_gpus(gpu, tmp_path):
+def test_small_programs_end_as_on_two_gpus(gpu, run_on, tmp_path):
     skip_without_two(gpu)
-    done = run("--device", gpu, "--gpus", 2, "--write", HERE / "endings.py", "two", cwd=tmp_path)
+    done = run_on("--device", gpu, "--gpus", 2, "--write", HERE / "endings.py", "two", cwd=tmp_path)
     assert done.stdout == "done\n", done.stderr
 
 
 @each_gpu
-def test_sharded_models_train_as_plain_ones(gpu, tmp_path):
+def test_sharded_models_train_as_plain_ones(gpu, run_on, tmp_path):
     skip_without_two(gpu)
     job = ("--launcher", "torchrun", "--gpus", 2, "--ranks", 2)
-    done = run("--device", gpu, *job, "--write", HERE / "sharding.py", cwd=tmp_path)
+    done = run_on("--device", gpu, *job, "--write", HERE / "sharding.py", cwd=tmp_path)
     assert done.stdout == "done\n", done.stderr
 
 
