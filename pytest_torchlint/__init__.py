@@ -15,6 +15,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    # pytest would recompile all of a plugin's distribution for its `assert`s, in each run whose tests import torchlint.
+    getattr(early_config.pluginmanager.rewrite_hook, "_must_rewrite", set()).discard("torchlint")
     options = early_config.known_args_namespace
     is_implied = options.simulated_gpus is not None or options.simulated_gpu is not None
     if options.simulated_cuda or (is_implied and options.simulated_cuda is None):

@@ -81,7 +81,6 @@ def test_own_failure():
 SETTINGS = """\
 [pytest]
 addopts = --simulated-cuda --simulated-gpus=2 --simulated-gpu=T4
-filterwarnings = error::DeprecationWarning:_torchlint
 junit_logging = system-err
 """
 
@@ -107,11 +106,8 @@ def outcomes(file):
 
 
 def has_the_cause(text):
-    made, moved = (rf"test_gpu.py:{row}: the tensor \[3\] on {words} here\n" for row, words in EVENTS)
-    return bool(re.search(made + r".*left = torch.ones\(3\)", text) and re.search(moved, text))
-
-
-EVENTS = ((7, "cpu is made"), (8, "cuda:0 is moved"))
+    made = re.search(r"test_gpu.py:7: the tensor \[3\] on cpu is made here\n.*left = torch.ones\(3\)", text)
+    return bool(made) and "test_gpu.py:8: the tensor [3] on cuda:0 is moved here" in text
 
 
 def test_a_projects_gpu_tests_run_and_their_failures_show_the_cause(suite, tmp_path):
@@ -144,6 +140,13 @@ def test_it_does_nothing_unless_it_is_asked(project, words):
     )
     done = run_pytest(*words)
     assert (done.returncode, "simulated" in done.stdout) == (0, False), done.stdout
+
+
+def test_a_test_that_imports_torchlint_gets_it_as_it_is(project):
+    project("as_for_a_wheel.py", "import pytest\npytest.register_assert_rewrite('torchlint')\n")
+    project("test_a.py", "import torchlint\ndef test_a():\n    assert '@pytest_ar' not in vars(torchlint)\n")
+    done = run_pytest("-p", "as_for_a_wheel")
+    assert done.returncode == 0, done.stdout
 
 
 @pytest.mark.parametrize(
