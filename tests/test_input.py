@@ -54,6 +54,11 @@ def test_files_as_people_save_them(project, cli, form):
     assert file.read_bytes() == FORMS[form](FIXED)
 
 
+def test_a_comment_in_the_declared_encoding_may_come_first(project):
+    file = project("a.py", f"# 日本語\n# coding: euc-jp\n{LOAD}".encode("euc-jp"))
+    assert [each.code for each in torchlint.check(file)] == ["TL301"]
+
+
 def test_bytes_that_an_encoding_spells_twice_survive(project, cli):
     head = b"# coding: cp932\n# \x87\x90\n"
     file = project("a.py", head + LOAD.encode())
@@ -107,6 +112,8 @@ def test_bad_input_is_a_finding_and_the_rest_is_checked(project, cli, name, data
         "def f[T: int = int, *Ts, **P](x: T) -> T: ...",
         'x = f"{"#" + f"{y!r:>{width}}"}"',
         'x = t"{y} #"',
+        'x = t"{y!r:>{z}}" Rt"\\d" t"{y=}"',
+        "try: pass\nexcept* A, (B, C): pass",
         "try: pass\nexcept* (A, B): pass",
         "try: pass\nexcept A, B: pass",
         "lazy import json",

@@ -6,7 +6,13 @@ from torchlint.detectors.distributed.whole_dataset import DatasetNotSplit
 from torchlint.rules.rule import Context, Report, rule
 
 
-@rule("TL714", "ddp-without-sampler", "Every process of a DDP job trains on the whole dataset", on=DatasetNotSplit)
+@rule(
+    "TL714",
+    "ddp-without-sampler",
+    "Every process of a DDP job trains on the whole dataset",
+    on=DatasetNotSplit,
+    aliases=("TG012",),
+)
 def check(event: DatasetNotSplit, context: Context) -> Iterator[Report]:
     if event.scene.is_possible():
         yield Report(
