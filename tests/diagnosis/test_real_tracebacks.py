@@ -1,14 +1,12 @@
 """The tracebacks that `torchlint run` gets from examples/, in every pasted form."""
 
-import os
 import shutil
 from pathlib import Path
 
 import pytest
-from fork_server import forking
 from pasting import FORMS
 
-pytestmark = [pytest.mark.runs, pytest.mark.skipif(not hasattr(os, "fork"), reason="forks to save time")]
+pytestmark = pytest.mark.runs
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 GPU = ("--device", "simulated-cuda")
@@ -22,18 +20,12 @@ CAUSES = {
 }
 
 
-@pytest.fixture(scope="module")
-def run():
-    with forking() as forked:
-        yield forked
-
-
 @pytest.mark.parametrize("name", CAUSES)
-def test_cause_is_found_in_every_form(name, project, tmp_path, run, causes):
+def test_cause_is_found_in_every_form(name, project, tmp_path, run_forked, causes):
     options, wanted = CAUSES[name]
     shutil.copytree(EXAMPLES, tmp_path / "examples")
     lines = [line.strip() for line in (EXAMPLES / name).read_text().splitlines()]
     rows = {start: next(i for i, line in enumerate(lines, 1) if line.startswith(start)) for _, _, start in wanted}
     expected = [(certainty, rule, name, rows[start]) for certainty, rule, start in wanted]
-    text = run(*options, tmp_path / "examples" / name, cwd=tmp_path).stderr
+    text = run_forked(*options, tmp_path / "examples" / name, cwd=tmp_path).stderr
     assert {form: causes(paste(text)) for form, paste in FORMS.items()} == dict.fromkeys(FORMS, expected)
