@@ -109,6 +109,8 @@ def test_cached_run_imports_it_only_for_sarif(installed, cli):
         ),
         ("from dataclasses", "raise SystemExit(0)\nfrom dataclasses", "to load: SystemExit"),
         ("@plugin.rule", "# ", "to load: ValueError: `torchlint_acme` has no rule"),
+        ("def register(", "def regsiter(", "has no `register` that subscribes a detector"),
+        ('moved, "cuda")', 'moved, ["cuda"])', "each name is an argument of its own"),
         ("ACME101", "TL101", "to load: ValueError: the code `TL101`"),
         ("on=DoubleMoved", "on=plugin.Called", "must be `on` a subclass of Event"),
         ("on(plugin.Called", "on(DoubleMoved", "is none of the general events"),

@@ -86,6 +86,55 @@ def test_fix_adds_no_line_between_a_comment_and_its_statement(project):
     assert torchlint.fix_source(code, unsafe=True).startswith("import os\n" + silenced)
 
 
+ABOVE = "# torchlint: ignore[banned-api] agreed\n"
+NET = "import torch\nmodel = torch.nn.Linear(8, 1)\n"
+ADAM = "optimizer = torch.optim.Adam(model.parameters())\n"
+BACKWARD = "for x in data:\n    model(x).sum().backward()\n"
+FALLBACK = NET + "model.to('cuda' if torch.cuda.is_available() else 'cpu')\n"
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (NET + ADAM + ABOVE + "model.cuda()\nprint(1)\n", NET + ABOVE + "model.cuda()\n" + ADAM + "print(1)\n"),
+        (
+            FALLBACK + ABOVE + "torch.cuda.synchronize()\n",
+            FALLBACK + f"if torch.cuda.is_available():\n    {ABOVE}    torch.cuda.synchronize()\n",
+        ),
+        *(
+            (
+                NET + ADAM + BACKWARD + f"    {clearing}    optimizer.step()\n",
+                NET + ADAM + BACKWARD + f"{left}    optimizer.step()\n    optimizer.zero_grad()\n",
+            )
+            for clearing, left in [
+                (f"{ABOVE}    optimizer.zero_grad()\n", ""),
+                (f"optimizer.zero_grad()  {ABOVE}", ""),
+                (f"{ABOVE}    optimizer.zero_grad()  # why\n", "    # why\n"),
+            ]
+        ),
+    ],
+    ids=["moved", "put under an if", "removed", "removed with it on its line", "removed beside a remark"],
+)
+def test_fix_passes_no_comment_on_to_another_statement(before, after):
+    assert torchlint.fix_source(before, unsafe=True) == after
+
+
+@pytest.mark.parametrize(
+    ("comment", "warning"),
+    [
+        ("ignore TL102", "this comment ignores every rule; for one, write `[TL102]` with its brackets"),
+        ("ignore-file(TL102)", "this comment ignores every rule; for one, write `[TL102]` with its brackets"),
+        ("disable=TL102", "this comment does nothing; write `# torchlint: ignore[RULE]`"),
+        ("ignore it was saved on the CPU", None),
+        ("ignore [TL102]", None),
+        ("see the manual", None),
+    ],
+)
+def test_comment_that_is_likely_a_slip_is_pointed_out(project, cli, comment, warning):
+    project("a.py", f"x = 1  # torchlint: {comment}\n")
+    assert cli("check").stderr == (f"warning: a.py:1: {warning}\n" if warning else "")
+
+
 def test_misspelt_rule_is_pointed_out(project, cli):
     project("a.py", "x = 1  # torchlint: ignore[none-as-devise]\n")
     assert cli("check").stderr == "warning: a.py:1: unknown rule `none-as-devise`; did you mean `none-as-device`?\n"

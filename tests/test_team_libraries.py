@@ -118,6 +118,7 @@ def test_changes_follow_the_packages_version(project, cli, pin, setting, found):
     ("name", "text", "message"),
     [
         ("acme", "[[api]]\nnames = 'f'\nretrns = 'module'", "number 1: unknown key `retrns`; did you mean `returns`?"),
+        ("acme", "[[api]]\nnames = 'acme.f'\nreturns = 'module'", "`names` start after the package's name: write `f`"),
         ("acme", "[[api]]\nnames = 'f'\nreturns = 'net'", "`returns` can't be 'net': it takes one of 'module', "),
         (
             "acme",

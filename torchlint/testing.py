@@ -19,7 +19,7 @@ from torchlint.engine.api import StrPath, check_with, fix_with
 
 __all__ = ["MARKER", "Case", "assert_findings", "read_cases"]
 
-MARKER = re.compile(r" *# (error|warning|advice): ([a-z0-9-]+)")
+MARKER = re.compile(r" *# (error|warning|advice): ([A-Za-z0-9-]+)")
 _BLOCK = re.compile(r"^```(\w+) ?(.*?)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 _Mark = tuple[str, int, str, str]  # file, row, severity, rule

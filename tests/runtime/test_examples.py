@@ -32,3 +32,9 @@ def test_run_shows_the_error_and_verify_its_repair(name, gpu, run_on):
     status, result = verify("--device", device, *options, EXAMPLES / name, runner=run_on)
     assert (status, verdicts(result)[0]) == (0, {device: "repairs"})
     assert (EXAMPLES / name).read_bytes() == before
+
+
+def test_readme_shows_what_the_uneven_shards_give(run_forked):
+    done = run_forked("--ranks", "2", "--device", "simulated-cuda", EXAMPLES / "ranks" / "uneven_shards.py")
+    headline = next(each for each in done.stderr.splitlines() if each.startswith("error["))
+    assert headline in (EXAMPLES.parent / "README.md").read_text()

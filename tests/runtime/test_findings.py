@@ -7,6 +7,7 @@ from marked_runs import assert_findings_are_as_marked
 from running import each_gpu, run
 from samples import notebook
 
+import torchlint
 from torchlint.cli.output import FORMATS
 from torchlint.testing import read_cases
 
@@ -59,6 +60,20 @@ torch.load(sys.argv[2])
         "confirmed a.py:8:1: TL102 device-mismatch",
         "not seen  a.py:3:1: TL301 load-without-map-location",
     ]
+
+
+def test_fault_that_a_comment_on_its_trace_silences_is_not_called_unseen(project, run_forked):
+    program = """\
+import torch
+model = torch.nn.Linear(2, 1).cuda()
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+for _ in range(20):
+    model(torch.ones(2, device="cuda")).sum().backward()  # torchlint: ignore[TL406]
+    optimizer.step()
+"""
+    assert [each.code for each in torchlint.check_source(program)] == ["TL406"]
+    done = run_forked(*SIMULATED, project("a.py", program), cwd=Path.cwd())
+    assert (done.returncode, "TL406" in done.stderr) == (0, False)
 
 
 def test_notebook_finding_names_its_cells(project, run_forked):

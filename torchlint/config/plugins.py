@@ -40,14 +40,16 @@ def find_plugin(name: str, roots: tuple[Path, ...]) -> Plugin:
     ]
     entry, distribution = next((each for each in installed if each[0].name == name), (None, None))
     if entry is None or distribution is None:
-        hint = suggestion(name, [each.name for each, _ in installed]) or "; install it where torchlint is"
+        names = [each.name for each, _ in installed]
+        others = f", or name one of these: {', '.join(sorted(set(names)))}" if names else ""
+        hint = suggestion(name, names) or f"; install it where torchlint is{others}"
         raise UsageError(f"no plugin `{name}` is installed outside the checked project{hint}")
     if not all(part.isidentifier() for part in entry.value.split(".")):
         raise UsageError(f"plugin `{name}`: its entry point must name a module, and is `{entry.value}`")
     try:
         package = guard.find_spec(entry.value.partition(".")[0])
     except ImportError as error:
-        raise UsageError(f"plugin `{name}`: {error}") from error
+        raise UsageError(f"plugin `{name}`: {error}; install it, and not in editable mode") from error
     own = _files_in(package.submodule_search_locations or [package.origin or ""])
     listed = (str(each.locate()) for each in distribution.files or () if each.suffix != ".pyc")
     return Plugin(name, entry.value, _digest(sorted({*own, *listed})), roots)

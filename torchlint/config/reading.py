@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -31,7 +32,7 @@ def read_table(file: Path) -> Mapping[str, Any] | None:
 
 def read_toml_text(file: Path) -> str:
     if not is_file(file):  # a pipe or a device might never end
-        raise UsageError(f"{file}: no such file")
+        raise UsageError(f"{file}: {'a folder, and no file' if os.path.isdir(file) else 'no such file'}")  # noqa: PTH112
     return _decoded(file, _read(file))
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from torchlint.engine.suppressions import start_with_its_comment
 from torchlint.engine.verdicts import Verdict
 from torchlint.findings import Finding, Fix, Step
 from torchlint.fixes.patch import Patch, Splice
@@ -13,6 +12,7 @@ from torchlint.flow.events import Note, Site
 from torchlint.rules.registry import find_rule
 from torchlint.source import tree
 from torchlint.source.document import Edit, Problem
+from torchlint.source.ignore_comments import start_with_its_comment
 
 
 def problem_finding(path: Path, problem: Problem) -> Finding:

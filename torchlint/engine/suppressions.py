@@ -10,12 +10,12 @@ from torchlint.engine.places import own_lines
 from torchlint.flow.events import Site
 from torchlint.rules.registry import RuleSet, UnknownRule
 from torchlint.source import tree
-from torchlint.source.document import Document
+from torchlint.source.ignore_comments import IGNORE, line_below
 from torchlint.source.parsing import Source
 
-_OWN = re.compile(r"#\s*torchlint\s*:\s*ignore(?P<file>-file)?(?![\w-])(?:\s*\[(?P<rules>[^\]]*)\]?)?", re.IGNORECASE)
 _NOQA = re.compile(r"#\s*noqa\b(?:\s*:\s*(?P<rules>[\w\s,-]*))?", re.IGNORECASE)
-_COMMENT_LINES = re.compile(r"(?:#.*\n[ \t\f]*)+(?=[^\s#])")
+_OTHER_LINTERS_FORM = re.compile(r"#\s*torchlint\s*:\s*(?!ignore(-file)?(?![\w-]))[\w-]+\s*[=\[(]", re.IGNORECASE)
+_NEXT_WORD = re.compile(r"[\s:=(]*([\w-]+)")
 _WORD = re.compile(r"[^\s,]+")
 
 
@@ -49,7 +49,11 @@ class Suppressions:
         self.directives: list[Directive] = []
         self.notices: list[str] = []
         for offset, comment in source.module.comments:
-            self.directives += [self._read(found, offset) for each in (_OWN, _NOQA) for found in each.finditer(comment)]
+            self.directives += [
+                self._read(found, offset) for each in (IGNORE, _NOQA) for found in each.finditer(comment)
+            ]
+            if _OTHER_LINTERS_FORM.search(comment):
+                self._warn(offset, "this comment does nothing; write `# torchlint: ignore[RULE]`")
         self._by_line: dict[int | None, list[Directive]] = {}
         for directive in self.directives:
             self._by_line.setdefault(directive.line, []).append(directive)
@@ -84,10 +88,15 @@ class Suppressions:
         line = self._source.document.line_index(offset) if is_noqa or not found["file"] else None
         start, end = offset + found.start(), offset + found.start() + len(found[0].rstrip())
         directive = Directive(start, end, line, is_noqa, has_list=found["rules"] is not None)
-        if not is_noqa and line is not None and _OWN.match(found.string):  # and not after code that is commented out
-            directive.line_below = _line_below(self._source.document, offset)
+        if not is_noqa and line is not None and IGNORE.match(found.string):  # and not after code that is commented out
+            directive.line_below = line_below(self._source.document, offset)
         if not directive.has_list:
             directive.entries.append(Entry("", start, end, {rule.code for rule in self.rules}, is_ours=not is_noqa))
+            following = None if is_noqa else _NEXT_WORD.match(found.string, found.end())
+            if following and _noqa(following[1], self.rules)[1]:
+                self._warn(
+                    offset, f"this comment ignores every rule; for one, write `[{following[1]}]` with its brackets"
+                )
         for word in _WORD.finditer(found.string, *found.span("rules")) if directive.has_list else ():
             codes, is_ours = _noqa(word[0], self.rules) if is_noqa else self._own(word[0], offset)
             directive.entries.append(Entry(word[0], offset + word.start(), offset + word.end(), codes, is_ours))
@@ -97,31 +106,13 @@ class Suppressions:
         try:
             return {rule.code for rule in self.rules.matching(selector)}, True
         except UnknownRule as error:
-            document = self._source.document
-            cell = document.cell_at(offset).number
-            self.notices.append(f"{f'cell {cell}:' if cell else ''}{document.locate(offset).row}: {error}")
+            self._warn(offset, str(error))
             return set(), False
 
-
-def _line_below(document: Document, comment: int) -> int | None:
-    """Other comments may stand between, but no empty line, and not the end of a cell."""
-    if document.text[document.line_start(comment) : comment].strip():
-        return None
-    rest = _COMMENT_LINES.match(document.text, comment, document.cell_at(comment).end)
-    return document.line_index(rest.end()) if rest else None
-
-
-def start_with_its_comment(document: Document, line_start: int) -> int:
-    """Where the `ignore` comments start that stand above a line of code and apply to it, or else the line itself."""
-    start = above = line_start
-    while above > document.cell_at(line_start).start:
-        line = document.text[document.line_start(above - 1) : above]
-        if not line.lstrip().startswith("#"):
-            break
-        above -= len(line)
-        if (found := _OWN.match(line.lstrip())) and not found["file"]:
-            start = above
-    return start
+    def _warn(self, offset: int, message: str) -> None:
+        document = self._source.document
+        cell = document.cell_at(offset).number
+        self.notices.append(f"{f'cell {cell}:' if cell else ''}{document.locate(offset).row}: {message}")
 
 
 def _noqa(word: str, rules: RuleSet) -> tuple[set[str], bool]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from torchlint.detectors.big_models.moves import ModelConverted
 from torchlint.fixes.conversions import only_converts
-from torchlint.fixes.patch import Patch, Splice, indentation, whole_lines
+from torchlint.fixes.patch import Patch, Splice, indentation, span_of_lines, whole_lines
 from torchlint.fixes.safety.handlers import may_be_caught
 from torchlint.fixes.safety.program import Program
 from torchlint.fixes.safety.reordering import commutes
@@ -35,8 +35,7 @@ def hoist_move(move: Site, optimizer: Site, program: Program, is_stranded: bool 
         return None
     if any(_is_in_the_way(source, node, model, hoisted) for each in skipped for node in each.walk()):
         return None
-    document = source.document
-    text = "".join(document.text[document.line_start(s.start) : document.line_end(s.end)] + "\n" for s in hoisted)
+    text = "".join(source.document.text[slice(*span_of_lines(move.at(each)))] + "\n" for each in hoisted)
     above = _above_its_comments(source, first)
     removals = _merged([whole_lines(move.at(each)) for each in hoisted])
     is_safe = (

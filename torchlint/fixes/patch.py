@@ -10,6 +10,7 @@ from typing import NamedTuple
 from torchlint.findings import Applicability
 from torchlint.flow.events import Site
 from torchlint.source import tree
+from torchlint.source.ignore_comments import IGNORE, start_with_its_comment
 from torchlint.source.parsing import Source, per_source
 from torchlint.source.uses import bindings_of
 
@@ -89,10 +90,15 @@ def indentation(site: Site) -> str | None:
     return before if not before.strip() and after[:1] in ("", "#") else None
 
 
-def whole_lines(site: Site) -> tuple[int, int]:
-    """The span of a statement's lines with one line break: the one after it or, at the end of a cell, before."""
+def span_of_lines(site: Site) -> tuple[int, int]:
+    """The span of a statement's lines, and of an `ignore` comment above it, which would else pass to the next."""
     document, node = site.source.document, site.node
-    start, end, cell = document.line_start(node.start), document.line_end(node.end), document.cell_at(node.start)
+    return start_with_its_comment(document, document.line_start(node.start)), document.line_end(node.end)
+
+
+def whole_lines(site: Site) -> tuple[int, int]:
+    """The same with one line break: the one after it or, at the end of a cell, before."""
+    (start, end), cell = span_of_lines(site), site.source.document.cell_at(site.node.start)
     return (start, end + 1) if end < cell.end else (max(start - 1, cell.start), end)
 
 
@@ -113,7 +119,11 @@ def only_if(statement: Site, condition: str) -> list[Splice]:
     if indent is None or "\n" in statement.text:
         return []
     step = "\t" if "\t" in indent or _has_tabs(statement.source) else "    "
-    return [Splice(statement.source, statement.node.start, statement.node.start, f"if {condition}:\n{indent}{step}")]
+    source, end, start = statement.source, statement.node.start, span_of_lines(statement)[0]
+    start = source.document.text.find("#", start, end)  # of an `ignore` comment above, which stays with the statement
+    start = end if start < 0 else start
+    comments = source.document.text[start:end].replace("\n", f"\n{step}")
+    return [Splice(source, start, end, f"if {condition}:\n{indent}{step}{comments}")]
 
 
 @per_source
@@ -144,10 +154,13 @@ def suffix_fix(site: Site | None, suffix: str, applicability: Applicability = "u
 
 
 def remove_statement(site: Site) -> Splice:
-    """A comment on its last line stays."""
+    """A comment on its last line stays, unless it is an `ignore`."""
     source, statement = site
     assert isinstance(statement, tree.Stmt)
     if indentation(site) is None or len(source.block(statement)) == 1:
         return replace(site, "pass")
-    comment = source.document.text.find("#", statement.end, source.document.line_end(statement.end))
-    return Splice(source, statement.start, comment, "") if comment >= 0 else Splice(source, *whole_lines(site), "")
+    text, (start, end) = source.document.text, span_of_lines(site)
+    comment = text.find("#", statement.end, end)
+    if comment < 0 or IGNORE.search(text, comment, end):
+        return Splice(source, *whole_lines(site), "")
+    return Splice(source, start, comment, indentation(site) or "")

@@ -71,7 +71,9 @@ def _review(
     confirmed = [each for each in checked if any(each in own for own in twins)]
     stops = [*report.stopped_in, *(line for crash in report.crashes for line in crash.own_lines)]
     coverage = Coverage(*(filter(None, map(places.statement_at, each)) for each in (report.lines, stops)))
-    others = [(each, places.statement_of(each)) for each in checked if each not in confirmed]
+    sighted = [_finding(each, places) for each in report.sightings]  # also those that a comment on their trace silences
+    unseen = (e for e in checked if e not in confirmed and not any(_are_one_fault(own, e, places) for own in sighted))
+    others = [(each, places.statement_of(each)) for each in unseen]
     return Review(findings, confirmed, [each for each, site in others if site and coverage.has_run(site)])
 
 

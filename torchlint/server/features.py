@@ -17,7 +17,7 @@ from torchlint.server.session import DEBOUNCE_SECONDS, Session
 from torchlint.server.settings import SECTION
 
 _POLL_SECONDS = 2
-_WATCHED = ("**/*.{py,toml,txt,in,cfg,lock,yml,yaml}", "**/Pipfile")  # sources, configuration and pins
+_WATCHED = ("**/*.{py,toml,txt,in,cfg,lock,yml,yaml,json,ipynb}", "**/Pipfile")  # sources, settings and pins
 _DELAYS = {
     types.TEXT_DOCUMENT_DID_OPEN: 0,
     types.TEXT_DOCUMENT_DID_CHANGE: DEBOUNCE_SECONDS,

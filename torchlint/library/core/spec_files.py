@@ -117,6 +117,8 @@ def _check_names(package: str, names: list[str], row: Row) -> None:
         raise SpecError(f"`in` must be within `{package}`, the package that the file is named after")
     if "names" in row and not (names and all(part.isidentifier() for name in names for part in name.split("."))):
         raise SpecError("`names` and `in` take Python names, with spaces between")
+    if whole := [each for each in row.get("names", "").split() if each.startswith(f"{package}.") and "in" not in row]:
+        raise SpecError(f"`names` start after the package's name: write `{whole[0].partition('.')[2]}`")
 
 
 def _merge(rows: dict[str, Row], name: str, values: Row) -> None:

@@ -49,6 +49,8 @@ class Detectors:
         """Subscribes to the events with one of these names, or `where` the name's spec passes a test, or to all."""
         if getattr(event, "__module__", None) != events.__name__:
             raise TypeError(f"{event!r} is none of the general events")
+        if not all(isinstance(each, str) for each in names):
+            raise TypeError('each name is an argument of its own, as in `on(Called, detector, "cuda", "to")`')
         part = f"in the detector `{getattr(subscriber, '__name__', subscriber)}`"
         told = partial(_call, self._plugin, part, partial(_detect, subscriber))
         test = partial(_call, self._plugin, part, where) if where else None
@@ -73,7 +75,10 @@ def load_plugin(plugin: Plugin) -> LoadedPlugin:
         if not found:
             raise ValueError(f"`{plugin.module}` has no rule")
         pages = Path(module.__file__ or "").parent / "pages"
-        return LoadedPlugin([_adopted(plugin, rule, pages) for rule in found], detectors._subscriptions)
+        rules = [_adopted(plugin, rule, pages) for rule in found]
+        if not detectors._subscriptions:
+            raise ValueError(f"`{plugin.module}` has no `register` that subscribes a detector")
+        return LoadedPlugin(rules, detectors._subscriptions)
 
 
 def _import(plugin: Plugin) -> ModuleType:
@@ -133,7 +138,7 @@ def _patch(fix: Callable[[], Patch | None]) -> Patch | None:
                 return patch
         case None:
             return None
-    raise TypeError('a fix gives None, or `Patch("safe" or "unsafe", message, splices)`')
+    raise TypeError('a fix gives None, or `Patch("safe" or "unsafe", message, edits)`')
 
 
 def _call(plugin: Plugin, part: str, function: Callable[..., Any], *arguments: object) -> Any:

@@ -55,7 +55,8 @@ class Remedy:
 def _remedy(changes: Changes, estimate: Estimate, where: str = "") -> Remedy:
     has_failed = not estimate.has_run_through
     fits, needed = (None, None) if has_failed else (estimate.fits, estimate.needed)
-    return Remedy(changes, fits, needed, where, estimate.report.error * has_failed, estimate.is_within_the_error)
+    error = estimate.report.error.removeprefix("CannotSimulate: ") * has_failed
+    return Remedy(changes, fits, needed, where, error, estimate.is_within_the_error)
 
 
 class Remedies:
