@@ -4,13 +4,14 @@ import pickle
 import shutil
 import subprocess
 import sys
+from importlib import metadata
 from pathlib import Path
 
 import pytest
 from samples import LOAD, places
 
 import torchlint
-from torchlint.engine import files
+from torchlint.engine import cache_store, files
 from torchlint.engine.cache_store import CacheStore
 from torchlint.source import workspace
 from torchlint.source.disk import digest
@@ -181,3 +182,8 @@ def test_file_that_was_only_scanned_may_change_until_a_scan_finds_something_else
         assert found() == []
     project("other.py", "import torch, helpers\nhelpers.masked(torch.ones(3, 3).cuda())\n")
     assert found() == [("helpers.py", 4, "TL102")]
+
+
+def test_key_has_the_release_of_each_library_that_matters():
+    wanted = {f"{name}-{metadata.version(name)}.dist-info" for name in cache_store._LIBRARIES_THAT_MATTER}
+    assert set(cache_store._releases()) == wanted

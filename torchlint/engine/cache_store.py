@@ -11,12 +11,12 @@ import sys
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
-from glob import glob
+from importlib.util import find_spec
 from pathlib import Path
 
 from torchlint.source.disk import digest
 
-_LIBRARIES_THAT_MATTER = ("libcst-", "packaging-", "pathspec-", "poetry_core-", "pyyaml-", "tomli-")
+_LIBRARIES_THAT_MATTER = ("libcst", "packaging", "pathspec", "poetry_core", "pyyaml", "tomli")
 _FOLDERS_THAT_DO_NOT = {"__pycache__", "pages", "cli", "server", "reports", "rehearsal", "diagnosis", "runtime"}
 
 
@@ -60,7 +60,11 @@ def _installation() -> str:
         for name in sorted(names):  # an editor's lock or swap file may vanish, and pathlib takes twice as long
             with suppress(OSError), open(f"{folder}/{name}", "rb", buffering=0) as file:  # noqa: PTH123
                 contents += [os.fsencode(name), file.read()]
-    # These names have the versions. Importing `importlib.metadata` would add a tenth to a run that the cache answers.
-    installed = (name.lower() for folder in sys.path for name in sorted(glob("*-info", root_dir=folder or ".")))  # noqa: PTH207
-    libraries = [name for name in installed if name.startswith(_LIBRARIES_THAT_MATTER)]
-    return " ".join([digest(b"\0".join(contents)), sys.version, *libraries])
+    return " ".join([digest(b"\0".join(contents)), sys.version, *_releases()])
+
+
+def _releases() -> list[str]:
+    """From the names of the metadata's folders. Importing `importlib.metadata` would add a sixth to a cached run."""
+    homes = {Path(spec.origin).parents[1] for spec in map(find_spec, _LIBRARIES_THAT_MATTER) if spec and spec.origin}
+    installed = sorted(each.name.lower() for home in homes for each in home.glob("*-info"))
+    return [name for name in installed if name.partition("-")[0] in _LIBRARIES_THAT_MATTER]

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from torchlint.flow.events import Site
 from torchlint.flow.logic import ALWAYS, NEVER, Atom, Guard, Logic
 from torchlint.flow.machine import Machine
 from torchlint.flow.values.base import Value
@@ -56,6 +57,7 @@ class Knowledge(World):
         self.memo: dict[Hashable, Any] = {}  # so that a question, or a choice of numbers, stays the same unknown
         self.comparisons: list[tuple[Guard, str, Size]] = []  # each guard says how a size compares with zero
         self.failures: list[tuple[Guard, ShapeFault]] = []  # each with the path on which it has to be certain
+        self.fitting_layers: set[Site] = set()  # where those are made that took an input of a known size
         self.module_calls: list[Guard] = []  # the paths of those that are running, outermost first
         self.last_batch: Guard | None = None  # the path of a loop that is at its loader's smaller, last batch
         self.quiet = 0

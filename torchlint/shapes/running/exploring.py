@@ -56,7 +56,8 @@ def find_faults(project: Project, workspace: Workspace, watcher: Watcher | None 
     with suppress(RecursionError):
         explorer.run_program()
         explorer.run_entry_points()
-    return explorer.faults
+    # Another size would break the call that fits, so there is no argument for a fix to change.
+    return [replace(e, argument=None) if e.made_at in explorer.state.fitting_layers else e for e in explorer.faults]
 
 
 def _may_hold_tensors(source: Source) -> bool:

@@ -144,6 +144,8 @@ def apply(m: Machine, operation: Operation, splits: int = 0) -> Value:
         _report(m, operation, passed or outcomes, tensors)
     if not passed:
         return UNKNOWN
+    if operation.built_by and len(passed) == len(outcomes) and not any(each.fit.learnt for each in passed):
+        knowledge(m).fitting_layers.add(operation.built_by.site)
     _learn(m, passed)
     earlier = next((each.history for each in tensors if each.history), None)
     return _Results(m, operation, passed, tensors[0] if tensors else None, earlier).value([e.result for e in passed])
