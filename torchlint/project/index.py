@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
-from itertools import accumulate, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
@@ -87,13 +87,14 @@ class Project:
     def few_users(self, source: Source, name: str) -> tuple[list[Source], bool]:
         """As many of those as are quick to parse, and whether that is all of them."""
         importers = [] if source.document.is_notebook else self._paths_of_importers(source.path)
-        paths = self._matching(importers or (), scans.for_words(name))
-        sizes = accumulate(min(len(self._bytes(each)), _MAX_SIZE_OF_A_USER) for each in paths)
-        count = sum(each <= _MAX_SIZE_OF_USERS for each in sizes)
-        users = [
-            self.checked if each == self.checked.path else self._workspace.source(each, True) for each in paths[:count]
-        ]
-        return [each for each in users if each], importers is not None and count == len(paths) and all(users)
+        users: list[Source | None] = []
+        size, scan = 0, scans.for_words(name)
+        for path in (each for each in importers or () if self._workspace.scan(scan, each)):
+            size += min(len(self._bytes(path)), _MAX_SIZE_OF_A_USER)
+            if size > _MAX_SIZE_OF_USERS:
+                break
+            users.append(self.checked if path == self.checked.path else self._workspace.source(path, True))
+        return [each for each in users if each], importers is not None and size <= _MAX_SIZE_OF_USERS and all(users)
 
     def may_have(self, words: tuple[str, ...], test: Callable[[Source], bool]) -> bool:
         """Whether a file may pass a test that needs one of these words. Parsing is dear, so the smallest goes first."""

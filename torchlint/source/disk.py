@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from fnmatch import translate
 from functools import cache, lru_cache
 from itertools import islice
@@ -16,6 +16,7 @@ from torchlint.source.discovery import NEVER_SEARCHED, SUFFIXES
 from torchlint.source.opening import read_source
 
 _MAX_KEPT_BYTES = 80_000_000  # of the files that are scanned, each of them many times
+_MAX_KEPT_SCANS = 64
 _MAX_SETTINGS_BYTES = 20_000
 _MAX_ENTRIES = 3_000  # a folder with more holds data
 
@@ -33,7 +34,8 @@ class Disk:
         self._answers: dict[str, str] = {}
         self._kept: dict[str, bytes | None] = {}
         self._kept_bytes = 0
-        self._found: dict[tuple[str, str], tuple[str, str]] = {}  # by scan and path, after the file's digest
+        # For each of the latest scans and each path: the file's digest, and what was found.
+        self._found_by: Callable[[str], dict[str, tuple[str, str]]] = lru_cache(_MAX_KEPT_SCANS)(lambda _: {})
 
     def renew(self, unsaved: Mapping[Path, bytes]) -> None:
         """Looks at the disk afresh, with an editor's text in place of these files."""
@@ -98,10 +100,10 @@ class Disk:
         return folders
 
     def _scan(self, scan: str, path: str) -> str:
-        contents = self._peek(f"scanned {path}")
-        known = self._found.get((scan, path))
+        contents, found = self._peek(f"scanned {path}"), self._found_by(scan)
+        known = found.get(path)
         if known is None or known[0] != contents:
-            known = self._found[scan, path] = contents, scans.found_by(scan, self._read_to_scan(path) or b"")
+            known = found[path] = contents, scans.found_by(scan, self._read_to_scan(path) or b"")
         return known[1]
 
     def _scans_the_same(self, question: str, answers: Mapping[str, str]) -> bool:

@@ -91,8 +91,15 @@ class Workspace(Disk):
             self._on_parse(None)
 
     def _keep(self, path: Path, source: Source | None) -> None:
-        self._parsed_bytes -= self._parsed.pop(path).size if path in self._parsed else 0
+        if path in self._parsed:
+            self._drop(path)
         self._parsed[path] = _Parsed(self._peek(f"bytes {path}"), source)
         self._parsed_bytes += self._parsed[path].size
         while self._parsed_bytes > _MAX_PARSED_BYTES and len(self._parsed) > 1:
-            self._parsed_bytes -= self._parsed.popitem(last=False)[1].size
+            self._drop(next(iter(self._parsed)))
+
+    def _drop(self, path: Path) -> None:
+        dropped = self._parsed.pop(path)
+        self._parsed_bytes -= dropped.size
+        if dropped.source:  # its answers refer back to it, and a worker seldom looks for cycles among old objects
+            dropped.source.answers.clear()
