@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from torchlint.config.libraries import SpecFile, described_packages
 from torchlint.config.options import Level, Options, read_options
 from torchlint.config.reading import is_file, read_table
 from torchlint.config.selection import codes_of, selected_codes, severities
+from torchlint.findings import Finding
 from torchlint.rules.registry import RuleSet, rules_with
 from torchlint.rules.rule import Plugin
 from torchlint.source.disk import digest
@@ -38,6 +39,10 @@ class Settings:
     @property
     def known_rules(self) -> RuleSet:
         return rules_with(self.plugins)
+
+    def graded(self, finding: Finding) -> Finding:
+        """With the severity that the configuration gives its rule, if it gives one."""
+        return replace(finding, severity=dict(self.severities).get(finding.code, finding.severity))
 
 
 class Configuration:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from torchlint.config.pins import pins_for
 from torchlint.engine.ignoring import can_be_ignored, with_ignore_comments
 from torchlint.engine.presenting import problem_finding, verdict_finding
@@ -36,8 +34,7 @@ def check_file(task: Task, workspace: Workspace) -> FileResult:
         result = FileResult(task.path, _problems(task, [_OUT_OF_MEMORY]), is_repeatable=False)
     except Exception as error:
         result = FileResult(task.path, error=internal_error(error))
-    if severities := dict(task.settings.severities):
-        result.findings = [replace(each, severity=severities.get(each.code, each.severity)) for each in result.findings]
+    result.findings = [task.settings.graded(each) for each in result.findings]
     result.depends_on = workspace.looked_at
     if workspace.crashers_met():  # the parser also dies for lack of memory
         result.is_repeatable = False

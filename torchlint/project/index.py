@@ -80,20 +80,20 @@ class Project:
     def users(self, source: Source, name: str) -> Iterator[Source]:
         """The files that may import this one and in which `name` stands, the nearest importers first."""
         paths = [] if source.document.is_notebook else self._paths_of_importers(source.path) or []
-        for path in islice((each for each in paths if self._workspace.scan(scans.for_words(name), each)), _MAX_PARSED):
-            if user := self.checked if path == self.checked.path else self._workspace.source(path, partial=True):
+        for path in islice(self._naming(paths, name), _MAX_PARSED):
+            if user := self._source(path):
                 yield user
 
     def few_users(self, source: Source, name: str) -> tuple[list[Source], bool]:
         """As many of those as are quick to parse, and whether that is all of them."""
         importers = [] if source.document.is_notebook else self._paths_of_importers(source.path)
         users: list[Source | None] = []
-        size, scan = 0, scans.for_words(name)
-        for path in (each for each in importers or () if self._workspace.scan(scan, each)):
+        size = 0
+        for path in self._naming(importers or (), name):
             size += min(len(self._bytes(path)), _MAX_SIZE_OF_A_USER)
             if size > _MAX_SIZE_OF_USERS:
                 break
-            users.append(self.checked if path == self.checked.path else self._workspace.source(path, True))
+            users.append(self._source(path))
         return [each for each in users if each], importers is not None and size <= _MAX_SIZE_OF_USERS and all(users)
 
     def may_have(self, words: tuple[str, ...], test: Callable[[Source], bool]) -> bool:
@@ -173,13 +173,21 @@ class Project:
     def _matching(self, paths: Iterable[Path], scan: str) -> list[Path]:
         return [each for each in paths if self._workspace.scan(scan, each)]
 
+    def _naming(self, paths: Iterable[Path], name: str) -> Iterator[Path]:
+        """Lazily, since its callers stop at a limit."""
+        scan = scans.for_words(name)
+        return (each for each in paths if self._workspace.scan(scan, each))
+
+    def _source(self, path: Path) -> Source | None:
+        return self.checked if path == self.checked.path else self._workspace.source(path, partial=True)
+
     def _bytes(self, path: Path) -> bytes:
         return self._workspace.read(path) or b""
 
     def _parsed(self, paths: Iterable[Path] | None) -> list[Source] | None:
         if paths is None or len(ordered := sorted(paths)) > _MAX_PARSED:
             return None
-        found = [self.checked if each == self.checked.path else self._workspace.source(each, True) for each in ordered]
+        found = [self._source(each) for each in ordered]
         readable = [each for each in found if each and (each is self.checked or not each.problems)]
         return readable if len(readable) == len(found) else None
 

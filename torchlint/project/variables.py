@@ -12,7 +12,7 @@ from torchlint.flow.execution import builtins
 from torchlint.library.core.specs import usual_spelling
 from torchlint.source import tree
 from torchlint.source.parsing import Source, per_source
-from torchlint.source.uses import bindings_by_name, names_in, nodes_of
+from torchlint.source.uses import bindings_by_name, import_statements, names_in, nodes_of
 
 _SCOPES = (tree.FunctionDef, tree.ClassDef, tree.Module)
 _READ_VARIABLES_BY_NAME = ("globals", "locals", "eval", "exec")
@@ -24,10 +24,7 @@ _Groups = dict[tree.Node | None, list[tree.Name]]
 class Variables:
     def __init__(self, source: Source) -> None:
         self.source = source
-        self.imports: list[tree.Import | tree.ImportFrom] = [
-            *nodes_of(source, tree.Import),
-            *nodes_of(source, tree.ImportFrom),
-        ]
+        self.imports = import_statements(source)
         self.function_names = {each.name for each in nodes_of(source, tree.FunctionDef)}
         self._bound: dict[_Variable, list[tree.Node]] = defaultdict(list)
         self._declared = {

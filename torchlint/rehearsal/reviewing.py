@@ -81,7 +81,9 @@ def _seen(report: Report, places: Places, files: Sequence[Path], configuration: 
     """What ended the run is told whatever the configuration says."""
     crashes = {(e.kind, *map(tuple, e.own_lines[-1:])): e for e in reversed(report.crashes)}  # ranks fail alike
     silent = [_finding(each, places) for each in report.sightings]
-    silent = [_graded(each, configuration) for each in silent if not _is_silenced(each, places, configuration)]
+    silent = [
+        configuration.settings(e.filename).graded(e) for e in silent if not _is_silenced(e, places, configuration)
+    ]
     for crash in reversed(crashes.values()):
         if not crash.is_beyond_the_simulation and (finding := crash_finding(crash, places, files, configuration)):
             cause = next((each for each in silent if each.code == finding.code), None)  # seen before it led to this
@@ -105,11 +107,6 @@ def _is_silenced(finding: Finding, places: Places, configuration: Configuration)
     return any(
         Suppressions(site.source, rules_with()).silences(finding.code, site) for site in _statements(finding, places)
     )
-
-
-def _graded(finding: Finding, configuration: Configuration) -> Finding:
-    severities = dict(configuration.settings(finding.filename).severities)
-    return replace(finding, severity=severities.get(finding.code, finding.severity))
 
 
 def _statements(finding: Finding, places: Places) -> list[Site]:

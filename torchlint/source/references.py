@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 from torchlint.source import tree
 from torchlint.source.parsing import Source, per_source
-from torchlint.source.uses import attributes_named, bindings_by_name, bindings_of, names_in, nodes_of
+from torchlint.source.uses import attributes_named, bindings_by_name, bindings_of, import_statements, names_in, nodes_of
 
 N = TypeVar("N", bound=tree.Node)
 
@@ -166,11 +166,7 @@ def _start(node: tree.Node) -> int:
 
 @per_source
 def _imports(source: Source) -> dict[tree.Alias, tree.Import | tree.ImportFrom]:
-    statements: list[tree.Import | tree.ImportFrom] = [
-        *nodes_of(source, tree.Import),
-        *nodes_of(source, tree.ImportFrom),
-    ]
-    return {alias: statement for statement in statements for alias in statement.aliases}
+    return {alias: statement for statement in import_statements(source) for alias in statement.aliases}
 
 
 def visible_bindings(source: Source, name: tree.Name) -> Sequence[tree.Node]:

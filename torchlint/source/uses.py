@@ -44,6 +44,10 @@ def nodes_of(source: Source, kind: type[N]) -> Sequence[N]:
     return cast(Sequence[N], _nodes(source).get(kind, ()))
 
 
+def import_statements(source: Source) -> list[tree.Import | tree.ImportFrom]:
+    return [*nodes_of(source, tree.Import), *nodes_of(source, tree.ImportFrom)]
+
+
 @per_source
 def _nodes(source: Source) -> dict[type, list[tree.Node]]:
     found: dict[type, list[tree.Node]] = defaultdict(list)

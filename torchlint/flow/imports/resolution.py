@@ -12,7 +12,7 @@ from torchlint.flow.imports.search_path import search_path_edits
 from torchlint.source import tree
 from torchlint.source.parsing import Source
 from torchlint.source.references import UNBOUND, bound_to
-from torchlint.source.uses import bindings_of, nodes_of
+from torchlint.source.uses import bindings_of, import_statements, nodes_of
 from torchlint.source.workspace import Workspace
 
 
@@ -147,11 +147,7 @@ def _candidates(folder: Path, name: str) -> tuple[Path, Path, Path]:
 def _imports(source: Source) -> list[tuple[int, str, list[str]]]:
     """Each import's level, module and member names, wherever in the file it stands."""
     found: list[tuple[int, str, list[str]]] = []
-    statements: list[tree.Import | tree.ImportFrom] = [
-        *nodes_of(source, tree.Import),
-        *nodes_of(source, tree.ImportFrom),
-    ]
-    for node in sorted(statements, key=lambda node: node.start):
+    for node in sorted(import_statements(source), key=lambda node: node.start):
         if isinstance(node, tree.Import):
             found += [(0, alias.name, []) for alias in node.aliases]
         else:

@@ -236,7 +236,7 @@ class Obj(Value):
 
     def forget_placeholders(self, m: Machine) -> None:
         """Unseen code may have filled in what was None."""
-        for key, value in list(self.cells.items()) if self.cells else ():
+        for key, value in list(self.cells.items()):
             if (
                 value.value is None
                 if type(value) is Const
