@@ -66,6 +66,19 @@ def test_interrupt_ends_the_run_and_its_workers(project, send):
     assert not any(worker.is_running() for worker in workers)
 
 
+@pytest.mark.parametrize("moment", ["before", "after_in_parent"])
+def test_interrupt_while_a_worker_is_forked_ends_the_run(project, moment):
+    project("a.py", LOAD)
+    program = (
+        "import os, runpy, signal\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        f"os.register_at_fork({moment}=lambda: signal.raise_signal(signal.SIGINT))\n"
+        "runpy.run_module('torchlint', run_name='__main__')\n"
+    )
+    done = subprocess.run([sys.executable, "-c", program, "check"], capture_output=True, timeout=60)
+    assert (done.returncode, done.stderr) == (130, b"")
+
+
 def test_closed_pipe_ends_quietly(project):
     project("a.py", LOAD)
     reading, writing = os.pipe()

@@ -12,8 +12,8 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -97,9 +97,9 @@ class Worker:
         context: Any = multiprocessing.get_context("fork" if self._forks else "spawn")
         self.connection, theirs = context.Pipe()
         process = context.Process(target=_child, args=(theirs, self.connection, self._cache), daemon=True)
-        with theirs:
+        with theirs, _interrupts_held():
             process.start()
-        self._process = process
+            self._process = process
 
     def _recover(self) -> None:
         process, self._process = self._process, None
@@ -119,10 +119,26 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+@contextmanager
+def _interrupts_held() -> Iterator[None]:
+    """Python swallows an interrupt that lands in one of the hooks around a fork. The child inherits the hold."""
+    _hold_interrupts(True)
+    try:
+        yield
+    finally:
+        _hold_interrupts(False)
+
+
+def _hold_interrupts(holds: bool) -> None:
+    if sys.platform != "win32":
+        signal.pthread_sigmask(signal.SIG_BLOCK if holds else signal.SIG_UNBLOCK, {signal.SIGINT})
+
+
 def _child(connection: Connection[Any, Any], parents_end: Connection[Any, Any], cache: Path | None) -> None:
     parents_end.close()  # or this process would never notice that its parent has gone
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    _hold_interrupts(False)
     gc.freeze()  # or each full collection would go through all that was imported
     with_room(partial(_serve, connection, cache))
 
