@@ -167,16 +167,14 @@ class Logic:
 
     def _eliminate(self, guard: Guard, merge: Callable[[int, Guard, Guard], Guard]) -> Guard:
         """Rebuilds `guard` bottom up. `merge` returns what replaces a node, or 0 to keep its atom."""
-        done = {ALWAYS: ALWAYS, NEVER: NEVER}
+        return self._rebuilt(guard, merge, {ALWAYS: ALWAYS, NEVER: NEVER})
 
-        def rebuild(node: Guard) -> Guard:
-            if node not in done:
-                atom, yes, no = self._nodes[node]
-                yes, no = rebuild(yes), rebuild(no)
-                done[node] = merge(atom, yes, no) or self._node(atom, yes, no)
-            return done[node]
-
-        return rebuild(guard)
+    def _rebuilt(self, node: Guard, merge: Callable[[int, Guard, Guard], Guard], done: dict[Guard, Guard]) -> Guard:
+        if node not in done:
+            atom, yes, no = self._nodes[node]
+            yes, no = self._rebuilt(yes, merge, done), self._rebuilt(no, merge, done)
+            done[node] = merge(atom, yes, no) or self._node(atom, yes, no)
+        return done[node]
 
     def _atoms(self, guard: Guard) -> set[int]:
         seen, pending = {ALWAYS}, [abs(guard)]

@@ -116,21 +116,22 @@ def _read_on_host(
 
 def _read_arguments(m: Machine, event: Called) -> None:
     name, call, spec = event.name, event.call, spec_of(event.name)
-
-    def read(value: Value, written: Site | None, depth: int) -> Value:
-        if isinstance(value, Tensor) and (depth or not spec.reads_only_lists) and not _may_be_an_array(m, value):
-            _read_on_host(m, value, name, None if depth else written, call.site, written if depth else None)
-        elif isinstance(value, Seq) and not depth:
-            for item in value.elements(m).items[:2]:
-                m.each(as_tensors(m, item), lambda each: read(each, written, 1))
-        return value
-
     for position, parameter in zip_longest(range(spec.reads_arrays), spec.parameters[: spec.reads_arrays]):
         written = call.site_of(position, parameter)
         given = as_tensors(m, call.argument(position, parameter))
         if name.partition(".")[0] == "torchaudio":  # it takes no arrays
             given = m.replace(given, _as_held_tensor)
-        m.each(given, partial(read, written=written, depth=0))
+        m.each(given, partial(_read_argument, m, event, written, 0))
+
+
+def _read_argument(m: Machine, event: Called, written: Site | None, depth: int, value: Value) -> Value:
+    name = event.name
+    if isinstance(value, Tensor) and (depth or not spec_of(name).reads_only_lists) and not _may_be_an_array(m, value):
+        _read_on_host(m, value, name, None if depth else written, event.call.site, written if depth else None)
+    elif isinstance(value, Seq) and not depth:
+        for item in value.elements(m).items[:2]:
+            m.each(as_tensors(m, item), partial(_read_argument, m, event, written, 1))
+    return value
 
 
 def _as_held_tensor(value: Value) -> Value:

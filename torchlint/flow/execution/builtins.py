@@ -26,18 +26,19 @@ NAMES = frozenset(vars(builtins)) | {"exit", "quit", "display", "get_ipython"}
 
 
 def _isinstance(m: Machine, call: Call) -> Value:
-    def test(value: Value, kind: Value) -> Guard:
-        if isinstance(kind, Seq):
-            return m.logic.any_of(*(test(value, each) for each in kind.elements(m).items))
-        if isinstance(kind, External):
-            return value.is_instance(m, kind.name)
-        if isinstance(kind, Class) and isinstance(value, Instance) and value.cls:
-            return certainty(kind in value.cls.ancestry(m))
-        if isinstance(kind, Class) and isinstance(value, Symbol):
-            return value.ask(m, "is instance", kind)
-        return NEVER if is_none(value) else m.logic.atom()
+    return m.boolean(m.when(call.argument(0), lambda value: _is_of_kind(m, value, call.argument(1))))
 
-    return m.boolean(m.when(call.argument(0), lambda value: test(value, call.argument(1))))
+
+def _is_of_kind(m: Machine, value: Value, kind: Value) -> Guard:
+    if isinstance(kind, Seq):
+        return m.logic.any_of(*(_is_of_kind(m, value, each) for each in kind.elements(m).items))
+    if isinstance(kind, External):
+        return value.is_instance(m, kind.name)
+    if isinstance(kind, Class) and isinstance(value, Instance) and value.cls:
+        return certainty(kind in value.cls.ancestry(m))
+    if isinstance(kind, Class) and isinstance(value, Symbol):
+        return value.ask(m, "is instance", kind)
+    return NEVER if is_none(value) else m.logic.atom()
 
 
 def _type(m: Machine, call: Call) -> Value:

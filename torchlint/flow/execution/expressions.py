@@ -236,26 +236,10 @@ def _dict(m: Machine, node: tree.DictDisplay) -> Value:
 
 def comprehension(m: Machine, node: tree.Comprehension, iterate: Callable[..., object] = iterate) -> Value:
     result = Dict(m) if node.kind == "dict" else Seq(m, node.kind, [])
-
-    def run(clauses: Sequence[tree.Clause]) -> None:
-        if clauses:
-            iterate(m, clauses[0].target, m.evaluate(clauses[0].iterable), lambda: filtered(clauses), passes=1)
-            return
-        values = [m.evaluate(each) for each in node.results]
-        if isinstance(result, Seq):
-            result.extend(m, Elements([m.identified(values[0])], exact=node.kind != "set"))
-        else:
-            result.set_item(m, values[0] if len(values) == 2 else UNKNOWN, values[-1])
-
-    def filtered(clauses: Sequence[tree.Clause]) -> None:
-        with m.assuming(m.logic.all_of(*(condition(m, test) for test in clauses[0].conditions))):
-            if m.path != NEVER:
-                run(clauses[1:])
-
     outer, depth = m.frame.scope, m.loop_depth
     m.frame.scope, m.loop_depth = Scope(outer.source, outer, m.path), 0
     try:
-        run(node.clauses)
+        _run_clauses(m, node, node.clauses, result, iterate)
     finally:
         m.frame.scope, m.loop_depth = outer, depth
     if isinstance(result, Seq):
@@ -263,6 +247,28 @@ def comprehension(m: Machine, node: tree.Comprehension, iterate: Callable[..., o
     else:
         result.lacks = _keys_still_lacking(m, node)
     return result
+
+
+def _run_clauses(
+    m: Machine,
+    node: tree.Comprehension,
+    clauses: Sequence[tree.Clause],
+    result: Seq | Dict,
+    iterate: Callable[..., object],
+) -> None:
+    def filtered() -> None:
+        with m.assuming(m.logic.all_of(*(condition(m, test) for test in clauses[0].conditions))):
+            if m.path != NEVER:
+                _run_clauses(m, node, clauses[1:], result, iterate)
+
+    if clauses:
+        iterate(m, clauses[0].target, m.evaluate(clauses[0].iterable), filtered, passes=1)
+        return
+    values = [m.evaluate(each) for each in node.results]
+    if isinstance(result, Seq):
+        result.extend(m, Elements([m.identified(values[0])], exact=node.kind != "set"))
+    else:
+        result.set_item(m, values[0] if len(values) == 2 else UNKNOWN, values[-1])
 
 
 def _keys_still_lacking(m: Machine, node: tree.Comprehension) -> Collection[Hashable]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from typing import Any, NamedTuple
 
 from torchlint.flow.arguments import Call
@@ -92,7 +92,7 @@ class Operation:
             return first
         if function not in _forwards:
             try:
-                _forwards[function] = first(fit := new_fit(reader.m), _filler(fit, {}))
+                _forwards[function] = first(fit := new_fit(reader.m), partial(_filled, fit, {}))
             except Misfit:
                 raise Undecided from None
         inputs, keyed = reader.arguments(_forwards[function], 0, call)
@@ -108,22 +108,19 @@ class _Outcome(NamedTuple):
     assumed: Learnt
 
 
-def _filler(fit: Fit, chosen: dict[Shaped, Shape]) -> Callable[[Any], Any]:
-    def fill(value: Any) -> Any:
-        kind = type(value)
-        if kind is int or kind is bool:
-            return value
-        if kind is Polynomial:
-            return fit.size(value)
-        if isinstance(value, Shaped):
-            return fit.shape(chosen[value] if value in chosen else reduce(joined, (each.shape for each in value.cases)))
-        if kind is Unsure:
-            return Opaque(fit.size(value.size), fill(value.tensor))
-        if kind is slice:
-            return slice(fill(value.start), fill(value.stop), fill(value.step))
-        return kind(map(fill, value)) if kind in (tuple, Some) else value
-
-    return fill
+def _filled(fit: Fit, chosen: dict[Shaped, Shape], value: Any) -> Any:
+    kind = type(value)
+    if kind is int or kind is bool:
+        return value
+    if kind is Polynomial:
+        return fit.size(value)
+    if isinstance(value, Shaped):
+        return fit.shape(chosen[value] if value in chosen else reduce(joined, (each.shape for each in value.cases)))
+    if kind is Unsure:
+        return Opaque(fit.size(value.size), _filled(fit, chosen, value.tensor))
+    if kind is slice:
+        return slice(*[_filled(fit, chosen, each) for each in (value.start, value.stop, value.step)])
+    return kind([_filled(fit, chosen, each) for each in value]) if kind in (tuple, Some) else value
 
 
 def apply(m: Machine, operation: Operation, splits: int = 0) -> Value:
@@ -183,7 +180,7 @@ def _for_each_rank(
 ) -> Iterator[_Outcome]:
     fit = new_fit(m, assumed)
     try:
-        yield _Outcome(fit, run(fit, _filler(fit, chosen)), None, assumed)
+        yield _Outcome(fit, run(fit, partial(_filled, fit, chosen)), None, assumed)
     except Misfit as misfit:
         yield _Outcome(fit, None, misfit.with_traceback(None), assumed)
     except NeedsRank as need:
@@ -254,7 +251,7 @@ def _is_refused_with(m: Machine, rule: Rule, built_by: Call, misfit: Misfit) -> 
 def _built(m: Machine, rule: Rule, call: Call) -> Callable[..., Any]:
     fit = new_fit(m)
     given, named = Reader(m, may_split=False).arguments(rule.function, len(rule.leading) + 1, call)
-    fill = _filler(fit, {})
+    fill = partial(_filled, fit, {})
     forward: Callable[..., Any] = rule.function(
         *rule.leading, fit, *map(fill, given), **{key: fill(each) for key, each in named.items()}
     )
