@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class Deferred(Value):
-    """An import. Its file is read only if the name is used."""
+    """An import, or what an imported file defines. It is carried out only if the name is used."""
 
     __slots__ = ()
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
@@ -164,8 +164,12 @@ class Project:
 
     @cached_property
     def _by_imported_module(self) -> dict[str, list[Path]]:
+        files = tuple(self._files or ())
+        return self._workspace.remembered((scans.IMPORTS, *map(str, files)), partial(self._index_of_imports, files))
+
+    def _index_of_imports(self, files: Sequence[Path]) -> dict[str, list[Path]]:
         index = defaultdict(list)
-        for path in self._files or ():
+        for path in files:
             for module in self._workspace.scan(scans.IMPORTS, path).split():
                 index[module].append(path)
         return index
@@ -203,6 +207,9 @@ class Project:
         return None if files is None else list(dict.fromkeys([*files, *self.neighbours.files()]))
 
     def _under(self, top: Path, depth: int) -> list[Path] | None:
+        return self._workspace.remembered((top, depth), partial(self._listed, top, depth))
+
+    def _listed(self, top: Path, depth: int) -> list[Path] | None:
         files: list[Path] = []
         for folder, level, levels_without_code in (pending := [(top, 0, 0)]):
             names, subfolders = self._workspace.listing(folder)

@@ -5,18 +5,22 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from fnmatch import translate
 from functools import cache, lru_cache
 from itertools import islice
 from pathlib import Path
+from typing import Any, TypeVar, cast
 
 from torchlint.source import scans
 from torchlint.source.discovery import NEVER_SEARCHED, SUFFIXES
 from torchlint.source.opening import read_source
 
+T = TypeVar("T")
+
 _MAX_KEPT_BYTES = 80_000_000  # of the files that are scanned, each of them many times
 _MAX_KEPT_SCANS = 64
+_MAX_KEPT_SURVEYS = 8
 _MAX_SETTINGS_BYTES = 20_000
 _MAX_ENTRIES = 3_000  # a folder with more holds data
 
@@ -34,6 +38,7 @@ class Disk:
         self._answers: dict[str, str] = {}
         self._kept: dict[str, bytes | None] = {}
         self._kept_bytes = 0
+        self._remembered: dict[Hashable, tuple[Any, dict[str, str]]] = {}
         # For each of the latest scans and each path: the file's digest, and what was found.
         self._found_by: Callable[[str], dict[str, tuple[str, str]]] = lru_cache(_MAX_KEPT_SCANS)(lambda _: {})
 
@@ -41,6 +46,21 @@ class Disk:
         """Looks at the disk afresh, with an editor's text in place of these files."""
         self._unsaved = {str(path): data for path, data in unsaved.items()}
         self._answers, self.looked_at, self._kept, self._kept_bytes = {}, {}, {}, 0
+        self._remembered = {}
+
+    def remembered(self, key: Hashable, survey: Callable[[], T]) -> T:
+        """For a survey that every checked file makes. Each of them depends on all that it looked at."""
+        if key not in self._remembered:
+            if len(self._remembered) >= _MAX_KEPT_SURVEYS:
+                self._remembered.clear()
+            outer, self.looked_at = self.looked_at, {}
+            try:
+                self._remembered[key] = survey(), self.looked_at
+            finally:
+                self.looked_at = outer
+        found, looked_at = self._remembered[key]
+        self.looked_at.update(looked_at)
+        return cast(T, found)
 
     def answer(self, question: str) -> str:
         """`question` is a word and a path: its `kind`, if it is `small`, its `bytes`, the `code` in it, or patterns."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from torchlint.flow.imports.modules import Imported
+from torchlint.flow.imports.imported import Imported
 from torchlint.flow.logic import Atom
 from torchlint.flow.machine import Machine
 from torchlint.flow.scopes import Scope

@@ -9,8 +9,9 @@ from torchlint.flow.entry_points.parameters import starts_outside_the_project
 from torchlint.flow.execution import control
 from torchlint.flow.execution.expressions import define_function, operate
 from torchlint.flow.execution.targets import assign
-from torchlint.flow.imports.modules import Imported, forget_data
-from torchlint.flow.imports.postponing import postpone
+from torchlint.flow.imports.imported import Imported, imported_by
+from torchlint.flow.imports.modules import forget_data
+from torchlint.flow.imports.postponing import Postponements, bind_postponed
 from torchlint.flow.scopes import Scope
 from torchlint.flow.values.base import ABSENT, UNKNOWN, options
 from torchlint.flow.values.classes import Class
@@ -28,7 +29,7 @@ def _expression(m: Machine, node: tree.ExprStmt) -> None:
 
 
 def _assign(m: Machine, node: tree.Assign) -> None:
-    if node.value is not None and (m.frame.scope.parent or not postpone(m, node)):
+    if node.value is not None:
         value = m.identified(m.evaluate(node.value))
         for target in node.targets:
             assign(m, target, value)
@@ -61,7 +62,7 @@ def _global(m: Machine, node: tree.Global) -> None:
 def _import(m: Machine, node: tree.Import) -> None:
     for alias in node.aliases:
         _announce(m, "", alias)
-        m.bind(alias.bound, Imported(m.frame.scope.source, 0, alias.name if alias.asname else alias.bound))
+        m.bind(alias.bound, imported_by(m.frame.scope.source, node, alias))
 
 
 def _import_from(m: Machine, node: tree.ImportFrom) -> None:
@@ -71,7 +72,7 @@ def _import_from(m: Machine, node: tree.ImportFrom) -> None:
     for alias in node.aliases:
         if not node.level:
             _announce(m, node.module, alias)
-        m.bind(alias.bound, Imported(source, node.level, node.module, alias.name))
+        m.bind(alias.bound, imported_by(source, node, alias))
 
 
 def _announce(m: Machine, module: str, alias: tree.Alias) -> None:
@@ -122,5 +123,6 @@ EXECUTORS: dict[type, Callable[[Machine, Any], None]] = {
     tree.FunctionDef: _function,
     tree.ClassDef: _class,
     tree.Unreadable: lambda m, node: forget_data(m, m.frame.scope),
+    Postponements: bind_postponed,
     **control.EXECUTORS,
 }

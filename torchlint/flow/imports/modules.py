@@ -1,4 +1,4 @@
-"""Imports as values. A project module's top level runs the first time that one of its names is used."""
+"""Modules as values. A project module's top level runs the first time that one of its names is used."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ from collections.abc import Hashable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from torchlint.flow.imports.imported import Imported
+from torchlint.flow.imports.postponing import body_when_imported
 from torchlint.flow.imports.resolution import Resolver
 from torchlint.flow.logic import ALWAYS, Guard
 from torchlint.flow.scopes import Deferred, Scope
@@ -22,33 +24,6 @@ if TYPE_CHECKING:
 _MAX_OPENED_FOR_A_NAME = 20  # a package may import hundreds of modules with `*`
 
 
-class Imported(Deferred):
-    __slots__ = ("_is_loading", "_module", "level", "member", "name", "source")
-
-    def __init__(self, source: Source, level: int, name: str, member: str | None = None) -> None:
-        self.source = source
-        self.level = level
-        self.name = name
-        self.member = member
-        self._module: Value | None = None
-        self._is_loading = False
-
-    def load(self, m: Machine) -> Value:
-        if self._module is None:
-            self._module = m.importer.find(m, self.source, self.level, self.name)
-            if self.member is not None and isinstance(self._module, External):  # a library's names never change
-                self._module, self.member = self._module.attribute(m, self.member), None
-        if self.member is None:
-            return self._module
-        if self._is_loading:  # `from . import x` in a package's own __init__.py, or a cycle
-            return self._module.submodule(m, self.member) if isinstance(self._module, ProjectModule) else UNKNOWN
-        self._is_loading = True
-        try:
-            return self._module.attribute(m, self.member)
-        finally:
-            self._is_loading = False
-
-
 class ProjectModule(Definite):
     """`location` is a file, or a package's folder."""
 
@@ -60,10 +35,11 @@ class ProjectModule(Definite):
 
     def scope(self, m: Machine) -> Scope | None:
         if self._scope is None and (source := m.importer.resolver.source(self.location)):
-            self._scope = Scope(source, None, ALWAYS)
+            self._scope = m.importer.scope_of[source] = Scope(source, None, ALWAYS)
             self._scope.cells["__name__"] = Const(self.location.stem)
+            body = source.module.body if source is m.source else body_when_imported(source, m.library.names.packages())
             with m.detached(self._scope):
-                m.execute(source.module.body)
+                m.execute(body)
             m.importer.scopes.append(self._scope)
             if m.importer.in_entry_points:
                 forget_rebound_globals(m, self._scope)
@@ -97,9 +73,13 @@ class Importer:
 
     def __init__(self, resolver: Resolver) -> None:
         self.resolver = resolver
-        self.scopes: list[Scope] = []
+        self.scopes: list[Scope] = []  # of the modules that have run to their end
+        self.scope_of: dict[Source, Scope] = {}
+        self.built: dict[Deferred, Value] = {}  # those that always give the same
         self.in_entry_points = False
         self._modules: dict[Path, ProjectModule] = {}
+        self._found: dict[Imported, Value] = {}  # the module of each `from` import
+        self._loading: set[Imported] = set()
         self._opened = 0  # how many modules had run when the current search through stars began
         self._searching: set[tuple[Scope, str]] = set()
 
@@ -112,6 +92,20 @@ class Importer:
         if location := self.resolver.locate(source, level, name):
             return self.module(location)
         return Symbol() if level else m.library.names.resolve(m, name)
+
+    def load(self, m: Machine, imported: Imported) -> Value:
+        module = self._found.get(imported) or self.find(m, imported.source, imported.level, imported.name)
+        if imported.member is None or isinstance(module, External):  # a library's names never change
+            self.built[imported] = module.attribute(m, imported.member) if imported.member else module
+            return self.built[imported]
+        self._found[imported] = module
+        if imported in self._loading:  # `from . import x` in a package's own __init__.py, or a cycle
+            return module.submodule(m, imported.member) if isinstance(module, ProjectModule) else UNKNOWN
+        self._loading.add(imported)
+        try:
+            return module.attribute(m, imported.member)
+        finally:
+            self._loading.remove(imported)
 
     def from_stars(self, m: Machine, scope: Scope, name: str) -> Value | None:
         """What a `from ... import *` in this module binds to `name`."""
