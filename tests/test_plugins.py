@@ -21,7 +21,7 @@ from torchlint.testing import assert_findings
 ROOT = Path(__file__).parents[1]
 EXAMPLE = ROOT / "examples/plugin"
 MANUAL = (ROOT / "docs/extending.md").read_text()
-RULE = re.search(r"```python\n(from dataclasses .*?)```", MANUAL, re.DOTALL)[1]
+RULE = re.search(r"```python\n(from torchlint import plugin.*?)```", MANUAL, re.DOTALL)[1]
 PROGRAM = "import torch\nx = torch.ones(2).double().cuda()\n"
 TRAP = "import pathlib\npathlib.Path('ran').touch()\n"
 JSON = ("--output-format", "json")
@@ -103,11 +103,11 @@ def test_cached_run_imports_it_only_for_sarif(installed, cli):
     ("old", "new", "message"),
     [
         (
-            "from dataclasses",
-            "1 / 0\nfrom dataclasses",
+            "from torchlint",
+            "1 / 0\nfrom torchlint",
             "to load: ZeroDivisionError: division by zero (torchlint_acme.py:1)",
         ),
-        ("from dataclasses", "raise SystemExit(0)\nfrom dataclasses", "to load: SystemExit"),
+        ("from torchlint", "raise SystemExit(0)\nfrom torchlint", "to load: SystemExit"),
         ("@plugin.rule", "# ", "to load: ValueError: `torchlint_acme` has no rule"),
         ("def register(", "def regsiter(", "has no `register` that subscribes a detector"),
         ('moved, "cuda")', 'moved, ["cuda"])', "each name is an argument of its own"),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from torchlint.flow.events import Analysis, Event, Remark, Scene, Site
@@ -25,7 +25,6 @@ from torchlint.source import tree
 _MAX_DEPTH = 40  # of a place in its file's tree: each step of a slice costs as much
 
 
-@dataclass(frozen=True, eq=False)
 class Question(Remark, ABC):
     """It is asked once the analysis has ended, and only where its statement has no finding yet."""
 

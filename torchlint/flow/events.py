@@ -12,8 +12,14 @@ from torchlint.source.parsing import Source
 from torchlint.source.references import Code
 
 if TYPE_CHECKING:
+    from typing_extensions import dataclass_transform
+
     from torchlint.flow.imports.resolution import Resolver
     from torchlint.flow.values.functions import Function
+else:
+
+    def dataclass_transform(**_):  # `typing` has it from Python 3.11
+        return lambda cls: cls
 
 
 class Site(NamedTuple):
@@ -66,7 +72,7 @@ class Note(NamedTuple):
 Trace = tuple[Note, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True, unsafe_hash=True)  # a frozen one takes four times as long to make
 class Scene:
     """Where an event happened, and under which conditions."""
 
@@ -141,8 +147,16 @@ class Scene:
         return False
 
 
-@dataclass(frozen=True, eq=False)
-class Event:
+@dataclass_transform(eq_default=False, frozen_default=True)
+class _Record:
+    """Makes dataclasses that are frozen to type checkers alone. Real ones are five times as slow to define."""
+
+    def __init_subclass__(cls) -> None:
+        if cls.__annotations__:
+            dataclass(eq=False, repr=False)(cls)
+
+
+class Event(_Record):
     """Something that happened to library values. It is a snapshot: rules read it after the analysis has ended."""
 
     scene: Scene
@@ -158,7 +172,6 @@ class Event:
         return False
 
 
-@dataclass(frozen=True, eq=False)
 class Remark(Event):
     """An event that the code makes whatever state it is in, or that shows no fault by itself."""
 

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from torchlint.flow.events import Event, Site, Trace
 from torchlint.shapes.fitting import Misfit
 
 
-@dataclass(frozen=True)
 class ShapeFault(Event):
     """An operation can't take its operands, on any path that gets to it."""
 

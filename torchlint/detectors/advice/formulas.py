@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from torchlint.flow.arguments import Call
 from torchlint.flow.events import Event
@@ -14,7 +13,6 @@ from torchlint.library.tensor.tensors import Tensor
 from torchlint.source import tree
 
 
-@dataclass(frozen=True)
 class FormulaWrittenOut(Event):
     """The scene is the whole formula, which is `function(operand, *options)`."""
 

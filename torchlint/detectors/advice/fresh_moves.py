@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal
 
 from torchlint.flow.events import Event, Site
@@ -35,7 +34,6 @@ FACTORIES: dict[str, Numbers] = {
 _NEEDS_THE_CPU = frozenset(["generator", "pin_memory", "requires_grad", "device"])
 
 
-@dataclass(frozen=True)
 class MovedAtOnce(Event):
     factory: Site
     name: str

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from torchlint.detectors.advice.fresh_moves import SENDS
 from torchlint.flow.events import Event, Note, Site, Trace
@@ -26,7 +25,6 @@ _WAITS = ("item", "tolist", "cpu")
 _CHANGES_NOTHING = (*SENDS, "shape", "size", "dtype")
 
 
-@dataclass(frozen=True)
 class Transfer(Event):
     """Data goes between the CPU and `place`, in a loop. Whether that loop is hot is known only afterwards."""
 
@@ -37,18 +35,15 @@ class Transfer(Event):
     trace: Trace
 
 
-@dataclass(frozen=True)
 class RepeatedTransfer(Event):
     transfer: Transfer
     batch: Note
 
 
-@dataclass(frozen=True)
 class SyncedInInnerLoop(RepeatedTransfer):
     pass
 
 
-@dataclass(frozen=True)
 class ConstantSentAgain(RepeatedTransfer):
     pass
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from torchlint.flow.events import Event, Site
 from torchlint.flow.logic import NEVER
@@ -24,7 +23,6 @@ _PRINTS = ("builtins.print", "builtins.float", "builtins.int", "builtins.len", "
 _MAX_VARIABLES = 4
 
 
-@dataclass(frozen=True)
 class PredictedWithGraph(Event):
     switched: Site
 

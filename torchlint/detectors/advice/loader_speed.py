@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from torchlint.detectors.advice.fresh_moves import SENDS
 from torchlint.flow.events import Event, Note, Site
@@ -30,7 +30,6 @@ _IMAGES = "torchvision.datasets."
 _READS_A_FILE = frozenset("open imread read_image decode_image read_video load loadmat loadtxt read_csv".split())
 
 
-@dataclass(frozen=True)
 class LoaderStalls(Event):
     """The scene is the making of the loader, which lacks `option`."""
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from torchlint.flow.events import Event, Site
 from torchlint.flow.machine import Machine
@@ -21,7 +20,6 @@ _SEEDING = re.compile("(?i)seed|set_rng_state|determinis")
 _STARTS_CONSTANT = ("Norm", "PReLU")
 
 
-@dataclass(frozen=True)
 class TrainedUnseeded(Event):
     layer: Site
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from itertools import accumulate, takewhile
 
 from torchlint.flow.events import Remark, Scene, Site
@@ -25,7 +24,6 @@ from torchlint.source.uses import nodes_of
 from torchlint.source.workspace import Workspace
 
 
-@dataclass(frozen=True)
 class BannedApiUsed(Remark):
     name: str  # as the configuration spells it
     message: str

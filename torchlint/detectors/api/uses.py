@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from torchlint.flow.arguments import Call
 from torchlint.flow.events import Remark
@@ -23,7 +23,6 @@ from torchlint.source import tree
 from torchlint.source.references import imports_package
 
 
-@dataclass(frozen=True)
 class ChangedApiUsed(Remark):
     """The site is an import statement, an attribute, a call, or the argument that has changed."""
 
@@ -33,7 +32,6 @@ class ChangedApiUsed(Remark):
     is_inherited: bool = False  # the call is of a project's subclass, or of its `super().__init__`
 
 
-@dataclass(frozen=True)
 class KeywordRejected(Remark):
     """No release takes the keyword. The site is the argument."""
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from torchlint.flow.events import Event
 from torchlint.flow.logic import Guard
 from torchlint.flow.machine import Machine
@@ -27,21 +25,18 @@ _TAKES_SCORES = {
 _TAKES_PROBABILITIES = ("Categorical", "Bernoulli", "binary_cross_entropy")
 
 
-@dataclass(frozen=True)
 class ScoresTakenAsProbabilities(Event):
     guard: Guard
     last: Operation
     consumer: str
 
 
-@dataclass(frozen=True)
 class ActivatedAgain(Event):
     guard: Guard
     first: Operation
     consumer: str
 
 
-@dataclass(frozen=True)
 class SoftmaxOverTheBatch(Event):
     """No `dim` is given for a tensor of three dimensions."""
 

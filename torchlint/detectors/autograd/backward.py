@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from torchlint.flow.events import Event, Scene, Site, Trace
 from torchlint.flow.logic import Guard
 from torchlint.flow.machine import Machine
@@ -17,7 +15,6 @@ from torchlint.library.nn.modules import Module
 from torchlint.library.tensor.tensors import Tensor
 
 
-@dataclass(frozen=True)
 class GraphCut(Event):
     """A backward pass doesn't get past the scene's operation."""
 
@@ -27,21 +24,18 @@ class GraphCut(Event):
     raises: bool
 
 
-@dataclass(frozen=True)
 class SavedValueOverwritten(Event):
     guard: Guard
     backward: Scene
     trace: Trace
 
 
-@dataclass(frozen=True)
 class CheckpointWithoutGradient(Event):
     guard: Guard
     backward: Scene
     trace: Trace
 
 
-@dataclass(frozen=True)
 class GraphReused(Event):
     guard: Guard
     freed_guard: Guard
@@ -49,13 +43,11 @@ class GraphReused(Event):
     freed: Site
 
 
-@dataclass(frozen=True)
 class LeafOverwritten(Event):
     guard: Guard
     gradient: Gradient
 
 
-@dataclass(frozen=True)
 class InferenceTensorSaved(Event):
     guard: Guard
     gradient: Gradient

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from torchlint.detectors.questions import Question
 from torchlint.flow.events import Event, Site
@@ -22,12 +21,10 @@ from torchlint.source.references import Code
 _UPDATE_IN_PLACE = ("add_", "sub_", "lerp_")
 
 
-@dataclass(frozen=True)
 class GraphKeptInBuffer(Event):
     tracked: Site
 
 
-@dataclass(frozen=True, eq=False)
 class _BufferUpdated(Question):
     value: Site
 

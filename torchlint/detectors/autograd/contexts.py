@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Literal
 
 from torchlint.flow.events import Event
@@ -16,7 +15,6 @@ from torchlint.source import tree
 from torchlint.source.uses import is_discarded
 
 
-@dataclass(frozen=True)
 class ContextNotEntered(Event):
     name: str
     how: Literal["discarded", "joined", "not called"]

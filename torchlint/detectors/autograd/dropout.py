@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Literal
 
 from torchlint.flow.arguments import Call
@@ -17,7 +16,6 @@ from torchlint.source import tree
 from torchlint.source.uses import operands_of
 
 
-@dataclass(frozen=True)
 class DropoutAlwaysOn(Event):
     how: Literal["function", "layer", "attention"]
     module: str  # the name of `self`

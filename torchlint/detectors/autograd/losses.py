@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from torchlint.flow.events import Event, Note, Site
 from torchlint.flow.logic import Guard
 from torchlint.flow.machine import Machine
@@ -22,7 +20,6 @@ _BROADCAST = ("mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss")
 _REFUSE_TO_BROADCAST = ("binary_cross_entropy", "binary_cross_entropy_with_logits")
 
 
-@dataclass(frozen=True)
 class TargetOfWrongDType(Event):
     guard: Guard
     dtype: KnownDType
@@ -31,7 +28,6 @@ class TargetOfWrongDType(Event):
     needs_classes: bool
 
 
-@dataclass(frozen=True)
 class ColumnMetVector(Event):
     """A loss got a prediction of shape (N, 1) and a target of shape (N,)."""
 
@@ -40,13 +36,11 @@ class ColumnMetVector(Event):
     raises: bool
 
 
-@dataclass(frozen=True)
 class UnsafeUnderAutocast(Event):
     guard: Guard
     autocast: Note
 
 
-@dataclass(frozen=True)
 class LossBuiltFromData(Event):
     """A loss class is called as if it were the function."""
 

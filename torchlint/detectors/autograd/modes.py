@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from torchlint.detectors.last_pass import may_be_for_the_last_pass
 from torchlint.flow.arguments import Call
@@ -29,7 +28,6 @@ _SENSITIVE_LAYER = re.compile("(?i)dropout|batch_?norm|pretrained")  # in the na
 _MAKE_UP_VALUES = ("torch.rand", "torch.randn", "torch.randint", "torch.ones", "torch.zeros")
 
 
-@dataclass(frozen=True)
 class TrainedInEvalMode(Event):
     """The scene is the `eval()` after which a loop goes on training. `sensitive` is None for a model that is unseen."""
 
@@ -39,13 +37,11 @@ class TrainedInEvalMode(Event):
     switch: Site | None = None  # the `eval()`, where the scene is the call of a method that has it
 
 
-@dataclass(frozen=True)
 class EvaluatedInTrainingMode(Event):
     layer: Site
     why: Note
 
 
-@dataclass(frozen=True)
 class _RunUnswitched(Remark):
     """These layers depend on the mode, and nothing has set it."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from torchlint.detectors.autograd.modes import TrainedInEvalMode, is_trained
 from torchlint.detectors.last_pass import may_be_for_the_last_pass
@@ -22,7 +22,6 @@ from torchlint.project.slicing.flows import Field, Flow
 from torchlint.source import tree
 
 
-@dataclass(frozen=True, eq=False)
 class _CalledBetweenSteps(Question):
     model: Site
     method: str

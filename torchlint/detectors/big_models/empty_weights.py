@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from torchlint.detectors.blame import call_given_placement
 from torchlint.detectors.devices.mismatches import Operand
@@ -23,20 +22,17 @@ from torchlint.library.nn.modules import Module, known_module, owner_of
 from torchlint.library.nn.moves import Mapped, empty_members, mapped_members
 
 
-@dataclass(frozen=True)
 class EmptyModelRun(Event):
     guard: Guard
     placement: Placement
     input_guard: Guard
 
 
-@dataclass(frozen=True)
 class MetaTensorUsed(Event):
     empty: Operand
     input_guard: Guard
 
 
-@dataclass(frozen=True)
 class StateRestored(Event):
     """`load_state_dict` is called on a module."""
 
@@ -46,7 +42,6 @@ class StateRestored(Event):
     mapped: Sequence[Mapped]
 
 
-@dataclass(frozen=True)
 class UnfilledModelRun(Event):
     guard: Guard
     note: Note

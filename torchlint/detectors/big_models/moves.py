@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from torchlint.flow.events import Event, Site
@@ -26,7 +25,6 @@ class FirstPlacement(NamedTuple):
     optimizer: Site
 
 
-@dataclass(frozen=True)
 class ModelConverted(Event):
     """A module was moved or cast."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from torchlint.flow.events import Event, Note
 from torchlint.flow.logic import NEVER, Guard
@@ -18,7 +17,6 @@ from torchlint.library.nn.moves import Mapped, mapped_members
 from torchlint.library.packages.device_maps import STRATEGIES
 
 
-@dataclass(frozen=True)
 class PipelinePlacedTwice(Event):
     """`pipeline` is given a device, and a model that a map has placed."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from torchlint.detectors.optimizers.steps import HalfParametersScaled
 from torchlint.flow.arguments import Call
@@ -26,7 +25,6 @@ from torchlint.library.packages.pretrained import Pretrained
 from torchlint.library.packages.trainers import Trainer, TrainingArguments
 
 
-@dataclass(frozen=True)
 class TrainingPrepared(Event):
     """A model was handed to a Trainer or to `Accelerator.prepare`."""
 
@@ -34,7 +32,6 @@ class TrainingPrepared(Event):
     quantized: Sequence[tuple[Guard, Quantization]]
 
 
-@dataclass(frozen=True)
 class QuantizedModelTrained(Event):
     """A Trainer gets a quantized model with no adapter."""
 
@@ -42,7 +39,6 @@ class QuantizedModelTrained(Event):
     quantization: Quantization
 
 
-@dataclass(frozen=True)
 class SpreadModelDistributed(Event):
     """`accelerator` may show, even later, that it expects several processes."""
 

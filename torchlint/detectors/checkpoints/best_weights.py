@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from torchlint.flow.events import Event, Trace
 from torchlint.flow.logic import Guard
@@ -18,7 +17,6 @@ from torchlint.library.training.optimizers import Optimizer, stepped
 from torchlint.library.training.schedulers import Scheduler
 
 
-@dataclass(frozen=True)
 class SnapshotOutdated(Event):
     trace: Trace
     guard: Guard

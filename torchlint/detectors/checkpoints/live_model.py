@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from torchlint.detectors.devices.mismatches import DevicesMet, Operand
 from torchlint.flow.events import Event, Remark, Scene, Site
@@ -26,7 +25,6 @@ from torchlint.source.references import Code
 _COUNT = ("builtins.range", "builtins.enumerate", "itertools.count", "tqdm.trange")
 
 
-@dataclass(frozen=True)
 class ModelLeftOnTheCpu(Event):
     """The scene is the move."""
 
@@ -34,12 +32,10 @@ class ModelLeftOnTheCpu(Event):
     is_model_seen: bool
 
 
-@dataclass(frozen=True)
 class _UnknownModelRun(Remark):
     met: DevicesMet
 
 
-@dataclass(frozen=True)
 class _LiveModelMoved(Remark):
     """It was there before the loop, so the next pass gets the same one."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal
 
 from torchlint.detectors.checkpoints.saves import CheckpointSaved, Content, saved_by_imports, weights_in
@@ -28,7 +27,6 @@ _ALLOW = "torch.serialization.add_safe_globals"
 _OLD_DEFAULT = "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"
 
 
-@dataclass(frozen=True)
 class CheckpointRead(Remark):
     path: str | None
     saved_elsewhere: Sequence[CheckpointSaved]
@@ -65,7 +63,6 @@ class CheckpointRead(Remark):
         return [each for save in self.saves(analysis) for each in save.contents.get(self.keys, [Content("other")])]
 
 
-@dataclass(frozen=True)
 class WeightsRestored(Event):
     """The weights come from a checkpoint, or straight from a `state_dict()`."""
 
@@ -76,7 +73,6 @@ class WeightsRestored(Event):
     is_presumed: bool = False  # no path shows that the file is the one which this program saves
 
 
-@dataclass(frozen=True)
 class UsedAsModel(Event):
     """`source` is a checkpoint, or the place of a `state_dict()` or a `load_state_dict()`."""
 
@@ -85,7 +81,6 @@ class UsedAsModel(Event):
     needs_a_model: bool = False  # no tensor has this method either
 
 
-@dataclass(frozen=True)
 class PathGivenAsWeights(Event):
     written: Site | None
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from torchlint.detectors.checkpoints.same_run import written_by_this_run
 from torchlint.flow.events import Analysis, Remark, Site
 from torchlint.flow.logic import NEVER, Guard
@@ -18,7 +16,6 @@ from torchlint.project.index import Project
 from torchlint.source import tree
 
 
-@dataclass(frozen=True)
 class CheckpointLoaded(Remark):
     unmapped: Guard
     has_gpu: Guard

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from torchlint.detectors.checkpoints.loads import WeightsRestored
 from torchlint.detectors.checkpoints.saves import weights_in
 from torchlint.flow.events import Remark
@@ -20,14 +18,12 @@ from torchlint.source.uses import operands_of
 _LEAST_PARTS = 2  # that a load must share with a save, to be of the same kind
 
 
-@dataclass(frozen=True)
 class _WeightsKept(Remark):
     weights: StateDict
     keys: Keys
     beside: frozenset[object]  # the checkpoint's own keys
 
 
-@dataclass(frozen=True)
 class _WeightsResumed(Remark):
     model: Module
     prefix: str

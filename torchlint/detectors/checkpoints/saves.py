@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -32,7 +31,6 @@ class Content(NamedTuple):
     is_unconditional: bool = False  # whenever that wrapper is made, the weights are saved through it
 
 
-@dataclass(frozen=True)
 class CheckpointSaved(Remark):
     path: str
     contents: dict[Keys, list[Content]]

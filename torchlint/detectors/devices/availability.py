@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from torchlint.flow.events import Remark
 from torchlint.flow.machine import Machine
 from torchlint.library.core.registry import Registry
@@ -14,7 +12,6 @@ from torchlint.source.uses import bindings_of, is_only_tested, names_in
 _QUESTIONS = ("torch.distributed.is_initialized", "torch.distributed.is_available")
 
 
-@dataclass(frozen=True)
 class QuestionNotAsked(Remark):
     """A function such as `torch.cuda.is_available` is tested, and not called."""
 

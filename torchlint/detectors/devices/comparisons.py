@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from torchlint.flow.events import Event, Site
 from torchlint.flow.machine import Machine
 from torchlint.flow.values.base import UNKNOWN, Const
@@ -16,7 +14,6 @@ from torchlint.source.references import Code
 _FINE_ON_ANY_DEVICE = ("torch.manual_seed", "torch.cuda.manual_seed_all", "torch.cuda.empty_cache")
 
 
-@dataclass(frozen=True)
 class DeviceCompared(Event):
     """A device is compared with `text` or, where that is None, with a GPU that has no index."""
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from torchlint.flow.events import Event, Site
 from torchlint.flow.machine import Machine
 from torchlint.flow.values.base import FALSE, TRUE, Value
@@ -21,12 +19,10 @@ from torchlint.source.uses import is_discarded, next_statement
 _OF_A_TENSOR = {"shape", "ndim", "data", "T", "device", "is_cuda", "dtype", "grad", "requires_grad"}
 
 
-@dataclass(frozen=True)
 class MoveWithoutTarget(Event):
     pass
 
 
-@dataclass(frozen=True)
 class ConversionDropped(Event):
     """The result of a conversion isn't used. That is harmless for a module, which an `unknown` receiver may be."""
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from torchlint.flow.arguments import Call
 from torchlint.flow.events import Event, Site
 from torchlint.flow.logic import Guard
@@ -19,14 +17,12 @@ from torchlint.library.facts.roles import ARGUMENT_OF, FIELD_NAME
 from torchlint.library.tensor.tensors import Tensor, tensor_view
 
 
-@dataclass(frozen=True)
 class CpuTensorNeeded(Event):
     guard: Guard
     placement: Placement
     written: Site | None
 
 
-@dataclass(frozen=True)
 class RngStateRestored(CpuTensorNeeded):
     pass
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from torchlint.detectors.devices.distant_places import (
     off_the_cpu,
@@ -46,7 +45,6 @@ from torchlint.project.slicing.flows import ANY, Flow
 from torchlint.source import tree
 
 
-@dataclass(frozen=True, eq=False)
 class _Asked(Question):
     has_gpu: Guard
 
@@ -100,7 +98,6 @@ def _is_iterated(step: Flow) -> bool:
     return False
 
 
-@dataclass(frozen=True, eq=False)
 class _Read(_Asked):
     tensor: Site
 
@@ -109,7 +106,6 @@ class _Read(_Asked):
             yield ReadOnHost(self.settled(), ".numpy", self.tensor, [(self.has_gpu, placement)], False, (), (), None)
 
 
-@dataclass(frozen=True, eq=False)
 class _Met(_Asked):
     first: Site
     other: Site
@@ -126,7 +122,6 @@ class _Met(_Asked):
             yield self._met(Operand(self.first, ALWAYS, self.made, False), self.other, elsewhere)
 
 
-@dataclass(frozen=True, eq=False)
 class _Called(_Asked):
     """What is called may be a model, or a loss."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from torchlint.detectors.devices.distant_places import off_the_cpu
 from torchlint.detectors.devices.host_reads import ReadOnHost
@@ -29,7 +28,6 @@ from torchlint.source import tree
 _MAX_METHODS = 6
 
 
-@dataclass(frozen=True, eq=False)
 class _ReadByALibrary(Question):
     has_gpu: Guard
     api: str

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from torchlint.detectors.devices.offers import DeviceOffered
 from torchlint.flow.events import Analysis, Event, Note, Remark, Scene, Site, Trace
@@ -29,7 +28,6 @@ from torchlint.source.references import Code
 _BOOKKEEPING = ("torch.cuda.get_rng_state",)
 
 
-@dataclass(frozen=True)
 class GpuNeeded(Remark):
     """`api` is None for a move, or a factory, that names CUDA."""
 
@@ -37,7 +35,6 @@ class GpuNeeded(Remark):
     has_gpu: Guard
 
 
-@dataclass(frozen=True)
 class ModelPinned(Remark):
     """A module, or something unknown, is moved to CUDA by name."""
 
@@ -48,7 +45,6 @@ class ModelPinned(Remark):
         return self.unknown is None or IS_MODULE.holds(self.unknown)
 
 
-@dataclass(frozen=True)
 class CudaHardCoded(Event):
     """`other` is the place of what the result meets, and None where the code falls back on the CPU."""
 
@@ -68,7 +64,6 @@ class CudaHardCoded(Event):
         return is_pinned or project.fact(is_only_for_gpus)
 
 
-@dataclass(frozen=True)
 class CudaCalledUnguarded(Event):
     api: str
     offer: Note

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import zip_longest
 
@@ -36,7 +36,6 @@ from torchlint.source import tree
 from torchlint.source.references import Code
 
 
-@dataclass(frozen=True)
 class ReadOnHost(Event):
     """A tensor is read as a NumPy array, by `api`. Each fact comes with its guard."""
 
@@ -87,7 +86,6 @@ class ReadOnHost(Event):
         )
 
 
-@dataclass(frozen=True)
 class ArrayGivenAsTensor(Event):
     guard: Guard
     made: Site

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 from typing import Literal
 
 from torchlint.flow.arguments import Call
@@ -21,7 +20,6 @@ from torchlint.library.tensor.devices import Device, named_device
 _MISTAKEN_DEVICE = re.compile(r"(?i)\s*(gpu|cuda|cpu|mps)[\s:,\d-]*|\d+(,\s*\d+)*")
 
 
-@dataclass(frozen=True)
 class NoneUsedAsDevice(Event):
     guard: Guard
     none: Const
@@ -30,7 +28,6 @@ class NoneUsedAsDevice(Event):
     text: str | None  # the device string that None was put into
 
 
-@dataclass(frozen=True)
 class DeviceRefused(Event):
     """`given` is a constant that names no device, "text" for a rank that is a string, or "autocast" for a device."""
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from torchlint.detectors.blame import call_given_placement
@@ -40,7 +40,6 @@ class Operand(NamedTuple):
     is_model: bool
 
 
-@dataclass(frozen=True)
 class DevicesMet(Event):
     """An operation got one operand on the CPU and one elsewhere, and needs them together."""
 
@@ -168,7 +167,6 @@ class DevicesMet(Event):
         return is_open and any(map(_sets_the_default_device, project.neighbours.containing("set_default_")))
 
 
-@dataclass(frozen=True)
 class _MetOnTheCpu(Remark):
     """All of an operation's operands are on the CPU, in a call that was followed."""
 

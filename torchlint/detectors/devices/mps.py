@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from torchlint.flow.events import Analysis, Event
 from torchlint.flow.logic import Guard
 from torchlint.flow.machine import Machine
@@ -15,7 +13,6 @@ from torchlint.library.facts.lookup import cases
 from torchlint.source.references import Code
 
 
-@dataclass(frozen=True)
 class DoubleSentToMps(Event):
     guard: Guard
     dtype: KnownDType

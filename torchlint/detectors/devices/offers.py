@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from torchlint.flow.events import Remark, Site
 from torchlint.flow.logic import NEVER, Atom, Guard
@@ -19,7 +18,6 @@ from torchlint.source import tree
 from torchlint.source.uses import later_reads
 
 
-@dataclass(frozen=True)
 class DeviceOffered(Remark):
     """Something is put on a device that needn't be a GPU: the CPU if there is none, or whatever a `setting` names."""
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from torchlint.flow.events import Event, Note, Site
 from torchlint.flow.logic import ALWAYS, Guard
 from torchlint.flow.machine import Machine
@@ -22,7 +20,6 @@ from torchlint.library.training.data_loaders import Loader
 _NOT_TAKEN = ("dtype", "requires_grad")
 
 
-@dataclass(frozen=True)
 class GeneratorElsewhere(Event):
     on_the_cpu: Guard  # one of the two is
     elsewhere: Guard  # and the other isn't
@@ -31,7 +28,6 @@ class GeneratorElsewhere(Event):
     shuffles: bool = False
 
 
-@dataclass(frozen=True)
 class LegacyConstructorRefuses(Event):
     name: str
     keyword: str

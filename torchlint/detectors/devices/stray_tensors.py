@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from torchlint.detectors.devices.meetings import first_meeting
 from torchlint.detectors.devices.mismatches import DevicesMet
@@ -23,7 +22,6 @@ from torchlint.project.slicing.flows import Flow, argument
 from torchlint.source import tree
 
 
-@dataclass(frozen=True, eq=False)
 class _Made(Question):
     has_gpu: Guard
     placement: Placement

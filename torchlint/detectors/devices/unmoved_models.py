@@ -50,7 +50,6 @@ class _Failure:
     moved: Flow
 
 
-@dataclass(frozen=True, eq=False)
 class _Asked(Question):
     has_gpu: Guard
     model: Site
@@ -67,7 +66,6 @@ class _Asked(Question):
         return DevicesMet(self.settled(site), model, data, inner, generates, False, is_never_moved=True)
 
 
-@dataclass(frozen=True, eq=False)
 class _Run(_Asked):
     value: Value | None
 
@@ -87,7 +85,6 @@ class _Run(_Asked):
             yield self._event(failure, call.site, self.model)
 
 
-@dataclass(frozen=True, eq=False)
 class _Prepared(_Asked):
     """The function that sets a model up, and has a device at hand, is the one to move it."""
 

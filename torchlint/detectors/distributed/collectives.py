@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from torchlint.flow.events import Event, Site, Trace
 from torchlint.flow.logic import ALWAYS, NEVER, Guard
@@ -28,7 +27,6 @@ from torchlint.source.testing import is_a_test_module
 _ALSO_LOCAL = ("state_dict", "gather", "clip_grad_norm_")  # other objects have such methods, which wait for nobody
 
 
-@dataclass(frozen=True)
 class CpuTensorSentToNccl(Event):
     guard: Guard
     placement: Placement
@@ -62,7 +60,6 @@ def _may_use_gloo(project: Project) -> bool:
     return project.may_have(("init_process_group", "set_default_device", "set_default_tensor_type"), shows_it)
 
 
-@dataclass(frozen=True)
 class CollectiveOnOneRank(Event):
     name: str
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from torchlint.flow.events import Analysis, Remark
 from torchlint.flow.machine import Machine
@@ -19,7 +18,6 @@ from torchlint.source.references import Code, has_main_guard, imported_names, ma
 from torchlint.source.uses import nodes_of
 
 
-@dataclass(frozen=True)
 class OptionDeclared(Remark):
     flags: Sequence[str]
     may_stay_none: bool
@@ -34,7 +32,6 @@ def _declared(m: Machine, event: Called) -> None:
     m.emit(OptionDeclared(m.scene(call.site), flags_of(m, call), may_stay_none))
 
 
-@dataclass(frozen=True)
 class _LauncherVariableRead(Remark):
     pass
 

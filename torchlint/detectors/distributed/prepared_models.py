@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from torchlint.detectors.distributed.wrappers import WrapperLacksAttribute
 from torchlint.detectors.questions import Question
@@ -29,7 +28,6 @@ _TELL_THE_WRAPPER = ("num_processes", "distributed_type", "use_distributed", "st
 _ONLY_OF_A_MODULE = ("parameters", "named_parameters", "requires_grad_", "to")
 
 
-@dataclass(frozen=True, eq=False)
 class _ReadWithoutUnwrapping(Question):
     """The file unwraps the same expression elsewhere, so several processes may train that model."""
 

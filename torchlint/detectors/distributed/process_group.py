@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from dataclasses import dataclass
 
 from torchlint.flow.events import Analysis, Event, Remark, Site
 from torchlint.flow.logic import ALWAYS, NEVER, Atom, Guard
@@ -25,7 +24,6 @@ _NEED_THE_GROUP = ("torch.distributed.get_rank", "torch.distributed.get_world_si
 _START_NO_GROUP = ("torch", "torchvision", "torchaudio", "numpy", "tqdm")
 
 
-@dataclass(frozen=True)
 class GroupMissing(Event):
     name: str
     guard: Guard
@@ -50,7 +48,6 @@ class GroupMissing(Event):
         return files is not None and all(each in seen for file in files for each in calls_to(file, START))
 
 
-@dataclass(frozen=True)
 class _GroupStarted(Remark):
     pass
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from torchlint.flow.events import Analysis, Event, Note, Remark, Site
 from torchlint.flow.logic import ALWAYS, Guard
 from torchlint.flow.machine import Machine
@@ -20,7 +18,6 @@ from torchlint.source import tree
 from torchlint.source.references import Code
 
 
-@dataclass(frozen=True)
 class GlobalRankUsedAsGpu(Event):
     guard: Guard
     origin: Note
@@ -30,12 +27,10 @@ class GlobalRankUsedAsGpu(Event):
         return bool(analysis.events_of(_LoopbackRendezvous)) or project.fact(runs_on_one_machine)
 
 
-@dataclass(frozen=True)
 class _LoopbackRendezvous(Remark):
     pass
 
 
-@dataclass(frozen=True)
 class RankComparedAsText(Event):
     read: Note
     written: Site

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from torchlint.detectors.optimizers.step_order import Misordered
 from torchlint.flow.events import Event, Note, Site
@@ -21,7 +20,6 @@ from torchlint.source.references import Code
 ITERABLE_DATASET = "torch.utils.data.IterableDataset"
 
 
-@dataclass(frozen=True)
 class ShuffleRefused(Event):
     shuffles: Guard
     guard: Guard
@@ -31,7 +29,6 @@ class ShuffleRefused(Event):
     sampler: Site | None
 
 
-@dataclass(frozen=True)
 class EpochNeverSet(Misordered):
     guard: Guard
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from torchlint.flow.events import Event, Remark, Scene, Trace
 from torchlint.flow.logic import ALWAYS, NEVER, Guard
@@ -27,7 +26,6 @@ _ON_A_GPU = "torch.cuda.device"  # a search for it also finds `torch.device`
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 
-@dataclass(frozen=True)
 class GpuShared(Event):
     """The scene is the call of DDP."""
 
@@ -60,17 +58,14 @@ def _is_given_a_constant(call: tree.Node) -> bool:
     return isinstance(call, tree.Call) and [type(each.value) for each in call.arguments] == [tree.Constant]
 
 
-@dataclass(frozen=True)
 class _MovedToTheCurrentGpu(Remark):
     guard: Guard
 
 
-@dataclass(frozen=True)
 class _Wrapped(Remark):
     placements: Sequence[tuple[Guard, Value]]
 
 
-@dataclass(frozen=True)
 class _GpuSettled(Remark):
     """The group has one process, or is told its GPU."""
 

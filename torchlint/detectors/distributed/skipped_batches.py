@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from torchlint.detectors.conditions import assigned_expression, tests_for
 from torchlint.detectors.optimizers.step_order import Misordered
@@ -22,14 +22,12 @@ from torchlint.source.references import dotted_names, visible_bindings
 _PLAIN_PACKAGES = ("torch", "math", "numpy", "builtins")
 
 
-@dataclass(frozen=True)
 class BatchSkippedAlone(Misordered):
     """The scene is the test, or the `break`."""
 
     ends_the_loop: bool = False
 
 
-@dataclass(frozen=True)
 class _Prepared(Remark):
     pass
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from torchlint.detectors.modules.structure import is_fully_seen
 from torchlint.flow.events import Event, Remark, Site
@@ -29,14 +28,12 @@ _LIST_THE_LAYERS = ("children", "named_children", "_modules", "_parameters", "__
 _LIST_ALL_BELOW = ("modules", "named_modules", "parameters", "named_parameters")
 
 
-@dataclass(frozen=True)
 class UnusedUnderDdp(Event):
     guard: Guard
     name: str
     made: Site
 
 
-@dataclass(frozen=True)
 class _Wrapped(Remark):
     unused: Sequence[UnusedUnderDdp]
 

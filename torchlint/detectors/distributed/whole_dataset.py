@@ -34,24 +34,20 @@ _DRAWS = {
 _MAX_BINDINGS = 12
 
 
-@dataclass(frozen=True)
 class DatasetNotSplit(Misordered):
     """The scene is the call of `DataLoader`."""
 
 
-@dataclass(frozen=True)
 class _PlainLoaderMade(Remark):
     loader: Loader
     settings: Sequence[Value]  # all that its dataset depends on
 
 
-@dataclass(frozen=True)
 class _Seeded(Remark):
     seed: Value
     package: str
 
 
-@dataclass(frozen=True)
 class _SplitByItsLoop(Remark):
     """The scene is a loop that may pick this process's share of the batches."""
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from torchlint.detectors.distributed.samplers import ITERABLE_DATASET
 from torchlint.flow.events import Event, Note
@@ -33,7 +32,6 @@ _CHOOSE_THE_START = [
 _GENERATORS = ("numpy.random.default_rng", "numpy.random.RandomState", "random.Random")
 
 
-@dataclass(frozen=True)
 class GpuDataLoaded(Event):
     guard: Guard
     placement: Placement
@@ -41,7 +39,6 @@ class GpuDataLoaded(Event):
     is_pinned: bool  # else it is read by workers
 
 
-@dataclass(frozen=True)
 class WorkersRepeatEachOther(Event):
     guard: Guard
     cause: Note

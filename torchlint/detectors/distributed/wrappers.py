@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from torchlint.flow.arguments import Call
 from torchlint.flow.events import Event, Note, Remark, Site, Trace
@@ -24,7 +23,6 @@ from torchlint.library.tensor.conversions import CASTS
 from torchlint.source import tree
 
 
-@dataclass(frozen=True)
 class WrapperLacksAttribute(Event):
     name: str
     wrapper: Parallel | None  # None for the one that Accelerate makes, where there are several processes
@@ -42,7 +40,6 @@ class WrapperLacksAttribute(Event):
         return is_chosen or (not wrapper.is_unmodified and any(not store.is_on_self for store in stores))
 
 
-@dataclass(frozen=True)
 class WrappedOnTheCpu(Event):
     guard: Guard
     names_gpus: Guard
@@ -54,13 +51,11 @@ class WrappedOnTheCpu(Event):
         return not self.scene.is_possible(-self.scene.logic.either(-self.names_gpus, self.guard))
 
 
-@dataclass(frozen=True)
 class SynchronizationLost(Event):
     trace: Trace
     is_cast: bool
 
 
-@dataclass(frozen=True)
 class _RunPastTheWrapper(Remark):
     wrapper: Parallel
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from torchlint.detectors.fine_tuning.runs import trainer_of
 from torchlint.flow.events import Event, Scene, Site
 from torchlint.flow.logic import Guard
@@ -22,13 +20,11 @@ from torchlint.library.packages.trainers import TRAIN
 from torchlint.library.training.optimizers import Optimizer
 
 
-@dataclass(frozen=True)
 class AdapterLoadedOntoAnother(Event):
     guard: Guard
     earlier: Adapter
 
 
-@dataclass(frozen=True)
 class FrozenAdapterTrained(Event):
     """The scene is where it is loaded or added."""
 
@@ -37,7 +33,6 @@ class FrozenAdapterTrained(Event):
     is_loaded: bool
 
 
-@dataclass(frozen=True)
 class OptimizerPredatesAdapter(Event):
     """The scene is where the adapter is added."""
 

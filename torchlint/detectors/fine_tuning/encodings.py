@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from torchlint.detectors.fine_tuning.runs import RUNS, ids_of, library_model
 from torchlint.flow.events import Event, Site
 from torchlint.flow.logic import Guard
@@ -15,7 +13,6 @@ from torchlint.library.facts.lookup import cases
 from torchlint.library.packages.tokenizers import Encoding
 
 
-@dataclass(frozen=True)
 class EncodingGivenAsIds(Event):
     guard: Guard
     made: Site

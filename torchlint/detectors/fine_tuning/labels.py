@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from torchlint.detectors.fine_tuning.runs import is_of_transformers, model_site, trained_models, trainer_of
 from torchlint.flow.events import Event, Site
 from torchlint.flow.logic import ALWAYS, Guard
@@ -17,7 +15,6 @@ from torchlint.library.packages.pretrained import LOSS_USED, MissingLoss
 from torchlint.library.packages.trainers import TRAIN
 
 
-@dataclass(frozen=True)
 class LossMissing(Event):
     """The scene is where it is used."""
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from torchlint.detectors.conditions import assigned_expression
 from torchlint.flow.events import Event, Site
 from torchlint.flow.logic import Guard
@@ -19,7 +17,6 @@ from torchlint.library.packages.peft import LoraConfig
 from torchlint.library.packages.pretrained import Pretrained
 
 
-@dataclass(frozen=True)
 class NoLayerTargeted(Event):
     guard: Guard
     targets: list[str]

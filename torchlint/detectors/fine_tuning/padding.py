@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from torchlint.detectors.fine_tuning.runs import (
     ids_of,
     is_of_transformers,
@@ -27,14 +25,12 @@ from torchlint.library.packages.tokenizers import TOKENIZE, Collator, Tokenizer,
 from torchlint.library.packages.trainers import TRAIN, TrainingArguments
 
 
-@dataclass(frozen=True)
 class PadTokenNeeded(Event):
     guard: Guard
     note: Note
     is_of_the_model: bool = False  # a classifier needs its id, to find the last token of each row
 
 
-@dataclass(frozen=True)
 class GeneratedAfterPadding(Event):
     guard: Guard
     side: RightPadding

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from torchlint.detectors.fine_tuning.runs import ids_of, is_of_transformers, library_model, trained_models, trainer_of
@@ -33,7 +32,6 @@ _MAKE_A_TENSOR = ("torch.tensor", "torch.as_tensor", "torch.from_numpy", "torch.
 _Form = tuple[object, ...]
 
 
-@dataclass(frozen=True)
 class LabelsShiftedTwice(Event):
     guard: Guard
     ids: Site
@@ -48,7 +46,6 @@ class _Given(NamedTuple):
     part: Part = ()
 
 
-@dataclass(frozen=True, eq=False)
 class LabelsGiven(Question):
     guard: Guard
     ids: _Given

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from torchlint.detectors.fine_tuning.runs import RUNS, ids_of, library_model, trained_models, trainer_of
 from torchlint.flow.events import Event, Scene, Site
 from torchlint.flow.logic import NEVER, Guard
@@ -22,7 +20,6 @@ from torchlint.library.packages.tokenizers import encodings_of
 from torchlint.library.packages.trainers import TRAIN
 
 
-@dataclass(frozen=True)
 class TokensOutgrewEmbeddings(Event):
     """The scene is where the tokens are added."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
 from typing import Literal
 
 from torchlint.detectors.modules.structure import is_fully_seen
@@ -31,7 +30,6 @@ _KEPT_IN_GROUPS = ("lr", "learning_rate", "weight_decay", "momentum")
 Receiver = Literal["tensor", "data", "module", "optimizer"]
 
 
-@dataclass(frozen=True)
 class AttributeIgnored(Event):
     """The scene is the assignment's target."""
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from torchlint.flow.events import Event, Site
 from torchlint.flow.machine import Machine
 from torchlint.flow.values.classes import READ_THE_FRAME
@@ -18,13 +16,11 @@ _WRAPPERS = ("torch.compile", DATA_PARALLEL, DISTRIBUTED)
 _READ_VARIABLES = (*READ_THE_FRAME, "builtins.globals", "builtins.eval")
 
 
-@dataclass(frozen=True)
 class WrapperDiscarded(Event):
     name: str
     wrapped: Site
 
 
-@dataclass(frozen=True)
 class SchedulerUnused(Event):
     pass
 

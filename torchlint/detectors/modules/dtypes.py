@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from torchlint.detectors.blame import call_given_dtype
 from torchlint.flow.events import Event, Site
 from torchlint.flow.logic import Guard
@@ -23,7 +21,6 @@ from torchlint.library.tensor.tensors import Tensor, as_tensors
 _LARGEST_HALF = 65504
 
 
-@dataclass(frozen=True)
 class DTypesMet(Event):
     """An operation that needs one dtype got two."""
 
@@ -36,7 +33,6 @@ class DTypesMet(Event):
     is_model_seen: bool = True
 
 
-@dataclass(frozen=True)
 class HalfOverflowed(Event):
     guard: Guard
     dtype: KnownDType

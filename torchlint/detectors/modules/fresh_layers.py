@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from torchlint.detectors.modules.structure import is_fully_seen
 from torchlint.flow.events import Event, Site
 from torchlint.flow.machine import Machine
@@ -18,7 +16,6 @@ from torchlint.source import tree
 from torchlint.source.uses import attributes_named, later_reads
 
 
-@dataclass(frozen=True)
 class LayerMadeInForward(Event):
     """The scene is where it is made."""
 

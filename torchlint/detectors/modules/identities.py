@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from torchlint.flow.events import Event, Site
 from torchlint.flow.logic import Guard
 from torchlint.flow.machine import Machine
@@ -13,7 +11,6 @@ from torchlint.library.nn.attributes import module_lacks
 from torchlint.library.nn.layers import Layer
 
 
-@dataclass(frozen=True)
 class IdentityLacksAttribute(Event):
     """`guard` says when the layer is the `Identity`."""
 

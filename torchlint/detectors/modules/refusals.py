@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Literal
 
 from torchlint.flow.arguments import Call
@@ -47,7 +46,6 @@ _BITWISE = ("~", "&", "|", "^", "&=", "|=", "^=")
 _IN_PLACE = ("+=", "-=", "*=", "/=", "//=", "%=", "**=")
 
 
-@dataclass(frozen=True)
 class Refused(Event):
     guard: Guard
     dtype: KnownDType
@@ -59,27 +57,22 @@ class Refused(Event):
         return self.scene.is_inevitable(self.guard) and not self.scene.error_is_expected
 
 
-@dataclass(frozen=True)
 class GradientOfIntegers(Refused):
     pass
 
 
-@dataclass(frozen=True)
 class MaskNotBool(Refused):
     takes_floats: bool = False  # as scores to add
 
 
-@dataclass(frozen=True)
 class IndexNotInteger(Refused):
     is_a_quotient: bool = False
 
 
-@dataclass(frozen=True)
 class ResultDoesNotFit(Refused):
     result: Kind = "float"
 
 
-@dataclass(frozen=True)
 class OperandRefused(Refused):
     needs: Literal["floats", "whole numbers", "numbers"] = "floats"
 

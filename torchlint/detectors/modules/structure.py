@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from torchlint.flow.events import Event, Site
 from torchlint.flow.logic import NEVER, Guard
 from torchlint.flow.machine import Machine
@@ -28,7 +26,6 @@ from torchlint.source.uses import nodes_of
 _EXPECTED_ELSEWHERE = ("device", "module")
 
 
-@dataclass(frozen=True)
 class LayersUnregistered(Event):
     """The scene is the assignment of a plain list or dict."""
 
@@ -48,39 +45,33 @@ def _operand_names(source: Source) -> set[str | None]:
     return {getattr(side, "name", None) for each in nodes_of(source, tree.Binary) for side in (each.left, each.right)}
 
 
-@dataclass(frozen=True)
 class ParameterCopyAssigned(Event):
     guard: Guard
     name: str
     copy: Site
 
 
-@dataclass(frozen=True)
 class TensorAssignedOverParameter(Event):
     guard: Guard
     name: str
 
 
-@dataclass(frozen=True)
 class BaseNotInitialized(Event):
     """The scene is the definition of `__init__`."""
 
     needs_arguments: bool
 
 
-@dataclass(frozen=True)
 class AttributeMissing(Event):
     name: str
     made: Site
     guard: Guard
 
 
-@dataclass(frozen=True)
 class HooksSkipped(Event):
     hook: Site
 
 
-@dataclass(frozen=True)
 class LayerRepeated(Event):
     """A container is given the same layer several times, by multiplying a list."""
 

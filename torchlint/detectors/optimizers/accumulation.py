@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from torchlint.detectors.optimizers.step_order import Misordered
 from torchlint.flow.events import Event, Note
@@ -16,12 +15,10 @@ from torchlint.source.parsing import Source, per_source
 from torchlint.source.uses import operands_of
 
 
-@dataclass(frozen=True)
 class AccumulatedUnscaled(Misordered):
     pass
 
 
-@dataclass(frozen=True)
 class GraphsPiledUp(Misordered):
     pass
 

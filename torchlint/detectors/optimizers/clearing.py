@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import islice
 
 from torchlint.flow.events import Event, Note, Site, Trace
@@ -32,7 +31,6 @@ _CLOCKS = ("time", "timeit", "torch.profiler")
 _MAY_CLEAR = r"zero_grad|\.grad\s*=[^=]|\.grad\b[\w.()]*\.(?:zero_|fill_)"
 
 
-@dataclass(frozen=True)
 class GradientsNeverCleared(Event):
     trace: Trace
     optimizer: Site | None  # the expression

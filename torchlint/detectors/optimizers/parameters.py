@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from torchlint.flow.events import Event, Site
 from torchlint.flow.logic import Guard
 from torchlint.flow.machine import Machine
@@ -16,7 +14,6 @@ from torchlint.library.facts.roles import IS_PARAMETER
 from torchlint.library.tensor.tensors import Tensor
 
 
-@dataclass(frozen=True)
 class SpentIteratorGiven(Event):
     guard: Guard
     spent: Site
@@ -24,7 +21,6 @@ class SpentIteratorGiven(Event):
     raises: bool
 
 
-@dataclass(frozen=True)
 class NonLeafOptimized(Event):
     guard: Guard
     gradient: Gradient

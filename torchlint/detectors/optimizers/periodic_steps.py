@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from torchlint.detectors.conditions import Test, assigned_expression, tests_for
@@ -21,19 +21,16 @@ from torchlint.library.training.schedulers import Scheduler
 from torchlint.source import tree
 
 
-@dataclass(frozen=True)
 class ClearedWhileAccumulating(Misordered):
     is_all_seen: bool = True  # else the backward pass is in a function that wasn't followed
 
 
-@dataclass(frozen=True)
 class PeriodMiswritten(Misordered):
     """The scene is the test."""
 
     lacks_parentheses: bool  # else it is inverted
 
 
-@dataclass(frozen=True)
 class _AccumulatedByAccelerate(Remark):
     pass
 

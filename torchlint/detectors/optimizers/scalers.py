@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Literal
 
 from torchlint.detectors.optimizers.step_order import Misordered
@@ -24,20 +23,17 @@ from torchlint.source.parsing import Source
 from torchlint.source.references import Code
 
 
-@dataclass(frozen=True)
 class ScaledGradientsClipped(Misordered):
     enabled: Guard
     step: Site | None  # the `scaler.step(optimizer)` that follows, if the gradients can be unscaled just here
 
 
-@dataclass(frozen=True)
 class ScalerMisused(Misordered):
     enabled: Guard
     how: Literal["plain step", "no update", "not scaled"]
     is_the_only_step: bool = False  # of its scaler, which `update()` can follow at once
 
 
-@dataclass(frozen=True)
 class ScaledWithoutAutocast(Misordered):
     enabled: Guard
 

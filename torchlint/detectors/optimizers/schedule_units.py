@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from torchlint.detectors.conditions import assigned_expression
 from torchlint.detectors.optimizers.step_order import Misordered
@@ -28,12 +27,10 @@ _MOST_EPOCHS = 300  # a larger number may count batches
 _STEEPEST_FOR_BATCHES = 0.95
 
 
-@dataclass(frozen=True)
 class ScheduledInWrongUnit(Misordered):
     counts_epochs: bool
 
 
-@dataclass(frozen=True)
 class _Counted(Remark):
     """A `range` is made, up to this value or just past it."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import pairwise
 
 from torchlint.detectors.optimizers.step_order import Misordered
@@ -19,17 +18,14 @@ from torchlint.library.training.optimizers import optimizer_steps, stepped
 from torchlint.library.training.schedulers import Scheduler
 
 
-@dataclass(frozen=True)
 class ScheduledEarly(Misordered):
     pass
 
 
-@dataclass(frozen=True)
 class ScheduledTwice(Misordered):
     pass
 
 
-@dataclass(frozen=True)
 class SchedulerGivenWrongArgument(Event):
     """`ReduceLROnPlateau` steps without its metric, or another scheduler is given a `loss` for its epoch."""
 

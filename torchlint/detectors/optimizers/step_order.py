@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import islice
 
 from torchlint.flow.events import Event, Site, Trace
@@ -14,17 +13,14 @@ from torchlint.library.training.optimizers import optimizer_steps, stepped
 from torchlint.source.uses import is_discarded
 
 
-@dataclass(frozen=True)
 class Misordered(Event):
     trace: Trace
 
 
-@dataclass(frozen=True)
 class GradientsClearedBeforeStep(Misordered):
     step: Site
 
 
-@dataclass(frozen=True)
 class ClippedInVain(Misordered):
     is_early: bool
 

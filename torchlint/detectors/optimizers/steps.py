@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from torchlint.detectors.last_pass import may_be_for_the_last_pass
 from torchlint.flow.events import Event, Note, Scene, Site, Trace
 from torchlint.flow.logic import ALWAYS, NEVER, Guard
@@ -20,7 +18,6 @@ from torchlint.library.training.optimizers import Optimizer, OptimizerState, Sta
 from torchlint.library.training.scalers import IS_SCALER, Scaler
 
 
-@dataclass(frozen=True)
 class StateLeftBehind(Event):
     """An optimizer may step while its state and its parameters are apart. The scene is that of the move."""
 
@@ -34,7 +31,6 @@ class StateLeftBehind(Event):
     made_by_step: bool
 
 
-@dataclass(frozen=True)
 class ParametersReplaced(Event):
     """An optimizer steps, and its model has got other parameters since it was made. The scene is that change."""
 
@@ -44,14 +40,12 @@ class ParametersReplaced(Event):
     how: str
 
 
-@dataclass(frozen=True)
 class HalfParametersScaled(Event):
     guard: Guard
     scales: Guard
     dtype: KnownDType
 
 
-@dataclass(frozen=True)
 class HalfParametersInAdam(HalfParametersScaled):
     pass
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, TypeVar
 
@@ -50,7 +49,6 @@ class Detail(Enum):
     MAY_AUTOCAST = auto()
 
 
-@dataclass(frozen=True, eq=False)
 class Action(Remark):
     act: Act
     passes: tuple[Pass, ...]

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from torchlint.flow.arguments import Call
 from torchlint.flow.events import Note, Remark, Site
 from torchlint.flow.logic import Guard
@@ -23,7 +21,6 @@ RANK_READ_AS_TEXT = Fact[Note]()
 LAUNCHER_VARIABLES = ("LOCAL_RANK", "RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
 
 
-@dataclass(frozen=True)
 class _GroupAskedFor(Remark):
     is_there: Guard
 

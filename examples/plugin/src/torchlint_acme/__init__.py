@@ -1,12 +1,10 @@
 """A team's rule: no float64 on a GPU."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from torchlint import plugin
 
 
-@dataclass(frozen=True)
 class DoubleMoved(plugin.Event):
     guard: plugin.Guard
     dtype: plugin.KnownDType
