@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -16,18 +16,30 @@ _PARSER = "torchlint.source.lower_statements"
 _MAX_BYTES = 100_000  # of several files, which the workers would otherwise parse side by side
 
 
-@contextmanager
-def parser_ready(files: Sequence[Path], cache: Path | None) -> Iterator[None]:
-    """After the block, workers find the files' trees in the cache, or else inherit the parser."""
-    if cache is None or _PARSER in sys.modules or (len(files) > 1 and sum(map(size_of, files)) > _MAX_BYTES):
-        yield
-        import_module(_PARSER)
-        return
-    with closing(Worker(cache=cache)) as worker:
-        worker.submit(partial(_parse, files))
+class ParsingAhead:
+    """Made at the first file that the cache can't answer, since the child takes longest to import the parser."""
+
+    def __init__(self, cache: Path | None) -> None:
+        self._worker = Worker(cache=cache) if cache and _PARSER not in sys.modules else None
+        if self._worker:
+            self._worker.start(importing=_PARSER)
+
+    @contextmanager
+    def parsing(self, files: Sequence[Path]) -> Iterator[None]:
+        """After the block, workers find the files' trees in the cache, or else inherit the parser."""
+        if self._worker is None or (len(files) > 1 and sum(map(size_of, files)) > _MAX_BYTES):
+            self.close()
+            yield
+            import_module(_PARSER)
+            return
+        self._worker.submit(partial(_parse, files))
         yield
         with suppress(WorkerError):  # the check meets the same trouble, and reports it
-            worker.wait()
+            self._worker.wait()
+
+    def close(self) -> None:
+        if self._worker:
+            self._worker.close()
 
 
 def size_of(file: Path) -> int:

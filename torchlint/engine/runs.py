@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Generator, Iterable, Sequence
-from contextlib import AbstractContextManager, closing, nullcontext
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from torchlint.config.options import UsageError
 from torchlint.config.settings import Configuration
@@ -15,6 +16,9 @@ from torchlint.engine.cache import Cache
 from torchlint.engine.tasks import FileResult, FixMode, Task, can_be_fixed
 from torchlint.fixes.writing import write_atomically
 from torchlint.source.discovery import find_files
+
+if TYPE_CHECKING:
+    from torchlint.engine.parsing_ahead import ParsingAhead
 
 # Wraps the results as they arrive, given how many there will be.
 Progress = Callable[[Iterable[FileResult], int], AbstractContextManager[Iterable[FileResult]]]
@@ -59,10 +63,16 @@ class Run:
     def check(self, files: Sequence[Path], fix: FixMode | None = None) -> list[FileResult]:
         """Works out fixes without writing them."""
         cache = Cache(self.cache_folder, self.configuration) if self.cache_folder else None
-        cached = filter(None, map(cache.load, files)) if cache else ()
-        results = {each.path: _slimmed(each, fix) for each in cached if not (fix and _has_work(each, fix))}
-        stale = [file for file in files if file not in results]
-        with self._parser_ready(stale):
+        results: dict[Path, FileResult] = {}
+        with ExitStack() as stack:
+            ahead = None
+            for file in files:
+                if cache and (cached := cache.load(file)) and not (fix and _has_work(cached, fix)):
+                    results[file] = _slimmed(cached, fix)
+                elif not ahead and not self.stays_in_process:
+                    ahead = stack.enter_context(closing(self._parsing_ahead()))
+            stale = [file for file in files if file not in results]
+            stack.enter_context(ahead.parsing(stale) if ahead else nullcontext())
             if not results:  # else an earlier run has accepted them
                 self.configuration.check_selectors(files)
             tasks = [Task(file, self.configuration.settings(file), fix=fix) for file in stale]
@@ -97,12 +107,10 @@ class Run:
             results[again.path] = replace(results[again.path], findings=again.findings)
         return list(results.values())
 
-    def _parser_ready(self, files: Sequence[Path]) -> AbstractContextManager[None]:
-        if not files or self.stays_in_process:
-            return nullcontext()
-        from torchlint.engine.parsing_ahead import parser_ready  # and with it, multiprocessing
+    def _parsing_ahead(self) -> ParsingAhead:
+        from torchlint.engine.parsing_ahead import ParsingAhead  # and with it, multiprocessing
 
-        return parser_ready(files, self.cache_folder)
+        return ParsingAhead(self.cache_folder)
 
     def _run(self, tasks: Sequence[Task]) -> Generator[FileResult, None, None]:
         from torchlint.engine.scheduling import run_tasks, run_tasks_here  # and with them, all of the analysis

@@ -14,6 +14,7 @@ from torchlint.engine.parsing_ahead import size_of
 from torchlint.engine.scouting import check_with_a_scout
 from torchlint.engine.tasks import FileResult, Task
 from torchlint.engine.workers import Worker, WorkerError, cores, with_room
+from torchlint.library.core.specs import all_packages
 from torchlint.source.workspace import Workspace
 
 _MIN_BYTES_FOR_EACH_WORKER = 20_000
@@ -23,6 +24,11 @@ _MAX_CHUNK = 8
 
 def run_tasks(tasks: Sequence[Task], jobs: int | None, cache: Path | None) -> Generator[FileResult, None, None]:
     """The results, in the order in which they are ready. Closing the generator ends the workers."""
+    all_packages()  # read here once, and not in each worker
+    return _results(tasks, jobs, cache)
+
+
+def _results(tasks: Sequence[Task], jobs: int | None, cache: Path | None) -> Generator[FileResult, None, None]:
     size = sum(len(task.data or b"") or size_of(task.path) for task in tasks)
     if len(tasks) == 1 and (jobs or cores()) > 1 and size >= _MIN_BYTES_FOR_A_SCOUT and not tasks[0].fix:
         yield _with_a_scout(tasks[0], cache)

@@ -15,6 +15,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+from importlib import import_module
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
@@ -67,7 +68,7 @@ class Worker:
 
     def submit(self, job: Job[Any]) -> None:
         if self._process is None or not self._process.is_alive():
-            self._start()
+            self.start()
         self._job, self._parsing = job, None
         with suppress(OSError):  # `receive` finds the child dead
             self.connection.send((job, self._crashers))
@@ -93,10 +94,11 @@ class Worker:
             process.kill()
             process.join()
 
-    def _start(self) -> None:
+    def start(self, importing: str | None = None) -> None:
+        """Before there is a job, for a child that can import a module meanwhile."""
         context: Any = multiprocessing.get_context("fork" if self._forks else "spawn")
         self.connection, theirs = context.Pipe()
-        process = context.Process(target=_child, args=(theirs, self.connection, self._cache), daemon=True)
+        process = context.Process(target=_child, args=(theirs, self.connection, self._cache, importing), daemon=True)
         with theirs, _interrupts_held():
             process.start()
             self._process = process
@@ -134,11 +136,15 @@ def _hold_interrupts(holds: bool) -> None:
         signal.pthread_sigmask(signal.SIG_BLOCK if holds else signal.SIG_UNBLOCK, {signal.SIGINT})
 
 
-def _child(connection: Connection[Any, Any], parents_end: Connection[Any, Any], cache: Path | None) -> None:
+def _child(
+    connection: Connection[Any, Any], parents_end: Connection[Any, Any], cache: Path | None, importing: str | None
+) -> None:
     parents_end.close()  # or this process would never notice that its parent has gone
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     _hold_interrupts(False)
+    if importing:
+        import_module(importing)
     gc.freeze()  # or each full collection would go through all that was imported
     with_room(partial(_serve, connection, cache))
 

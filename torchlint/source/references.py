@@ -152,8 +152,10 @@ def calls_to(source: Source, name: str) -> list[tree.Call]:
     return [call for each, call in uses if isinstance(call, tree.Call) and call.func is each]
 
 
+@per_source
 def imports_package(source: Source, package: str) -> bool:
-    return any(imported_as(source, alias).partition(".")[0] == package for alias in _imports(source))
+    aliases = _imports(source) if package in source.document.text else ()
+    return any(imported_as(source, alias).partition(".")[0] == package for alias in aliases)
 
 
 def has_main_guard(source: Source) -> bool:

@@ -10,8 +10,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from torchlint.flow.arguments import Call
 from torchlint.flow.events import Site
 from torchlint.flow.machine import Machine
@@ -73,10 +71,19 @@ def _text(m: Machine, path: Path) -> bytes:
     return (state.workspace.read(path) if is_settings else None) or b""
 
 
-def _parsed(m: Machine, path: Path, parse: _Parser = yaml.safe_load) -> Any:
+def _load_yaml(text: bytes) -> Any:
+    import yaml  # few programs need it, and it is slow to import
+
+    try:
+        return yaml.safe_load(text)
+    except yaml.YAMLError as error:
+        raise ValueError(error) from error
+
+
+def _parsed(m: Machine, path: Path, parse: _Parser = _load_yaml) -> Any:
     try:
         return parse(_text(m, path))
-    except (yaml.YAMLError, ValueError, RecursionError, LookupError, AttributeError):  # the last two for a wrong tag
+    except (ValueError, RecursionError, LookupError, AttributeError):  # the last two for a wrong tag
         return None  # the program would stop there, with an error of its own
 
 
@@ -166,6 +173,6 @@ def _built(m: Machine, config: Value, call: Call) -> Value:
 def register(registry: Registry) -> None:
     registry.function(_open, "builtins.open")
     registry.function(partial(_read, json.loads, _Settings), "json.load")
-    registry.function(partial(_read, yaml.safe_load, _Settings), "yaml.safe_load", "yaml.load", "yaml.full_load")
-    registry.function(partial(_read, yaml.safe_load, _Config), "omegaconf.OmegaConf.load")
+    registry.function(partial(_read, _load_yaml, _Settings), "yaml.safe_load", "yaml.load", "yaml.full_load")
+    registry.function(partial(_read, _load_yaml, _Config), "omegaconf.OmegaConf.load")
     registry.function(_instantiate, "hydra.utils.instantiate")
