@@ -13,8 +13,8 @@ from samples import LOAD, places
 import torchlint
 from torchlint.engine import cache_store, files
 from torchlint.engine.cache_store import CacheStore
-from torchlint.source import workspace
-from torchlint.source.disk import digest
+from torchlint.source import scans, workspace
+from torchlint.source.disk import Disk, digest
 
 QUANTIZED = "from transformers import AutoModel\nAutoModel.from_pretrained('m', load_in_8bit=True).to('cuda')"
 QUANTIZED += "  # noqa: TL801\n"
@@ -182,6 +182,41 @@ def test_file_that_was_only_scanned_may_change_until_a_scan_finds_something_else
         assert found() == []
     project("other.py", "import torch, helpers\nhelpers.masked(torch.ones(3, 3).cuda())\n")
     assert found() == [("helpers.py", 4, "TL102")]
+
+
+def test_edit_counts_only_for_the_scans_that_were_made_of_that_file(project):
+    near, far = project("near.py", "pass\n").absolute(), project("far.py", "import os\nencode()\n").absolute()
+    disk = Disk()
+    disk.scan(scans.for_words("encode"), near)
+    disk.scan(scans.for_words("decode"), far)
+    disk.remembered("imports", lambda: [disk.scan(scans.IMPORTS, each) for each in (near, far)])
+
+    def agrees_after(text):
+        far.write_text(text)
+        return Disk().agrees_with(disk.looked_at)
+
+    assert agrees_after("import os\nencode(1)\n")
+    assert not agrees_after("import os\ndecode(1)\n")
+    assert not agrees_after("import sys\nencode(1)\n")
+
+
+def test_file_that_was_too_long_to_parse_may_change_until_it_is_short_enough(project):
+    file, disk = project("a.py", "#" * 20).absolute(), Disk()
+    assert disk.is_longer(file, 10)
+    file.write_text("#" * 11)
+    assert Disk().agrees_with(disk.looked_at)
+    file.write_text("#" * 10)
+    assert not Disk().agrees_with(disk.looked_at)
+
+
+def test_each_file_depends_on_a_survey_that_they_share(project, cli):
+    helper = "import torch\n\ndef masked(x):\n    return x.softmax(-1) * torch.ones(3, 3)\n"
+    project("first.py", helper)
+    project("second.py", helper)
+    project("other.py", "")
+    assert places(cli("check", "--output-format", "json", "--jobs", "1")) == []
+    project("other.py", "import torch, second\nsecond.masked(torch.ones(3, 3).cuda())\n")
+    assert places(cli("check", "--output-format", "json", "first.py", "second.py")) == [("second.py", 4, "TL102")]
 
 
 def test_key_has_the_release_of_each_library_that_matters():

@@ -88,13 +88,14 @@ class Project:
         """As many of those as are quick to parse, and whether that is all of them."""
         importers = [] if source.document.is_notebook else self._paths_of_importers(source.path)
         users: list[Source | None] = []
-        size = 0
+        room, is_all = _MAX_SIZE_OF_USERS, importers is not None
         for path in self._naming(importers or (), name):
-            size += min(len(self._bytes(path)), _MAX_SIZE_OF_A_USER)
-            if size > _MAX_SIZE_OF_USERS:
+            if room < _MAX_SIZE_OF_A_USER and self._workspace.is_longer(path, room):
+                is_all = False
                 break
+            room -= min(len(self._bytes(path)), _MAX_SIZE_OF_A_USER)
             users.append(self._source(path))
-        return [each for each in users if each], importers is not None and size <= _MAX_SIZE_OF_USERS and all(users)
+        return [each for each in users if each], is_all and all(users)
 
     def may_have(self, words: tuple[str, ...], test: Callable[[Source], bool]) -> bool:
         """Whether a file may pass a test that needs one of these words. Parsing is dear, so the smallest goes first."""

@@ -59,11 +59,11 @@ class Disk:
             finally:
                 self.looked_at = outer
         found, looked_at = self._remembered[key]
-        self.looked_at.update(looked_at)
+        self.looked_at = looked_at | self.looked_at  # with the marks of its own scans
         return cast(T, found)
 
     def answer(self, question: str) -> str:
-        """`question` is a word and a path: its `kind`, if it is `small`, its `bytes`, the `code` in it, or patterns."""
+        """`question` is a word and a path: `kind`, `small`, `bytes`, `code`, a size such as `>100`, or patterns."""
         self.looked_at[question] = self._peek(question)
         return self.looked_at[question]
 
@@ -72,7 +72,10 @@ class Disk:
         for question, answer in answers.items():
             if self._answers.get(question) == answer or question.startswith(("scan ", "found ")):
                 continue
-            if self._peek(question) != answer and not self._scans_the_same(question, answers):
+            if question.startswith("scanned "):
+                if not self._scans_the_same(question, answers):
+                    return False
+            elif self._peek(question) != answer:
                 return False
         return True
 
@@ -80,7 +83,8 @@ class Disk:
         """What one of `scans` finds in a file."""
         found = self._scan(scan, name := str(path))
         self.looked_at[f"scan {scan}"] = ""
-        self.answer(f"scanned {name}")
+        known = self.looked_at.get(question := f"scanned {name}") or self._peek(question)
+        self.looked_at[question] = known if (mark := _mark(scan)) in known else known + mark
         if found:
             self.looked_at[f"found {scan} {name}"] = _abridged(found)
         return found
@@ -94,6 +98,10 @@ class Disk:
     def is_small(self, path: Path) -> bool:
         """Whether a file may hold settings, and not data."""
         return bool(self.answer(f"small {path}"))
+
+    def is_longer(self, path: Path, size: int) -> bool:
+        """Unlike its bytes, this outlasts most edits to the file."""
+        return bool(self.answer(f">{size} {path}"))
 
     def matching(self, folder: Path, patterns: Sequence[str]) -> list[str]:
         """Names match in any case, as they do for the authors who work on Windows or macOS."""
@@ -127,10 +135,15 @@ class Disk:
         return known[1]
 
     def _scans_the_same(self, question: str, answers: Mapping[str, str]) -> bool:
-        word, _, path = question.partition(" ")
-        earlier = (each.removeprefix("scan ") for each in answers if each.startswith("scan "))
-        return word == "scanned" and all(
-            _abridged(self._scan(scan, path)) == answers.get(f"found {scan} {path}", "") for scan in earlier
+        """Its answer is the file's digest, and then the mark of each scan that was made of it."""
+        answer, path = answers[question], question.removeprefix("scanned ")
+        if answer.partition(" ")[0] == self._peek(question):
+            return True
+        made = (each.removeprefix("scan ") for each in answers if each.startswith("scan "))
+        return all(
+            _abridged(self._scan(scan, path)) == answers.get(f"found {scan} {path}", "")
+            for scan in made
+            if _mark(scan) in answer
         )
 
     def _read_to_scan(self, path: str) -> bytes | None:
@@ -165,6 +178,8 @@ class Disk:
         if word == "small":
             is_small = os.path.isfile(path) and Path(path).stat().st_size <= _MAX_SETTINGS_BYTES  # noqa: PTH113
             return "yes" if is_small else ""
+        if word.startswith(">"):
+            return "yes" if len(self._read(path) or b"") > int(word[1:]) else ""
         if word == "code":
             return _listing(path)
         if word == "kind":
@@ -180,6 +195,12 @@ class Disk:
 @lru_cache(maxsize=10_000)
 def _abridged(found: str) -> str:
     return found and digest(found.encode())
+
+
+@lru_cache(maxsize=1_000)
+def _mark(scan: str) -> str:
+    """Short, since thousands of files get it. That of imports is empty: nearly every file is scanned for those."""
+    return "" if scan == scans.IMPORTS else f" {digest(scan.encode())[:4]}"
 
 
 def _listing(folder: str) -> str:
