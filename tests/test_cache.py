@@ -14,7 +14,7 @@ import torchlint
 from torchlint.engine import cache_store, files
 from torchlint.engine.cache_store import CacheStore
 from torchlint.source import scans, workspace
-from torchlint.source.disk import Disk, digest
+from torchlint.source.disk import Disk, digest, joined_looks
 
 QUANTIZED = "from transformers import AutoModel\nAutoModel.from_pretrained('m', load_in_8bit=True).to('cuda')"
 QUANTIZED += "  # noqa: TL801\n"
@@ -198,6 +198,21 @@ def test_edit_counts_only_for_the_scans_that_were_made_of_that_file(project):
     assert agrees_after("import os\nencode(1)\n")
     assert not agrees_after("import os\ndecode(1)\n")
     assert not agrees_after("import sys\nencode(1)\n")
+
+
+def test_two_analyses_of_one_check_may_scan_a_file_for_different_words(project):
+    def looks(word):
+        disk = Disk()
+        disk.scan(scans.for_words(word), file)
+        return disk.looked_at
+
+    file = project("a.py", "pass\n").absolute()
+    first = looks("encode")
+    both = joined_looks(first, looks("decode"))
+    for text, agrees in [("other()", True), ("encode()", False), ("decode()", False)]:
+        file.write_text(text)
+        assert Disk().agrees_with(both) is agrees
+    assert joined_looks(first, looks("encode")) is None
 
 
 def test_file_that_was_too_long_to_parse_may_change_until_it_is_short_enough(project):

@@ -6,12 +6,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from torchlint.engine.files import check_file, contents_of
 from torchlint.engine.tasks import FileResult, Task
 from torchlint.engine.verdicts import has_shape_faults
 from torchlint.engine.workers import Job, Worker, WorkerError
+from torchlint.source.disk import joined_looks
 from torchlint.source.workspace import Workspace
 
 
@@ -26,11 +27,9 @@ def check_with_a_scout(
     finally:
         with suppress(WorkerError):  # whatever went wrong does so again in the whole check, which reports it
             looked_at = scout.wait()
-    if looked_at is None or any(result.depends_on.get(key, each) != each for key, each in looked_at.items()):
-        result = worker.run(prepared(partial(check_file, task)))
-    else:
-        result.depends_on |= looked_at
-    return result
+    if looked_at is not None and (both := joined_looks(result.depends_on, looked_at)) is not None:
+        return replace(result, depends_on=both)
+    return cast(FileResult, worker.run(prepared(partial(check_file, task))))
 
 
 def _all_clear(task: Task, workspace: Workspace) -> dict[str, str] | None:

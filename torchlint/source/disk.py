@@ -192,6 +192,18 @@ class Disk:
         return "/".join(filter(_compiled(word).match, names))
 
 
+def joined_looks(first: Mapping[str, str], second: Mapping[str, str]) -> dict[str, str] | None:
+    """What two analyses looked at, or None if the disk changed between them."""
+    joined = {**first, **second}
+    for question in first.keys() & second.keys():
+        if first[question] != second[question]:
+            contents, _, marks = first[question].partition(" ")
+            if not question.startswith("scanned ") or contents != second[question].partition(" ")[0]:
+                return None
+            joined[question] += f" {marks}"
+    return joined
+
+
 @lru_cache(maxsize=10_000)
 def _abridged(found: str) -> str:
     return found and digest(found.encode())
