@@ -63,6 +63,16 @@ PROGRAMS = {
                 B, T, C = x.shape
                 q«(B, T, width)», k«(B, T, width)», v«(B, T, width)» = self.up(x).split(self.width, dim=2)
     """,
+    "a list of widths": """
+        class Net(nn.Module):
+            def __init__(self, widths):
+                super().__init__()
+                last = 3
+                for width in widths:
+                    last = width
+                self.scale«(2, last)» = torch.ones(2, last)
+                self.table«(?, 5)» = torch.ones(len(widths), 5)
+    """,
     "a number of layers": """
         class Net(nn.Module):
             def __init__(self, depth=4):

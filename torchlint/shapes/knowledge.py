@@ -61,6 +61,7 @@ class Knowledge(World):
         self.module_calls: list[Guard] = []  # the paths of those that are running, outermost first
         self.last_batch: Guard | None = None  # the path of a loop that is at its loader's smaller, last batch
         self.quiet = 0
+        self.tries_counts = True
         self.trial_count = 2  # stands for a number of layers that a constructor is given
         self.has_tried_a_count = False
         self.files: dict[str, list[Value]] = {}  # what was saved to each path

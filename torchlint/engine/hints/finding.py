@@ -17,10 +17,8 @@ from torchlint.library.facts.devices import Placement, placement_of
 from torchlint.library.nn.modules import Module
 from torchlint.library.tensor.tensors import Tensor
 from torchlint.project.index import Project
-from torchlint.shapes.knowledge import SetUps, knowledge
 from torchlint.shapes.running.exploring import find_faults
 from torchlint.shapes.shape import Shape
-from torchlint.shapes.sizes import LARGEST
 from torchlint.shapes.values.tensors import Shaped
 from torchlint.source import tree
 from torchlint.source.document import Location
@@ -48,12 +46,8 @@ def hints_in(path: Path, settings: Settings, workspace: Workspace) -> tuple[list
 
 def _shapes(source: Source, settings: Settings, workspace: Workspace) -> Iterator[tuple[Target, str]]:
     observer = Observer(source, _shapes_of)
-
-    def watch(m: Machine, node: tree.Expr, value: Value) -> None:
-        _assume_no_set_up(m)
-        observer.watch(m, node, value)
-
-    find_faults(Project(workspace, source, settings.source_roots), workspace, watch)
+    # One set-up is enough for a finding, but a hint must also hold for other options and numbers of layers.
+    find_faults(Project(workspace, source, settings.source_roots), workspace, observer.watch, assumes_a_set_up=False)
     for target, seen in observer.general():
         shapes = [shape for each in seen for shape in each]
         in_calls = (shape for each in observer.in_calls[target] for shape in each)
@@ -61,13 +55,6 @@ def _shapes(source: Source, settings: Settings, workspace: Workspace) -> Iterato
             text := common_shape(shapes, source, target)
         ):
             yield target, text
-
-
-def _assume_no_set_up(m: Machine) -> None:
-    """One set-up is enough for a finding, but a hint must also hold for other options and numbers of layers."""
-    assert isinstance(m.logic, SetUps)
-    m.logic.keeps_defaults = False
-    knowledge(m).trial_count = -LARGEST  # no setting gives this, so none is tried
 
 
 def _shapes_of(m: Machine, value: Value) -> list[Shape] | None:

@@ -111,8 +111,8 @@ def _len(m: Machine, call: Call) -> Value:
         is_a_list = isinstance(value, Seq | ModuleList | Dict) or (isinstance(value, Setting) and value.length)
         if is_a_list and (elements := value.elements(m)).exact:
             return Const(len(elements.items), call.site)
-        if isinstance(value, Setting) and is_building(m):
-            return Const(len(value.elements(m).items))
+        if isinstance(value, Setting) and is_building(m) and (elements := value.elements(m)).exact:
+            return Const(len(elements.items))
         return Number(size_of(m, UNKNOWN))
 
     return m.replace(m.narrow(call.argument(0)), count)

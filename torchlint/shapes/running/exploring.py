@@ -47,12 +47,15 @@ class _ShapeMachine(Machine):
     steps_in_a_callee = 40_000
 
 
-def find_faults(project: Project, workspace: Workspace, watcher: Watcher | None = None) -> list[ShapeFault]:
-    """In the project's checked file."""
+def find_faults(
+    project: Project, workspace: Workspace, watcher: Watcher | None = None, assumes_a_set_up: bool = True
+) -> list[ShapeFault]:
+    """In the project's checked file. In a set-up, options have their defaults, and a number of layers is tried."""
     source = project.checked
     if not _may_hold_tensors(source):
         return []
     explorer = _Explorer(project, source, workspace, partial(_saved_elsewhere, project, workspace), watcher)
+    explorer.logic.keeps_defaults = explorer.state.tries_counts = assumes_a_set_up
     with suppress(RecursionError):
         explorer.run_program()
         explorer.run_entry_points()

@@ -102,6 +102,8 @@ class Setting(Symbol):
         """A list of sizes is tried at its default's length, or at the trial's."""
         if self.length is None:
             state = knowledge(m)
+            if not state.tries_counts:
+                return super().elements(m)
             self.length = self.usual if isinstance(self.usual, int) and self.usual else state.trial_count
             state.has_tried_a_count |= self.length != self.usual
             if was_asked := self.answers.get(("truth", None)):
@@ -229,7 +231,7 @@ def count_of(m: Machine, size: Size, settings: list[Value]) -> int | None:
     if isinstance(size, int):
         return size
     solution = solved(size - state.trial_count)
-    if not solution or state.quiet or not is_building(m) or not is_settled(size):
+    if not solution or not state.tries_counts or state.quiet or not is_building(m) or not is_settled(size):
         return None
     factor, value = solution
     if not isinstance(value, int) or value < 1:
