@@ -88,3 +88,14 @@ def test_bad_pattern_is_a_usage_error(project, cli):
     project("a.py", "")
     result = cli("check", "--exclude", "[z-a]")
     assert (result.exit_code, "invalid file pattern" in result.stderr) == (2, True)
+
+
+def test_source_root_that_is_missing_is_named_once(project, cli):
+    project("torchlint.toml", "source-roots = ['lbi']")
+    project("a.py", "")
+    project("b.py", "")
+    for _ in ("checked", "cached"):
+        result = cli("check")
+        assert (result.exit_code, result.stderr.count("lbi: `source-roots` lists it")) == (0, 1)
+    project("lbi/c.py", "")
+    assert "source-roots" not in cli("check").stderr

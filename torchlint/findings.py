@@ -52,7 +52,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class Notice:
-    """A fault in a file that pins versions. It is told once, however many checked files rest on it."""
+    """A fault in the configuration or in a version's pin. It is told once, however many checked files rest on it."""
 
     filename: Path
     row: int | None

@@ -159,7 +159,7 @@ def _refuse_together(**flags: object) -> None:
 
 
 def _print_remarks(results: Sequence[FileResult], verbose: bool) -> None:
-    for notice in dict.fromkeys(notice for result in results for notice in result.pin_notices):
+    for notice in dict.fromkeys(notice for result in results for notice in result.setup_notices):
         click.echo(f"warning: {pins.notice_text(notice)}", err=True)
     for line in pins.origin_lines(results) if verbose else ():
         click.echo(line, err=True)

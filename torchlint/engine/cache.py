@@ -30,7 +30,7 @@ class Cache:
             return None
         findings = [_finding(each) for each in stored["findings"]]
         result = FileResult(path, findings, stored["notices"], stored["unresolved"], stored["depends_on"])
-        result.pin_notices = [Notice(Path(file), row, message) for file, row, message in stored["pin_notices"]]
+        result.setup_notices = [Notice(Path(file), row, message) for file, row, message in stored["setup_notices"]]
         result.versions = [
             VersionOrigin(library, allowed, tuple((Path(file), row) for file, row in places))
             for library, allowed, places in stored["versions"]
@@ -46,7 +46,7 @@ class Cache:
             "notices": result.notices,
             "unresolved": result.unresolved_imports,
             "versions": [astuple(each) for each in result.versions],
-            "pin_notices": [astuple(each) for each in result.pin_notices],
+            "setup_notices": [astuple(each) for each in result.setup_notices],
         }
         body = json.dumps(stored, default=str).encode()
         self._store.put(result.path, self._configuration.fingerprint(result.path), body)

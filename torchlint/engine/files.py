@@ -9,7 +9,7 @@ from torchlint.engine.suppressions import Suppressions
 from torchlint.engine.tasks import FileResult, FixMode, Task, can_be_fixed, internal_error
 from torchlint.engine.unused_suppressions import unused_suppressions
 from torchlint.engine.verdicts import judge, resolver_for
-from torchlint.findings import Finding
+from torchlint.findings import Finding, Notice
 from torchlint.fixes.applying import apply_fixes
 from torchlint.rules.unused_suppression import UNUSED_SUPPRESSION
 from torchlint.source.document import Problem, SourceError
@@ -18,6 +18,7 @@ from torchlint.source.parsing import TOO_DEEP
 from torchlint.source.workspace import Workspace
 
 _MAX_FIX_PASSES = 10
+_NO_SUCH_ROOT = "`source-roots` lists it, but there is no such folder"
 _OUT_OF_MEMORY = Problem("too-complex", "the file is too large to analyze in the memory that there is")
 
 
@@ -81,7 +82,10 @@ def _check(task: Task, data: bytes, workspace: Workspace) -> FileResult:
     ]
     pins = pins_for(workspace, task.path, dict(task.settings.versions), source.document)
     notices, versions = suppressions.notices + crashers, list(pins.origins.values())
-    return FileResult(task.path, findings, notices, unresolved, versions=versions, pin_notices=pins.notices)
+    missing = [
+        Notice(each, None, _NO_SUCH_ROOT) for each in task.settings.source_roots if not workspace.is_folder(each)
+    ]
+    return FileResult(task.path, findings, notices, unresolved, versions=versions, setup_notices=pins.notices + missing)
 
 
 def is_fixable(finding: Finding, mode: FixMode | None) -> bool:

@@ -6,13 +6,12 @@ from pathlib import Path
 
 from torchlint.engine.verdicts import Verdict
 from torchlint.findings import Finding, Fix, Step
-from torchlint.fixes.patch import Patch, Splice
+from torchlint.fixes.patch import Patch, above_any_comment
 from torchlint.fixes.safety.strings import disturbs_an_f_string
 from torchlint.flow.events import Note, Site
 from torchlint.rules.registry import find_rule
 from torchlint.source import tree
 from torchlint.source.document import Edit, Problem
-from torchlint.source.ignore_comments import start_with_its_comment
 
 
 def problem_finding(path: Path, problem: Problem) -> Finding:
@@ -62,21 +61,10 @@ def fix_of(patch: Patch | None, site: Site) -> Fix | None:
         if source is not site.source or {document.cell_at(at).number for at in (start, end)} != {cell}:
             return None
     edits: list[Edit] = []
-    for splice in sorted(map(_above_any_comment, patch.splices), key=lambda splice: splice.start):
+    for splice in sorted(map(above_any_comment, patch.splices), key=lambda splice: splice.start):
         edit = Edit(document.locate(splice.start), document.locate(splice.end), splice.text)
         if edits and edits[-1].end_location == edit.location:
             touching = edits.pop()
             edit = Edit(touching.location, edit.end_location, touching.content + edit.content)
         edits.append(edit)
     return Fix("unsafe" if disturbs_an_f_string(patch, site) else patch.applicability, patch.message, tuple(edits))
-
-
-def _above_any_comment(splice: Splice) -> Splice:
-    """A new line of code must not come between a statement and the `ignore` comment above it."""
-    source, start, end, text = splice
-    line_start = source.document.line_start(start)
-    indent = source.document.text[line_start:start]
-    if start != end or indent.strip() or not text.endswith("\n" + indent):
-        return splice
-    above = start_with_its_comment(source.document, line_start)
-    return splice if above == line_start else Splice(source, above, above, indent + text.removesuffix(indent))

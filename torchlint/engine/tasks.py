@@ -34,7 +34,7 @@ class FileResult:
     unresolved_imports: list[str] = field(default_factory=list)
     depends_on: dict[str, str] = field(default_factory=dict)
     versions: list[VersionOrigin] = field(default_factory=list)
-    pin_notices: list[Notice] = field(default_factory=list)
+    setup_notices: list[Notice] = field(default_factory=list)
     fixed: list[Finding] = field(default_factory=list)
     original_data: bytes | None = None
     fixed_data: bytes | None = None

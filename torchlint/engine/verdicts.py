@@ -9,7 +9,7 @@ from pathlib import Path
 
 from torchlint.config.pins import versions_for
 from torchlint.config.settings import Settings
-from torchlint.detectors.api.banned import BannedApiUsed, banned_names
+from torchlint.detectors.api.banned import BannedApiUsed, attribute_watcher, banned_names
 from torchlint.detectors.questions import Question
 from torchlint.detectors.registration import analyze
 from torchlint.detectors.shapes import SHAPE_EVENTS, shape_events
@@ -110,9 +110,10 @@ def _rank(verdict: Verdict) -> tuple[bool, int]:
 def _with_its_callers(source: Source, workspace: Workspace, settings: Settings, with_shapes: bool) -> list[Verdict]:
     """A file's verdicts, and those on its own operations that a caller in another file confirms."""
     project, rules = Project(workspace, source, settings.source_roots), settings.known_rules
-    analysis = analyze(source, _resolver(source, workspace, settings))
+    bans = dict(settings.banned_api)
+    analysis = analyze(source, _resolver(source, workspace, settings), attribute_watcher(source, bans))
     context = _context(analysis, project, workspace, settings)
-    banned = banned_names(source, workspace, dict(settings.banned_api)) if settings.banned_api else ()
+    banned = banned_names(source, workspace, bans) if bans else ()
     own = list(_verdicts(analysis.events, context, rules))
     decided = {each.scene.site for each in own if not _is_the_teams(each.rule)}
     own += _verdicts([*(shape_events(project, workspace) if with_shapes else ()), *banned], context, rules)

@@ -164,3 +164,14 @@ def remove_statement(site: Site) -> Splice:
     if comment < 0 or IGNORE.search(text, comment, end):
         return Splice(source, *whole_lines(site), "")
     return Splice(source, start, comment, indentation(site) or "")
+
+
+def above_any_comment(splice: Splice) -> Splice:
+    """A new line of code must not come between a statement and the `ignore` comment above it."""
+    source, start, end, text = splice
+    line_start = source.document.line_start(start)
+    indent = source.document.text[line_start:start]
+    if start != end or indent.strip() or not text.endswith("\n" + indent):
+        return splice
+    above = start_with_its_comment(source.document, line_start)
+    return splice if above == line_start else Splice(source, above, above, indent + text.removesuffix(indent))

@@ -155,7 +155,7 @@ class Session(LanguageServer):
             self._publish(snapshot, file, checked)
             wanted[file.path] = Wanted(checked.settings, self.checker.editor.of(file.path).hints)
             complaints |= {checked.complaint, f"{file.path.name}: {checked.result.error}" * bool(checked.result.error)}
-            notices.update(map(notice_text, checked.result.pin_notices))
+            notices.update(map(notice_text, checked.result.setup_notices))
         for complaint in sorted(complaints - self._complaints - {""}):
             self._tell(complaint)
         for notice in sorted(notices - self._complaints):

@@ -5,22 +5,24 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from itertools import accumulate, takewhile
 
+from torchlint.flow.entry_points.exploring import Watcher
 from torchlint.flow.events import Remark, Scene, Site
+from torchlint.flow.execution import builtins
 from torchlint.flow.logic import ALWAYS, Logic
 from torchlint.flow.machine import Machine
 from torchlint.flow.values.base import Value
-from torchlint.flow.values.facts import MADE_BY
+from torchlint.flow.values.facts import MADE_BY, TYPE
 from torchlint.library.core.registry import Registry
 from torchlint.library.core.specs import usual_spelling
 from torchlint.library.events import Called
-from torchlint.library.facts.roles import IS_MODULE, IS_TENSOR
+from torchlint.library.facts.roles import IS_MODULE, IS_PARAMETER, IS_TENSOR
 from torchlint.library.nn.modules import Module
 from torchlint.library.tensor.tensors import Tensor
 from torchlint.library.training.optimizers import Optimizer
 from torchlint.source import tree
 from torchlint.source.parsing import Source
 from torchlint.source.references import UNBOUND, dotted_names, visible_bindings
-from torchlint.source.uses import nodes_of
+from torchlint.source.uses import attributes_named, nodes_of
 from torchlint.source.workspace import Workspace
 
 
@@ -41,7 +43,7 @@ class _Bans:
 
 
 def _spellings(name: str) -> tuple[str, str]:
-    return name, usual_spelling(name)
+    return name, f"builtins.{name}" if name in builtins.NAMES else usual_spelling(name)
 
 
 def banned_names(source: Source, workspace: Workspace, messages: Mapping[str, str]) -> Iterator[BannedApiUsed]:
@@ -90,14 +92,28 @@ def _package_of(source: Source, workspace: Workspace) -> list[str]:
 def _classes_of(receiver: Value) -> Iterator[str]:
     if isinstance(receiver, Tensor):
         yield from () if receiver.is_unproven or receiver.may_be_a_lookalike else ["torch.Tensor"]
-    elif IS_TENSOR.holds(receiver):
+    elif IS_TENSOR.holds(receiver) or IS_PARAMETER.holds(receiver):
         yield "torch.Tensor"
     elif isinstance(receiver, Module) or IS_MODULE.holds(receiver):
         yield "torch.nn.Module"
     elif isinstance(receiver, Optimizer):
         yield "torch.optim.Optimizer"
-    if maker := MADE_BY.of(receiver):
-        yield maker
+    yield from filter(None, (MADE_BY.of(receiver), TYPE.of(receiver)))
+
+
+def attribute_watcher(source: Source, messages: Mapping[str, str]) -> Watcher | None:
+    """For attributes that aren't called, such as a tensor's `data`. No general event tells of those."""
+    bans = _Bans(messages)
+    named = (each for name in bans.last_parts for each in attributes_named(source, name))
+    by_owner = {each.value: each for each in named if getattr(source.parents[each], "func", None) is not each}
+
+    def watch(m: Machine, node: tree.Expr, value: Value) -> None:
+        if attribute := by_owner.get(node):
+            classes = (each for _, owner in m.alternatives(value) for each in _classes_of(owner))
+            if ban := bans.of(*(f"{each}.{attribute.name}" for each in classes)):
+                m.emit(BannedApiUsed(m.scene(Site(source, attribute)), *ban))
+
+    return watch if by_owner else None
 
 
 def register(messages: Mapping[str, str], registry: Registry) -> None:
