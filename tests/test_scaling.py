@@ -1,6 +1,7 @@
 """Work grows about linearly with the shape of a program. It is counted in calls, which no other process can disturb."""
 
 import cProfile
+import gc
 import pstats
 
 import pytest
@@ -73,3 +74,23 @@ def test_an_imported_table_costs_next_to_nothing_until_it_is_used(tmp_path, monk
     assert len(steps) < 100
     torchlint.check_source("import zoo\nprint(zoo.TABLE)\n", tmp_path / "main.py")
     assert len(steps) > 2_000
+
+
+def test_analysis_is_freed_without_the_collector(tmp_path):
+    """Its guards and journal are most of a run's objects, and to go through them took a tenth of the time."""
+    program = SETUP + (
+        "    sizes = [len(each) for each in a if isinstance(each, (list, tuple))]\n"
+        "    numpy.array(net(x).view(2, 1) + torch.ones(2))\n"
+        "    return torch.device(a.get('device'))\n"
+    )
+
+    def machines():
+        return {id(each) for each in gc.get_objects() if type(each) in (Machine, *Machine.__subclasses__())}
+
+    gc.disable()
+    earlier = machines()
+    try:
+        assert torchlint.check_source(HEAD + "import numpy\n" + program, tmp_path / "a.py")
+        assert machines() <= earlier
+    finally:
+        gc.enable()

@@ -132,6 +132,8 @@ class _Explorer:
                         owner.forget(m)
                         if isinstance(owner, Container | Symbol) and not isinstance(key, Enum):
                             m.overwrite(owner, key, Symbol())
+                    elif isinstance(owner, Scope) and owner.is_class:
+                        m.overwrite(owner, key, Symbol())
                 dead_code = [each for each in run.events if each.scene.is_dead_code]  # it is read only once
                 run = self._run(run.function, run.instance)
                 run.events += dead_code

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from torchlint.flow.imports.imported import Imported
-from torchlint.flow.imports.postponing import body_when_imported
+from torchlint.flow.imports.postponing import body_when_imported, run_as_imported
 from torchlint.flow.imports.resolution import Resolver
 from torchlint.flow.logic import ALWAYS, Guard
 from torchlint.flow.scopes import Deferred, Scope
@@ -38,8 +38,7 @@ class ProjectModule(Definite):
             self._scope = m.importer.scope_of[source] = Scope(source, None, ALWAYS)
             self._scope.cells["__name__"] = Const(self.location.stem)
             body = source.module.body if source is m.source else body_when_imported(source, m.library.names.packages())
-            with m.detached(self._scope):
-                m.execute(body)
+            run_as_imported(m, self._scope, body, self._scope.cells)
             m.importer.scopes.append(self._scope)
             if m.importer.in_entry_points:
                 forget_rebound_globals(m, self._scope)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from torchlint.flow.imports.imported import imported_by
-from torchlint.flow.scopes import Deferred
-from torchlint.flow.values.base import UNKNOWN, Value, is_placeholder
+from torchlint.flow.scopes import Deferred, Scope
+from torchlint.flow.values.base import UNKNOWN, Const, Obj, Value, is_placeholder, serials
+from torchlint.flow.values.classes import Class
 from torchlint.flow.values.symbols import Symbol
 from torchlint.source import tree
 from torchlint.source.parsing import Source, per_source
@@ -31,6 +32,22 @@ def bind_postponed(m: Machine, node: Postponements) -> None:
     m.frame.scope.cells.update(node.values.items())
 
 
+def run_as_imported(m: Machine, scope: Scope, body: Sequence[tree.Stmt], names: Iterable[Hashable]) -> None:
+    """What these names then hold was there before the entry point or the loop that happens to need it first."""
+    first = next(serials)
+    with m.detached(scope):
+        m.execute(body)
+    pending = [scope.cells[name] for name in names]
+    for value in pending:
+        if isinstance(value, Class):
+            pending.append(value.scope)
+        elif isinstance(value, Obj) and value.age > first:
+            value.age = 0
+            pending += value.parts()
+        elif not isinstance(value, Obj | Const):
+            pending += value.parts()
+
+
 class _Postponed(Deferred):
     __slots__ = ("name", "source", "statement")
 
@@ -43,8 +60,7 @@ class _Postponed(Deferred):
         scope, built = m.importer.scope_of[self.source], m.importer.built
         if self not in built:
             built[self], held = UNKNOWN, scope.cells[self.name]  # unknown to a cycle of imports
-            with m.detached(scope):
-                m.execute([self.statement])
+            run_as_imported(m, scope, [self.statement], [self.name])
             value, scope.cells[self.name] = scope.cells[self.name], held
             is_unknown = value is held or (m.importer.in_entry_points and is_placeholder(value))
             built[self] = Symbol() if is_unknown else value

@@ -91,8 +91,9 @@ class Operation:
         if not built_by:
             return first
         if function not in _forwards:
+            fit = Fit(lambda _: None, (), None)  # it is kept for good, so it mustn't hold this analysis
             try:
-                _forwards[function] = first(fit := new_fit(reader.m), partial(_filled, fit, {}))
+                _forwards[function] = first(fit, partial(_filled, fit, {}))
             except Misfit:
                 raise Undecided from None
         inputs, keyed = reader.arguments(_forwards[function], 0, call)
