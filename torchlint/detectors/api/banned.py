@@ -34,6 +34,8 @@ class BannedApiUsed(Remark):
 class _Bans:
     def __init__(self, messages: Mapping[str, str]) -> None:
         self._by_spelling = {each: (name, text) for name, text in messages.items() for each in _spellings(name)}
+        bare = {f"builtins.{name}": (name, text) for name, text in messages.items() if name in builtins.NAMES}
+        self._by_spelling = bare | self._by_spelling
         self.last_parts = {each.rpartition(".")[2] for each in self._by_spelling}
 
     def of(self, *names: str) -> tuple[str, str] | None:
@@ -43,7 +45,7 @@ class _Bans:
 
 
 def _spellings(name: str) -> tuple[str, str]:
-    return name, f"builtins.{name}" if name in builtins.NAMES else usual_spelling(name)
+    return name, usual_spelling(name)
 
 
 def banned_names(source: Source, workspace: Workspace, messages: Mapping[str, str]) -> Iterator[BannedApiUsed]:

@@ -71,17 +71,15 @@ class _Postponed(Deferred):
 
 @per_source
 def body_when_imported(source: Source, packages: Collection[str]) -> list[tree.Stmt]:
-    """The top level, with `Postponements` for what binds a name once and would give the same at any later time."""
+    """The top level, with `Postponements` for the statements that bind a name once and can wait."""
     bound = bindings_by_name(source, source.module)
     once = {name for name, nodes in bound.items() if len(nodes) == 1}
-    statements = list(_unconditional(source.module.body, once))
-    plain_imports = {alias for statement in statements for alias in _plain_aliases(statement, packages)}
+    plain_imports = {alias for statement in source.module.body for alias in _plain_aliases(statement, packages)}
     stateful = {name for name, nodes in bound.items() if not plain_imports.issuperset(nodes)}
-    definitions = {name for name in once if isinstance(bound[name][0], tree.FunctionDef | tree.ClassDef)}
     body: list[tree.Stmt] = []
-    for statement in statements:
+    for statement in _for_a_type_checker(source.module.body):
         values = _deferred_values(source, statement)
-        if not values or not once.issuperset(values) or _reads_state(statement, stateful, definitions):
+        if not values or not once.issuperset(values) or not _can_wait(statement, stateful):
             body.append(statement)
         elif body and isinstance(last := body[-1], Postponements):
             last.values.update(values)
@@ -90,21 +88,13 @@ def body_when_imported(source: Source, packages: Collection[str]) -> list[tree.S
     return body
 
 
-def _unconditional(body: Sequence[tree.Stmt], bound_once: set[str]) -> Iterator[tree.Stmt]:
-    """No run reads an import that was left out, so a check for an optional package needn't be followed."""
+def _for_a_type_checker(body: Sequence[tree.Stmt]) -> Iterator[tree.Stmt]:
     for statement in body:
         match statement:
             case tree.If(tree.Name("TYPE_CHECKING"), inner):
-                yield from _unconditional(inner, bound_once)
-            case tree.If(tree.Call(), inner, []) if all(_only_imports(each, bound_once) for each in inner):
                 yield from inner
             case _:
                 yield statement
-
-
-def _only_imports(statement: tree.Stmt, names: set[str]) -> bool:
-    aliases = statement.aliases if isinstance(statement, tree.Import | tree.ImportFrom) else []
-    return bool(aliases) and all(each.bound in names for each in aliases)
 
 
 def _deferred_values(source: Source, statement: tree.Stmt) -> dict[str, Value]:
@@ -118,23 +108,21 @@ def _deferred_values(source: Source, statement: tree.Stmt) -> dict[str, Value]:
     return {}
 
 
-def _reads_state(statement: tree.Stmt, stateful: set[str], definitions: set[str]) -> bool:
-    """That of the file or of a library. One of the file's `definitions` may be handed on, but not looked into."""
+def _can_wait(statement: tree.Stmt, stateful: set[str]) -> bool:
+    """A table may not read the file's own names, nor a library that has state. A class's body may read no name."""
     match statement:
         case tree.ClassDef(body=body):
-            return any(_reads_state(each, stateful, definitions) for each in body)
-        case tree.Assign([tree.Name()], _, value):
-            nodes = list(value.walk()) if value else []
-            used = {
-                each.func if isinstance(each, tree.Call) else each.value
-                for each in nodes
-                if isinstance(each, tree.Call | tree.Attribute)
-            }
-            names = (each for each in nodes if isinstance(each, tree.Name) and each.id in stateful)
-            return any(each.id not in definitions or each in used for each in names)
-        case tree.ExprStmt(value):
-            return not isinstance(value, tree.Constant)
-    return not isinstance(statement, tree.FunctionDef | tree.Import | tree.ImportFrom | tree.Pass)
+            return all(map(_reads_nothing, body))
+        case tree.Assign(value=tree.Expr() as value):
+            return stateful.isdisjoint(each.id for each in value.walk() if isinstance(each, tree.Name))
+    return True
+
+
+def _reads_nothing(statement: tree.Stmt) -> bool:
+    match statement:
+        case tree.Assign([tree.Name()], _, value) | tree.ExprStmt(value):
+            return value is None or not any(isinstance(each, tree.Name) for each in value.walk())
+    return isinstance(statement, tree.FunctionDef | tree.Pass)
 
 
 def _plain_aliases(statement: tree.Stmt, packages: Collection[str]) -> list[tree.Alias]:

@@ -80,7 +80,7 @@ def forget_what_callbacks_write(m: Machine, call: Call) -> None:
         for name, attribute in _written_outside(*function.site):
             scope = None if name in own else function.scope.owner_of(name)
             holder = given.receiver if isinstance(given, BoundMethod) and own[:1] == [name] else None
-            holder = holder or (scope and scope.cells[name])
+            holder = holder or (scope and m.loaded(scope.cells[name]))
             if scope and attribute is None:
                 m.overwrite(scope, name, Symbol())
             elif attribute and isinstance(holder, Instance):
