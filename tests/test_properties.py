@@ -171,6 +171,6 @@ def test_cached_equals_uncached_from_edit_to_edit(sample, cli, tmp_path):
     first = check()
     assert first == check() == check("--no-cache", "--jobs", "2")
     for file in sorted(tmp_path.glob("*/**/*.*")):
-        if file.is_file() and file.name != "main.py" and random.random() < 0.5:
+        if file.is_file() and file.name not in ("main.py", "torchlint.toml") and random.random() < 0.5:
             file.unlink() if random.random() < 0.5 else file.write_text(random.choice(["", "torch==1.12.1\n"]))
     assert first != check() == check("--no-cache")
