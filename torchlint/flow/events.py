@@ -72,7 +72,7 @@ class Note(NamedTuple):
 Trace = tuple[Note, ...]
 
 
-@dataclass(slots=True, unsafe_hash=True)  # a frozen one takes four times as long to make
+@dataclass(slots=True, unsafe_hash=True)  # a frozen one takes several times as long to make
 class Scene:
     """Where an event happened, and under which conditions."""
 
@@ -149,7 +149,7 @@ class Scene:
 
 @dataclass_transform(eq_default=False, frozen_default=True)
 class _Record:
-    """Makes dataclasses that are frozen to type checkers alone. Real ones are five times as slow to define."""
+    """Makes dataclasses that are frozen to type checkers alone. Real ones are several times as slow to define."""
 
     def __init_subclass__(cls) -> None:
         if cls.__annotations__:

@@ -22,7 +22,7 @@ Key = Field | int | str | EllipsisType
 Part = tuple[Key, ...]  # as `[0].image` leads to it
 
 
-@dataclass(slots=True, unsafe_hash=True)  # a frozen one takes three times as long to make
+@dataclass(slots=True, unsafe_hash=True)  # a frozen one takes several times as long to make
 class Flow:
     site: Site
     part: Part = ()
